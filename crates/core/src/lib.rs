@@ -1,0 +1,16 @@
+//! The part of Scabbard that decides. It does no I/O and reads no clock or randomness, so that every decision can be
+//! replayed.
+
+pub mod action;
+pub mod event;
+pub mod gitconfig;
+pub mod glob;
+pub mod host;
+pub mod listing;
+pub mod policy;
+mod problem;
+pub mod secret;
+pub mod settings;
+pub mod text;
+
+pub use problem::Problem;

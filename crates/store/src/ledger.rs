@@ -1,0 +1,189 @@
+//! Writing the ledger: one hash chain per run, in a database that many runs share.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ed25519_dalek::SigningKey;
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OptionalExtension, params};
+use scabbard_core::Problem;
+use scabbard_core::event::{self, Event, digest};
+
+use crate::head::{Head, HeadFile};
+use crate::{State, random};
+
+const VERSION: u32 = 1;
+const SCHEMA: &str = "
+    CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace TEXT NOT NULL, head TEXT);
+    CREATE TABLE events (run INTEGER NOT NULL, seq INTEGER NOT NULL, hash TEXT NOT NULL, body TEXT NOT NULL,
+                         PRIMARY KEY (run, seq)) WITHOUT ROWID;
+    PRAGMA user_version = 1;";
+
+/// The first connection replays SQLite's log, so a run that leaves a longer one folds it in.
+const LONG_LOG: u64 = 512 << 10;
+
+/// A run's end of the ledger.
+pub struct Chain {
+    db: Connection,
+    number: i64,
+    tip: Tip,
+    signed: u64,
+    sealer: Arc<Sealer>,
+}
+
+#[derive(Clone)]
+struct Tip {
+    seq: u64,
+    hash: String,
+}
+
+/// The slow half of keeping a chain, which can run beside the writer: syncing, and writing the head file.
+pub struct Sealer {
+    run: String,
+    key: SigningKey,
+    file: HeadFile,
+    database: PathBuf,
+}
+
+/// A head that is in the database but not yet in its file.
+pub struct Unsealed(Head);
+
+impl Chain {
+    /// Starts a run with its first event, which names the run before so that a missing run shows.
+    pub fn begin(state: &State, mut first: Event) -> Result<Self, Problem> {
+        let run = hex::encode(random::<6>()?);
+        let (db, key, file) = (connect(state)?, state.key_or_new()?, HeadFile::create(state, &run)?);
+        let sealer = Arc::new(Sealer { run, key, file, database: state.database() });
+        let mut chain = Self { db, number: 0, tip: Tip { seq: 0, hash: String::new() }, signed: 0, sealer };
+        let head = chain.transaction(|chain| {
+            let last = "SELECT id, (SELECT hash FROM events WHERE run = number AND seq = 1) \
+                        FROM runs ORDER BY number DESC LIMIT 1";
+            let before = chain.db.query_row(last, [], |row| Ok((row.get(0)?, row.get::<_, Option<String>>(1)?)));
+            if let Some((id, hash)) = before.optional()? {
+                (first.previous_run, chain.tip.hash) = (Some(id), hash.unwrap_or_default());
+            }
+            // Events of a removed run must not be taken for this one's.
+            let add = "INSERT INTO runs (number, id, workspace) VALUES (1 + max(\
+                       (SELECT ifnull(max(number), 0) FROM runs), (SELECT ifnull(max(run), 0) FROM events)), ?, ?)";
+            chain.db.execute(add, params![chain.sealer.run, first.workspace.as_deref().unwrap_or_default()])?;
+            chain.number = chain.db.last_insert_rowid();
+            chain.insert(first)?;
+            chain.store_head()
+        })?;
+        chain.sealer.file.write(&head)?;
+        Ok(chain)
+    }
+
+    pub fn run(&self) -> &str {
+        &self.sealer.run
+    }
+
+    pub fn sealer(&self) -> Arc<Sealer> {
+        Arc::clone(&self.sealer)
+    }
+
+    /// Commits the events together, and returns the id of the last. They then survive the death of this process.
+    pub fn append(&mut self, events: impl IntoIterator<Item = Event>) -> Result<String, Problem> {
+        self.transaction(|chain| events.into_iter().try_for_each(|event| chain.insert(event)))?;
+        Ok(format!("{}-{}", self.run(), self.tip.seq))
+    }
+
+    /// Signs the chain as it stands, unless that is done already. Pass the result to [`Sealer::seal`].
+    pub fn sign(&mut self) -> Result<Option<Unsealed>, Problem> {
+        if self.signed == self.tip.seq { Ok(None) } else { self.transaction(Self::store_head).map(Unsealed).map(Some) }
+    }
+
+    /// Commits the run's last events and signs them.
+    pub fn finish(&mut self, events: impl IntoIterator<Item = Event>) -> Result<(), Problem> {
+        let head = self.transaction(|chain| {
+            events.into_iter().try_for_each(|event| chain.insert(event))?;
+            chain.store_head()
+        })?;
+        self.sealer.file.write(&head)?;
+        if fs::metadata(log_of(&self.sealer.database)).is_ok_and(|log| log.len() > LONG_LOG) {
+            // Another run may be using the log; then a later one does this.
+            let _ = self.db.busy_timeout(Duration::ZERO);
+            let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        }
+        Ok(())
+    }
+
+    fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> rusqlite::Result<T>) -> Result<T, Problem> {
+        let before = (self.tip.clone(), self.signed);
+        let step = |chain: &Self, sql| chain.db.prepare_cached(sql)?.execute([]);
+        let result = step(self, "BEGIN IMMEDIATE").and_then(|_| work(self));
+        result.and_then(|value| step(self, "COMMIT").map(|_| value)).map_err(|error| {
+            // SQLite has often rolled back by itself, and then this fails.
+            let _ = step(self, "ROLLBACK");
+            (self.tip, self.signed) = before;
+            Problem::io("write", &self.sealer.database, error).hint("free some disk space, or run `scabbard verify`")
+        })
+    }
+
+    fn insert(&mut self, mut event: Event) -> rusqlite::Result<()> {
+        event.v = event::FORMAT;
+        event.seq = self.tip.seq + 1;
+        event.id = format!("{}-{}", self.run(), event.seq);
+        event.run = self.run().into();
+        event.prev = std::mem::take(&mut self.tip.hash);
+        let body = event.canonical().map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
+        self.tip = Tip { seq: event.seq, hash: digest(body.as_bytes()) };
+        let mut add = self.db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?;
+        add.execute(params![self.number, event.seq.cast_signed(), self.tip.hash, body]).map(drop)
+    }
+
+    fn store_head(&mut self) -> rusqlite::Result<Head> {
+        let head = Head::sign(&self.sealer.key, self.run(), self.tip.seq, &self.tip.hash);
+        self.db
+            .prepare_cached("UPDATE runs SET head = ? WHERE number = ?")?
+            .execute(params![head.encode(), self.number])?;
+        self.signed = head.seq;
+        Ok(head)
+    }
+}
+
+impl Sealer {
+    /// Makes what is committed survive a power cut.
+    pub fn sync(&self) -> Result<(), Problem> {
+        // SQLite locks the database and its index, never the log, so closing this descriptor releases nothing.
+        let log = log_of(&self.database);
+        File::open(&log).and_then(|file| file.sync_data()).map_err(|error| Problem::io("write", &log, error))
+    }
+
+    /// Syncs the events and then their head, so that a head never outlives what it signs.
+    pub fn seal(&self, head: &Unsealed) -> Result<(), Problem> {
+        self.sync()?;
+        self.file.write(&head.0)?;
+        self.file.sync()
+    }
+}
+
+fn log_of(database: &Path) -> PathBuf {
+    database.with_extension("db-wal")
+}
+
+pub(crate) fn connect(state: &State) -> Result<Connection, Problem> {
+    let path = state.database();
+    let failed = |error| Problem::io("open", &path, error).hint("restore it from a backup, or move it aside");
+    let db = Connection::open(&path).map_err(failed)?;
+    db.busy_timeout(Duration::from_secs(10)).map_err(failed)?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failed)?;
+    let version = || db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map_err(failed);
+    if version().ok().is_none_or(|version| version == 0) {
+        // Switching to a log does not wait for other connections, so first runs take turns.
+        let turn = File::open(state.root()).and_then(|folder| folder.lock().map(|()| folder));
+        let _turn = turn.map_err(|error| Problem::io("lock", state.root(), error))?;
+        if version()? == 0 {
+            db.execute_batch(&format!("PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA} COMMIT"))
+                .map_err(failed)?;
+        }
+    }
+    if version()? != VERSION {
+        return Err(Problem::io("open", &path, "a newer Scabbard wrote it").hint("upgrade Scabbard"));
+    }
+    db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA cache_size = -512")
+        .map_err(failed)?;
+    Ok(db)
+}

@@ -1,0 +1,149 @@
+//! The supervisor's end of a sandbox.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{self, Child, Stdio};
+use std::sync::{Arc, Mutex};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use scabbard_core::Problem;
+
+use crate::cgroup::Cgroups;
+use crate::files::Folder;
+use crate::helper::NAMESPACE_STEPS;
+use crate::wire::{self, Failure, Reply, Request};
+use crate::{HELPER_ARGUMENT, Mount, lock};
+
+/// A sandbox. Dropping it kills everything inside.
+pub struct Sandbox {
+    pub(crate) control: Control,
+    pub(crate) helper: Option<Child>,
+    /// PID 1, as the host numbers it. Known once the sandbox is built.
+    pub(crate) init: u64,
+    /// The limit that the user set. The supervisor raises its own, for it holds two descriptors per connection.
+    pub(crate) max_open_files: Option<u64>,
+    pub(crate) cgroups: Cgroups,
+}
+
+/// Asks things of a sandbox's PID 1, from any thread.
+#[derive(Clone)]
+pub struct Control {
+    socket: Arc<UnixStream>,
+    turn: Arc<Mutex<()>>,
+}
+
+impl Sandbox {
+    /// Starts making the namespaces, which goes on while the caller plans what they will hold.
+    pub fn prepare() -> Result<Self, Problem> {
+        let open_files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+        let start = || {
+            let (ours, theirs) = UnixStream::pair()?;
+            let mut helper = process::Command::new("/proc/self/exe");
+            helper.arg0("scabbard").arg(HELPER_ARGUMENT).env_clear().process_group(0);
+            helper.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+            io::Result::Ok((ours, helper.spawn()?))
+        };
+        let (socket, helper) = start().map_err(|error| broken(&error))?;
+        let control = Control { socket: Arc::new(socket), turn: Arc::default() };
+        Ok(Self {
+            control,
+            helper: Some(helper),
+            init: 0,
+            max_open_files: open_files.current,
+            cgroups: Cgroups::default(),
+        })
+    }
+
+    /// Sends the plan of the file system. The caller can do other work before [`Self::built`].
+    pub fn build(&mut self, mounts: Vec<Mount>) -> Result<(), Problem> {
+        (self.init, _) = settle(wire::receive(&self.control.socket))?.0;
+        wire::send(&self.control.socket, &Request::Build(mounts), &[]).map_err(|error| broken(&error))
+    }
+
+    /// Waits for the file system, and returns its root.
+    pub fn built(&self) -> Result<Folder, Problem> {
+        let (_, mut fds) = settle(wire::receive(&self.control.socket))?;
+        fds.pop().map(Folder::from).ok_or_else(|| broken(&io::ErrorKind::InvalidData.into()))
+    }
+
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Kills everything inside, and returns when it is all gone.
+    pub(crate) fn destroy(&mut self) {
+        let _ = self.control.socket.shutdown(std::net::Shutdown::Both);
+        let _ = self.helper.take().map(|mut helper| helper.wait());
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // A group can be removed only once it is empty.
+        if !self.cgroups.is_empty() {
+            return self.destroy();
+        }
+        let _ = self.control.socket.shutdown(std::net::Shutdown::Both);
+        // The kernel takes milliseconds to tear namespaces down, which nobody needs to wait for.
+        let _ = self.helper.take().map(|mut helper| std::thread::Builder::new().spawn(move || helper.wait()));
+    }
+}
+
+impl Control {
+    /// Makes `address`, and the rest of its subnet, local to the sandbox.
+    pub fn route(&self, address: Ipv4Addr, prefix: u8) -> io::Result<()> {
+        self.tell(&Request::Route(address, prefix), &[])
+    }
+
+    pub fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
+        self.descriptor(&Request::ListenTcp(address)).map(Into::into)
+    }
+
+    pub fn listen_udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
+        self.descriptor(&Request::ListenUdp(address)).map(Into::into)
+    }
+
+    /// A socket of the sandbox's network that is not yet connected, and does not block.
+    pub fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
+        self.descriptor(&Request::Socket { ipv6 }).map(Into::into)
+    }
+
+    pub(crate) fn tell(&self, request: &Request, fds: &[BorrowedFd]) -> io::Result<()> {
+        self.call(request, fds)?.0.map(drop).map_err(Into::into)
+    }
+
+    pub(crate) fn descriptor(&self, request: &Request) -> io::Result<OwnedFd> {
+        let (reply, mut fds) = self.call(request, &[])?;
+        reply?;
+        fds.pop().ok_or_else(|| io::Error::other("too many files are open"))
+    }
+
+    pub(crate) fn call(&self, request: &Request, fds: &[BorrowedFd]) -> io::Result<(Reply, Vec<OwnedFd>)> {
+        let _turn = lock(&self.turn);
+        wire::send(&self.socket, request, fds)?;
+        wire::receive(&self.socket)
+    }
+}
+
+fn settle(received: io::Result<(Reply, Vec<OwnedFd>)>) -> Result<((u64, u64), Vec<OwnedFd>), Problem> {
+    let (reply, fds) = received.map_err(|error| broken(&error))?;
+    Ok((reply.map_err(refused)?, fds))
+}
+
+fn refused(failure: Failure) -> Problem {
+    let restricted = NAMESPACE_STEPS.contains(&failure.step.as_str());
+    let problem = broken(&failure.into());
+    if restricted {
+        problem.hint("this machine restricts user namespaces; `scabbard doctor` prints the fix")
+    } else {
+        problem
+    }
+}
+
+pub(crate) fn broken(error: &io::Error) -> Problem {
+    Problem::new(format!("the sandbox failed: {error}")).hint("`scabbard doctor` checks this machine")
+}

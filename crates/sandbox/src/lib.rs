@@ -1,0 +1,29 @@
+//! The sandbox gate: Linux namespaces around a command, and a guard over the folders that it can write.
+//!
+//! The supervisor re-executes its own binary as a helper, which becomes PID 1 of the new namespaces and takes requests
+//! over a socket. When that socket closes, for whatever reason, everything inside dies.
+
+mod cgroup;
+pub mod files;
+mod handle;
+mod helper;
+mod limits;
+pub mod probe;
+mod spec;
+mod streams;
+mod supervise;
+mod sys;
+mod terminal;
+mod wire;
+pub mod workspace;
+
+pub use handle::{Control, Sandbox};
+pub use helper::{HELPER_ARGUMENT, helper_main};
+pub use limits::Limits;
+pub use spec::{Content, Mount, OWN_FOLDER};
+pub use supervise::{Command, Ending, Stopper};
+
+/// Nothing that this crate's locks guard can be left half-changed by a panic.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

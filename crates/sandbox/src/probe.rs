@@ -1,0 +1,75 @@
+//! What this machine offers a sandbox.
+
+use std::fs;
+
+use scabbard_core::Problem;
+
+use crate::Sandbox;
+use crate::cgroup::Delegated;
+
+/// A setting of the machine that keeps an ordinary user from making a sandbox.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Older than Linux 5.14, which counts processes per user namespace.
+    OldKernel,
+    /// Ubuntu's `kernel.apparmor_restrict_unprivileged_userns`.
+    AppArmor,
+    /// Debian's `kernel.unprivileged_userns_clone`.
+    CloneSwitchedOff,
+    /// `user.max_user_namespaces` is 0.
+    NoNamespaces,
+    /// A container's system call filter, or its covered `/proc`.
+    Container,
+}
+
+/// Builds an empty sandbox and throws it away.
+pub fn try_sandbox() -> Result<(), Problem> {
+    let mut sandbox = Sandbox::prepare()?;
+    sandbox.build(Vec::new())?;
+    sandbox.built().map(drop)
+}
+
+/// The likely causes when [`try_sandbox`] fails.
+pub fn obstacles() -> Vec<Obstacle> {
+    let is = |name: &str, value: &str| setting(name).is_some_and(|found| found == value);
+    let release = kernel_release();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).take(2).collect();
+    let found = [
+        (Obstacle::OldKernel, version.as_slice() < [5, 14].as_slice()),
+        (Obstacle::AppArmor, is("kernel/apparmor_restrict_unprivileged_userns", "1")),
+        (Obstacle::CloneSwitchedOff, is("kernel/unprivileged_userns_clone", "0")),
+        (Obstacle::NoNamespaces, is("user/max_user_namespaces", "0")),
+        (
+            Obstacle::Container,
+            ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| fs::exists(mark).unwrap_or(false)),
+        ),
+    ];
+    found.into_iter().filter_map(|(obstacle, present)| present.then_some(obstacle)).collect()
+}
+
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The numbers of the user and of the user's group.
+pub fn identity() -> (u32, u32) {
+    (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+}
+
+/// Whether the kernel, and not the supervisor, would enforce the memory and task limits.
+pub fn has_cgroups() -> bool {
+    ["memory", "pids"].iter().all(|controller| Delegated::find(controller).is_some())
+}
+
+/// How many folders the user may watch.
+pub fn watch_limit() -> Option<u64> {
+    setting("fs/inotify/max_user_watches")?.parse().ok()
+}
+
+fn setting(name: &str) -> Option<String> {
+    fs::read_to_string(format!("/proc/sys/{name}")).ok().map(|text| text.trim().into())
+}

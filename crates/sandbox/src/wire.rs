@@ -1,0 +1,146 @@
+//! The messages between the supervisor and PID 1. Both are the same binary, so the format needs no version.
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::io::retry_on_intr;
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Mount;
+
+const MOST_DESCRIPTORS: usize = 4;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Builds the file system and enters it. Replies with its root.
+    Build(Vec<Mount>),
+    /// Adds to the file system of a sandbox that is running.
+    Mount(Mount),
+    /// Makes a range of addresses local.
+    Route(Ipv4Addr, u8),
+    ListenTcp(SocketAddr),
+    ListenUdp(SocketAddr),
+    /// Replies with a TCP socket of the sandbox's network.
+    Socket {
+        ipv6: bool,
+    },
+    /// Replies with a new terminal's master.
+    Terminal,
+    /// Comes with the socket for [`Report`]s, and each standard stream that is not the terminal.
+    Start(Start),
+    Signal {
+        signal: i32,
+        group: bool,
+    },
+    /// Gives the terminal to the command, and lets it continue.
+    Foreground,
+    /// Sends a signal to every process.
+    SignalAll(i32),
+    /// Replies with the bytes and the tasks in use. Shared pages are counted once only above `careful_above`.
+    Usage {
+        careful_above: u64,
+    },
+    /// Comes with a descriptor that is slow to close, so that the user need not wait for that.
+    Keep,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub arguments: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub folder: OsString,
+    pub on_terminal: [bool; 3],
+    pub foreground: bool,
+    pub max_tasks: Option<u64>,
+    pub max_open_files: Option<u64>,
+}
+
+/// The first message, with the number of PID 1 as the host sees it, and every reply.
+pub(crate) type Reply = Result<(u64, u64), Failure>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    /// What was being done, to follow "cannot".
+    pub step: String,
+    pub errno: i32,
+}
+
+/// The step of a [`Failure`] that is the command's and not Scabbard's.
+pub(crate) const EXECUTE: &str = "execute the command";
+
+/// What PID 1 says unasked, as two bytes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Report {
+    /// The command was stopped by this signal.
+    Stopped(u8),
+    /// The command ended with this status, and no process is left.
+    Ended(u8),
+}
+
+impl Report {
+    pub(crate) fn encode(self) -> [u8; 2] {
+        match self {
+            Self::Stopped(signal) => [0, signal],
+            Self::Ended(status) => [1, status],
+        }
+    }
+
+    pub(crate) fn decode([kind, value]: [u8; 2]) -> Self {
+        if kind == 0 { Self::Stopped(value) } else { Self::Ended(value) }
+    }
+}
+
+/// Names the step that an error belongs to.
+pub(crate) trait Step<T> {
+    fn step(self, step: impl std::fmt::Display) -> Result<T, Failure>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+    fn step(self, step: impl std::fmt::Display) -> Result<T, Failure> {
+        let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
+        self.map_err(|error| Failure { step: step.to_string(), errno: errno(error.into()) })
+    }
+}
+
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        let cause = Self::from_raw_os_error(failure.errno);
+        Self::new(cause.kind(), format!("cannot {}: {cause}", failure.step))
+    }
+}
+
+pub(crate) fn send(mut socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
+    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    let frame = [&body.len().to_ne_bytes(), body.as_slice()].concat();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
+        return Err(io::Error::other("too many descriptors"));
+    }
+    let sent = retry_on_intr(|| net::sendmsg(socket, &[IoSlice::new(&frame)], &mut control, net::SendFlags::NOSIGNAL))?;
+    socket.write_all(frame.get(sent..).unwrap_or_default())
+}
+
+pub(crate) fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
+    let mut length = [0; size_of::<usize>()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = net::RecvFlags::CMSG_CLOEXEC;
+    let got = retry_on_intr(|| net::recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, flags))?.bytes;
+    let mut fds = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            fds.extend(rights);
+        }
+    }
+    socket.read_exact(length.get_mut(got..).unwrap_or_default())?;
+    let mut body = vec![0; usize::from_ne_bytes(length)];
+    socket.read_exact(&mut body)?;
+    Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, fds))
+}

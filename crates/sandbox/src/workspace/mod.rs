@@ -1,0 +1,67 @@
+//! The folders that a sandbox shares with the host: which files in them are masked or hidden, and the guard that takes
+//! back whatever would run code later.
+
+mod classify;
+mod git;
+mod guard;
+mod history;
+mod judge;
+mod links;
+mod masks;
+mod memory;
+mod node;
+mod rules;
+mod shadow;
+mod survey;
+mod walk;
+mod watcher;
+
+use std::path::{Path, PathBuf};
+
+use scabbard_core::secret::Placeholders;
+
+pub use self::git::Repository;
+pub use self::survey::Survey;
+pub use self::watcher::{Aftermath, Watcher};
+
+/// What is shared, and on which terms. Every path is absolute and holds no links.
+#[derive(Clone)]
+pub struct Terms {
+    pub workspace: PathBuf,
+    pub repository: Option<Repository>,
+    /// Shown writable: the workspace, its repository, and what `--write` names.
+    pub writable: Vec<PathBuf>,
+    /// What `--read` names.
+    pub readable: Vec<PathBuf>,
+    /// Globs on absolute paths.
+    pub hide: Vec<String>,
+    /// Kept read-only, and in place, wherever they lie in a writable folder.
+    pub pinned: Vec<PathBuf>,
+    /// The user's files that run code. They are guarded if they, or links to them, lie in a writable folder.
+    pub startup_files: Vec<PathBuf>,
+    /// The user's own git configuration files.
+    pub git_configs: Vec<PathBuf>,
+    pub home: PathBuf,
+    /// Scabbard's state folder, and the part of it for this workspace.
+    pub state: PathBuf,
+    pub project_state: PathBuf,
+    pub placeholders: Placeholders,
+}
+
+impl Terms {
+    /// The outermost writable folder that holds `path`.
+    fn root_of(&self, path: &Path) -> Option<&Path> {
+        let holding = self.writable.iter().filter(|root| path.starts_with(root));
+        holding.min_by_key(|root| root.as_os_str().len()).map(PathBuf::as_path)
+    }
+
+    /// Whether the user named exactly this path, which shows it as it is.
+    fn names(&self, path: &Path) -> bool {
+        self.readable.iter().chain(&self.writable).any(|named| named == path)
+    }
+
+    /// How messages name `path`.
+    fn display(&self, path: &Path) -> String {
+        path.strip_prefix(&self.workspace).unwrap_or(path).to_string_lossy().into_owned()
+    }
+}

@@ -1,0 +1,269 @@
+//! The look at the shared folders before a run: what to mask, hide and pin, and the user's version of what is guarded.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, OFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use scabbard_core::Problem;
+use scabbard_core::glob::path_matches;
+use scabbard_core::secret::{SecretKind, Swap};
+
+use super::Terms;
+use super::classify::{Rule, is_at_top};
+use super::guard::{Guard, is_folder};
+use super::history::History;
+use super::links::Links;
+use super::masks::Masks;
+use super::memory::{Covered, Memory, Why};
+use super::shadow::Shadow;
+use super::walk::{Entry, Walk, Watches};
+use crate::files::{Folder, by_descriptor, is_absent};
+use crate::{Content, Mount};
+
+pub struct Survey {
+    /// To go on top of the shared folders' own mounts.
+    pub mounts: Vec<Mount>,
+    /// What the user should know before the run.
+    pub notices: Vec<String>,
+    pub(super) guard: Guard,
+    pub(super) watches: Watches,
+    pub(super) masks: Masks,
+    pub(super) shadows: BTreeMap<PathBuf, Shadow>,
+}
+
+/// What the walk has found so far.
+#[derive(Default)]
+struct Found {
+    guarded: Vec<PathBuf>,
+    secrets: Vec<(PathBuf, SecretKind)>,
+    hidden: Vec<PathBuf>,
+    covered: Vec<Covered>,
+    links: Links,
+}
+
+impl Survey {
+    pub fn take(terms: Terms) -> Result<Self, Problem> {
+        let open = || Folder::host().map_err(|error| Problem::io("open", "/".as_ref(), error));
+        let (host, memory) = (open()?, Memory::load(&terms.project_state)?);
+        let mut this = Self {
+            mounts: Vec::new(),
+            notices: Vec::new(),
+            guard: Guard::new(terms.clone(), open()?, memory.planted.clone()),
+            watches: Watches::new(),
+            masks: Masks::default(),
+            shadows: BTreeMap::new(),
+        };
+        let mut found = this.walk(&terms, &host, &memory);
+        this.adopt(std::mem::take(&mut found.guarded))?;
+        this.guard.read_branches();
+        let (detached, stuck) = found.links.detach(&host);
+        if detached > 0 {
+            this.notices.push(format!(
+                "gave {detached} hard-linked files a copy of their own, so that no write reaches another folder"
+            ));
+        }
+        this.pin(&terms);
+        this.mounts.extend(stuck.iter().map(|path| Mount::show(path, false)));
+        for (path, kind) in found.secrets {
+            match this.masks.add(&terms, &host, &path, kind) {
+                Err(error) if !is_absent(&error) => return Err(Problem::io("mask", &path, error)),
+                added => this.mounts.extend(added.ok().flatten()),
+            }
+        }
+        this.shadow_git_configs(&terms);
+        this.mounts.extend(found.hidden.into_iter().map(|path| Mount::cover(path, Content::Nothing)));
+        found.covered.extend(this.masks.files.values().map(|mask| mask.covered.clone()));
+        Memory::add(&host, &terms.project_state, &found.covered, BTreeSet::new())?;
+        if this.watches.incomplete {
+            this.notices.push("cannot watch every folder, so planted files are taken back more slowly; raise fs.inotify.max_user_watches".into());
+        }
+        Ok(this)
+    }
+
+    /// The files that show placeholders, as messages name them.
+    pub fn masked(&self) -> Vec<String> {
+        self.masks.files.keys().map(|path| self.guard.terms.display(path)).collect()
+    }
+
+    /// Every value that is masked.
+    pub fn swaps(&self) -> impl Iterator<Item = &Swap> {
+        self.masks.files.values().flat_map(|mask| &mask.swaps).chain(self.shadows.values().flat_map(|s| &s.swaps))
+    }
+
+    /// The text of each git configuration that holds a token, with the tokens.
+    pub fn git_tokens(&self) -> impl Iterator<Item = (&str, &[Swap])> {
+        self.shadows.values().map(|shadow| (shadow.real.as_str(), shadow.swaps.as_slice()))
+    }
+
+    fn walk(&mut self, terms: &Terms, host: &Folder, memory: &Memory) -> Found {
+        let mut found = Found::default();
+        let remembered: BTreeMap<_, _> = memory.covered.iter().map(|covered| (covered.inode, covered)).collect();
+        let shown = || terms.writable.iter().chain(&terms.readable);
+        let is_outermost = |root: &&PathBuf| match terms.root_of(root) {
+            Some(outer) => outer == *root,
+            None => !terms.readable.iter().any(|other| other != *root && root.starts_with(other)),
+        };
+        let roots: BTreeSet<_> = shown().filter(is_outermost).filter(|root| is_folder(host, root)).collect();
+        for root in &roots {
+            let writable = terms.root_of(root).is_some();
+            let walk = Walk { host, watches: Some(&mut self.watches).filter(|_| writable), count_links: writable };
+            walk.run(root, |folder, entries| {
+                let entries = match entries {
+                    Ok(entries) => entries,
+                    // What cannot be looked through cannot be shown.
+                    Err(error) => {
+                        found.hidden.extend((!is_absent(&error)).then(|| folder.to_owned()));
+                        return Vec::new();
+                    }
+                };
+                if writable {
+                    found.guarded.extend(self.guard.guarded_in(folder, &entries));
+                }
+                let look = |entry| found.look(terms, host, folder, entry, &remembered);
+                entries.into_iter().filter_map(look).filter(|inner| !roots.contains(inner)).collect()
+            });
+        }
+        found
+    }
+
+    fn adopt(&mut self, mut waiting: Vec<PathBuf>) -> Result<(), Problem> {
+        while let Some(path) = waiting.pop() {
+            // Another user's file that this one cannot read is not for a sandbox to change either.
+            let more = match self.guard.adopt(&path) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => continue,
+                other => other.map_err(|error| Problem::io("read", &path, error))?,
+            };
+            for place in more {
+                if !is_folder(&self.guard.host, &place) {
+                    waiting.push(place);
+                } else if self.guard.classifier.is_near(&self.guard.terms, &place) {
+                    let inside = self.guard.walk(&place, &mut self.watches, &mut |_, _| {});
+                    waiting.extend(inside);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes read-only what need never change, and pins the folders above it, for a mount cannot be renamed.
+    fn pin(&mut self, terms: &Terms) {
+        let mut fixed = terms.pinned.clone();
+        if let Some(repository) = &terms.repository {
+            let hooks = repository.common_dir.join("hooks");
+            fixed.extend(self.guard.rule(&hooks.join("hook")).map(|_| hooks));
+            // Git would prune the work trees that it cannot see from inside.
+            let trees = self.guard.host.list(&repository.common_dir.join("worktrees")).unwrap_or_default();
+            let trees = trees.into_iter().map(|(name, _)| repository.common_dir.join("worktrees").join(name));
+            let is_unseen = |tree: &PathBuf| {
+                let place = super::git::read_text(&tree.join("gitdir")).unwrap_or_default();
+                terms.root_of(&crate::files::trace(&tree.join(place.trim_end())).end).is_none()
+            };
+            fixed.extend(trees.filter(is_unseen));
+        }
+        // Git must be able to replace a tracked file when it switches branches, so those are only watched.
+        let is_fixed =
+            |path: &&PathBuf| self.guard.rule(path) == Some(Rule::Fixed) && path.parent() == Some(&terms.workspace);
+        let mut loose = self.guard.paths.iter().filter(|path| is_at_top(terms, path)).filter(is_fixed).peekable();
+        let history = loose.peek().and(terms.repository.as_ref()).and_then(History::open);
+        let tracked =
+            |path: &Path| history.as_ref().zip(path.file_name()).and_then(|(h, name)| h.committed(name.as_ref()));
+        fixed.extend(loose.filter(|path| tracked(path).is_none()).cloned());
+        fixed.retain(|path| terms.root_of(path).is_some() && self.guard.host.open(path, OFlags::PATH).is_ok());
+        let above = fixed.iter().chain([&terms.state]).flat_map(|path| path.ancestors().skip(1));
+        let above = above.filter(|folder| terms.root_of(folder).is_some_and(|root| root != *folder));
+        let writable = |folder: &Path| {
+            !terms.readable.iter().any(|named| folder.starts_with(named) && terms.root_of(named).is_some())
+        };
+        self.mounts
+            .extend(above.collect::<BTreeSet<_>>().into_iter().map(|folder| Mount::show(folder, writable(folder))));
+        self.mounts.extend(fixed.iter().map(|path| Mount::show(path, false)));
+    }
+
+    fn shadow_git_configs(&mut self, terms: &Terms) {
+        for path in
+            self.guard.paths.iter().filter(|path| self.guard.rule(path) == Some(Rule::GitConfig) && !terms.names(path))
+        {
+            let Ok(real) = self.guard.host.read(path, 4 << 20) else { continue };
+            let shadow = Shadow::new(self.shadows.len(), &String::from_utf8_lossy(&real), &terms.placeholders);
+            if !shadow.swaps.is_empty() {
+                self.mounts.extend(shadow.mounts(path));
+                self.shadows.insert(path.clone(), shadow);
+            }
+        }
+    }
+}
+
+impl Found {
+    /// Sorts one entry, and returns its path if it is a folder to go into.
+    fn look(
+        &mut self,
+        terms: &Terms,
+        host: &Folder,
+        folder: &Path,
+        entry: Entry,
+        remembered: &BTreeMap<u64, &Covered>,
+    ) -> Option<PathBuf> {
+        let name = entry.name.to_string_lossy();
+        let is_file = entry.kind == FileType::RegularFile;
+        let mut secret =
+            if is_file || entry.kind == FileType::Symlink { secret_kind(terms, folder, &name) } else { None };
+        let old = remembered.get(&entry.inode);
+        if is_file && secret.is_none() && old.is_none() && entry.shared.is_none() && terms.hide.is_empty() {
+            return None;
+        }
+        let path = folder.join(&entry.name);
+        let covered = |why: &Why| host.status(&path).ok().map(|status| Covered::new(&status, why.clone()));
+        let old = old.filter(|old| covered(&old.why).as_ref() == Some(old)).map(|old| &old.why);
+        let hides = |pattern: &&String| {
+            old == Some(&Why::Hidden((*pattern).clone())) || path_matches(pattern, &path.to_string_lossy())
+        };
+        if let Some(pattern) = terms.hide.iter().find(hides) {
+            self.covered.extend(covered(&Why::Hidden(pattern.clone())));
+            self.hidden.push(path);
+            return None;
+        }
+        if let Some(Why::Secret(kind)) = old {
+            secret = secret.or(Some(*kind));
+        }
+        match (entry.kind, secret) {
+            (FileType::Directory, _) => return Some(path).filter(|path| *path != terms.state),
+            (_, _) if terms.names(&path) => {}
+            (FileType::RegularFile, Some(kind)) => self.secrets.push((path.clone(), kind)),
+            (FileType::Symlink, Some(kind)) => {
+                let target = crate::files::trace(&path).end;
+                if terms.root_of(&target).is_some() && target.is_file() && !terms.names(&target) {
+                    self.secrets.push((target, kind));
+                }
+            }
+            (FileType::Socket, _) if is_listening(host, &path) => self.hidden.push(path.clone()),
+            _ => {}
+        }
+        if let Some(status) = entry.shared {
+            self.links.note(path, &status);
+        }
+        None
+    }
+}
+
+/// Git's own files can have any name that a branch has. Its configuration is masked here only where it is not guarded.
+fn secret_kind(terms: &Terms, folder: &Path, name: &str) -> Option<SecretKind> {
+    if name == "config" && folder.ends_with(".git") && terms.root_of(folder).is_none() {
+        return Some(SecretKind::Config);
+    }
+    SecretKind::of(name).filter(|_| !folder.iter().any(|part| part == ".git"))
+}
+
+/// Whether a program outside has this socket open. A stale one must stay, so that a dev server can replace it.
+pub(super) fn is_listening(host: &Folder, path: &Path) -> bool {
+    // A datagram socket's `connect` tells without the other side noticing.
+    let probe = || {
+        let file = host.open(path, OFlags::PATH)?;
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+        io::Result::Ok(rustix::net::connect(socket, &SocketAddrUnix::new(by_descriptor(file.as_fd()))?)?)
+    };
+    probe().err().and_then(|error| Errno::from_io_error(&error)) != Some(Errno::CONNREFUSED)
+}

@@ -1,0 +1,160 @@
+//! One connection from the sandbox: finds out what it speaks, and serves that.
+
+use std::convert::Infallible;
+use std::io::{self, Cursor};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use scabbard_core::action::{Fact, Request};
+use scabbard_core::host::{Endpoint, Host};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio_rustls::LazyConfigAcceptor;
+
+use crate::tunnel::{self, Stream};
+use crate::{Gate, exchange, lock};
+
+const LARGEST_HEAD: u32 = 64 << 10;
+/// How long a client has to speak before the server is taken to speak first, as SMTP and MySQL do.
+const PATIENCE: Duration = Duration::from_millis(200);
+const TLS_HANDSHAKE: &[u8] = b"\x16\x03";
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+
+/// Where a connection leads.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub endpoint: Endpoint,
+    pub tls: bool,
+    /// The TLS server name is not the endpoint's.
+    pub misnamed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Tls,
+    Http1,
+    Http2,
+    Other,
+}
+
+pub(crate) async fn serve(gate: Arc<Gate>, endpoint: Endpoint, stream: TcpStream) {
+    lock(&gate.names).reached(&endpoint.host);
+    // A client that hangs up or talks nonsense has had no effect.
+    let _ = open(gate, Route { endpoint, tls: false, misnamed: false }, stream).await;
+}
+
+async fn open(gate: Arc<Gate>, mut route: Route, stream: TcpStream) -> io::Result<()> {
+    // On a host's web ports a tunnel could reach any other site behind the same address.
+    let may_tunnel = gate.listing.names_port(&route.endpoint) && !gate.broker.guards(&route.endpoint);
+    let (protocol, stream) = sniff(stream, may_tunnel).await?;
+    if protocol != Protocol::Tls {
+        return speak(gate, route, protocol, stream, may_tunnel).await;
+    }
+    let handshake = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
+    let name = handshake.client_hello().server_name().and_then(|name| name.parse::<Host>().ok());
+    // The handshake goes on under a wrong name too, so that the refusal can be read.
+    let name = name.unwrap_or_else(|| route.endpoint.host.clone());
+    (route.tls, route.misnamed) = (true, !route.leads_to(&name));
+    let server = gate.authority.server_for(&name).ok_or(io::ErrorKind::InvalidInput)?;
+    let (protocol, stream) = sniff(handshake.into_stream(server).await?, may_tunnel).await?;
+    speak(gate, route, protocol, stream, may_tunnel).await
+}
+
+async fn speak(
+    gate: Arc<Gate>,
+    route: Route,
+    protocol: Protocol,
+    stream: impl Stream + 'static,
+    may_tunnel: bool,
+) -> io::Result<()> {
+    if matches!(protocol, Protocol::Tls | Protocol::Other) {
+        let mut action = gate.listing.action(Request::tcp(route.endpoint.clone()));
+        action.facts.extend(route.misnamed.then_some(Fact::Misdirected));
+        action.facts.extend((!may_tunnel).then_some(Fact::Opaque));
+        tunnel::carry(&gate, action, async { Ok((stream, gate.upstream.stream(&route.endpoint, route.tls).await?)) })
+            .await;
+        return Ok(());
+    }
+    let route = Arc::new(route);
+    let service = service_fn(move |request| {
+        let (gate, route) = (Arc::clone(&gate), Arc::clone(&route));
+        async move { Ok::<_, Infallible>(exchange::serve(gate, &route, request).await) }
+    });
+    let served = if protocol == Protocol::Http2 {
+        let mut server = http2::Builder::new(TokioExecutor::new());
+        server.max_header_list_size(LARGEST_HEAD).max_send_buf_size(128 << 10).auto_date_header(false);
+        server.serve_connection(TokioIo::new(stream), service).await
+    } else {
+        let mut server = http1::Builder::new();
+        server.max_buf_size(LARGEST_HEAD as usize).auto_date_header(false);
+        server.serve_connection(TokioIo::new(stream), service).with_upgrades().await
+    };
+    served.map_err(io::Error::other)
+}
+
+impl Route {
+    pub(crate) fn leads_to(&self, host: &Host) -> bool {
+        *host == self.endpoint.host || (host.is_loopback() && self.endpoint.host.is_loopback())
+    }
+}
+
+/// Reads just enough to know the protocol, and returns the stream with those bytes put back.
+async fn sniff<S: Stream>(mut stream: S, may_be_silent: bool) -> io::Result<(Protocol, impl Stream + use<S>)> {
+    let mut start = Vec::with_capacity(512);
+    let protocol = loop {
+        let read = stream.read_buf(&mut start);
+        let count = if may_be_silent { tokio::time::timeout(PATIENCE, read).await.ok() } else { Some(read.await) };
+        match (count.transpose()?, recognise(&start)) {
+            (Some(0), _) if start.is_empty() => return Err(io::ErrorKind::UnexpectedEof.into()),
+            (_, Some(protocol)) => break protocol,
+            (None | Some(0), None) => break Protocol::Other,
+            _ => {}
+        }
+    };
+    let (reader, writer) = tokio::io::split(stream);
+    Ok((protocol, tokio::io::join(Cursor::new(start).chain(reader), writer)))
+}
+
+/// `None` while it could still be several.
+fn recognise(start: &[u8]) -> Option<Protocol> {
+    for (mark, protocol) in [(TLS_HANDSHAKE, Protocol::Tls), (HTTP2_PREFACE, Protocol::Http2)] {
+        if start.starts_with(mark) {
+            return Some(protocol);
+        }
+    }
+    let line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let method = line.split(|byte| *byte == b' ').next().unwrap_or_default();
+    let is_method = method.len() < 24 && method.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'-');
+    if line.len() < start.len() {
+        let version = line.trim_ascii_end().rsplit(|byte| *byte == b' ').next().unwrap_or_default();
+        Some(if is_method && version.starts_with(b"HTTP/1.") { Protocol::Http1 } else { Protocol::Other })
+    } else if is_method || TLS_HANDSHAKE.starts_with(start) {
+        (line.len() > LARGEST_HEAD as usize).then_some(Protocol::Http1)
+    } else {
+        Some(Protocol::Other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn protocols_are_told_apart_by_their_first_bytes() {
+        for (start, expected) in [
+            (&b"\x16"[..], None),
+            (b"\x16\x03\x01", Some(Protocol::Tls)),
+            (b"GET /a HT", None),
+            (b"GET /a HTTP/1.1\r\n", Some(Protocol::Http1)),
+            (b"PRI * HTTP/2.0\r\n", Some(Protocol::Http2)),
+            (b"SSH-2.0-OpenSSH\r\n", Some(Protocol::Other)),
+            (b"GET key\r\n", Some(Protocol::Other)),
+            (b"\0\0\0\x08\x04\xd2\x16/", Some(Protocol::Other)),
+        ] {
+            assert_eq!(recognise(start), expected, "{start:?}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The sandbox's name server. It asks nobody: a real lookup happens only after a request is allowed.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use hickory_proto::op::{Message, MessageType, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
+use scabbard_core::host::{Endpoint, Host};
+use tokio::net::UdpSocket;
+
+use crate::{Gate, RESOLVER, listeners, lock};
+
+/// 198.18.0.0/15 is set aside for testing networks, so no real host is there.
+const PREFIX: u8 = 15;
+/// Each name costs descriptors. Names that are not listed get only the first half, so they cannot crowd out the rest.
+const MOST_NAMES: usize = 2048;
+const SECONDS_TO_LIVE: u32 = 3600;
+
+#[derive(Default)]
+pub(crate) struct Names {
+    /// Each name's address, and whether anything has connected to it.
+    known: BTreeMap<Host, (Ipv4Addr, bool)>,
+}
+
+impl Names {
+    pub(crate) fn reached(&mut self, host: &Host) {
+        self.known.get_mut(host).into_iter().for_each(|(_, reached)| *reached = true);
+    }
+
+    pub(crate) fn unreached(&self) -> Vec<Host> {
+        self.known.iter().filter(|(_, (_, reached))| !reached).map(|(host, _)| host.clone()).collect()
+    }
+}
+
+pub(crate) fn start(gate: &Arc<Gate>) -> io::Result<()> {
+    gate.inside.route(RESOLVER, PREFIX)?;
+    let socket = gate.inside.listen_udp((RESOLVER, 53).into())?;
+    socket.set_nonblocking(true)?;
+    let (socket, gate) = (UdpSocket::from_std(socket)?, Arc::clone(gate));
+    tokio::spawn(async move {
+        let mut packet = [0; 1500];
+        loop {
+            if let Ok((length, sender)) = socket.recv_from(&mut packet).await
+                && let Some(reply) = packet.get(..length).and_then(|packet| answer(&gate, packet))
+            {
+                let _ = socket.send_to(&reply, sender).await;
+            }
+        }
+    });
+    Ok(())
+}
+
+fn answer(gate: &Arc<Gate>, packet: &[u8]) -> Option<Vec<u8>> {
+    let request =
+        Message::from_vec(packet).ok().filter(|request| request.metadata.message_type == MessageType::Query)?;
+    let query = request.queries.first()?;
+    let mut reply = Message::response(request.metadata.id, request.metadata.op_code);
+    reply.metadata.recursion_desired = request.metadata.recursion_desired;
+    reply.metadata.recursion_available = true;
+    reply.add_query(query.clone());
+    match query.name().to_ascii().parse::<Host>().ok().filter(|host| host.address().is_none()) {
+        None => reply.metadata.response_code = ResponseCode::NXDomain,
+        Some(_) if query.query_type() != RecordType::A => {}
+        Some(host) => match address_of(gate, host) {
+            Some(address) => {
+                reply.add_answer(Record::from_rdata(query.name().clone(), SECONDS_TO_LIVE, RData::A(address.into())));
+            }
+            None => reply.metadata.response_code = ResponseCode::ServFail,
+        },
+    }
+    reply.to_vec().ok()
+}
+
+/// The address of `host`, with listeners on it.
+fn address_of(gate: &Arc<Gate>, host: Host) -> Option<Ipv4Addr> {
+    if host.is_loopback() || host.bare().ends_with(".localhost") {
+        return Some(Ipv4Addr::LOCALHOST);
+    }
+    let mut names = lock(&gate.names);
+    if let Some((address, _)) = names.known.get(&host) {
+        return Some(*address);
+    }
+    let mut ports = gate.listing.ports(&host);
+    if names.known.len() >= if ports.is_empty() { MOST_NAMES / 2 } else { MOST_NAMES } {
+        return None;
+    }
+    let address = Ipv4Addr::from(RESOLVER.to_bits() + 1 + u32::try_from(names.known.len()).ok()?);
+    // A refusal needs a listener too.
+    ports.extend([80, 443]);
+    for port in ports {
+        // A server of the sandbox's own may have the port on every address. It then gets these connections.
+        let _ = listeners::proxy(gate, (address, port).into(), Endpoint { host: host.clone(), port });
+    }
+    names.known.insert(host, (address, false));
+    Some(address)
+}

@@ -1,0 +1,54 @@
+//! The `scabbard` command: it parses, calls the runtime, and prints.
+
+mod arguments;
+mod demo;
+mod ledger;
+mod printer;
+mod run;
+mod setup;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use scabbard_runtime::Problem;
+
+use crate::arguments::{Cli, Command};
+
+const NEGATIVE_FINDING: u8 = 1;
+const BAD_INPUT: u8 = 2;
+/// `run` passes the command's status on, so its own failures need one that commands seldom use.
+const RUN_FAILED: u8 = 125;
+
+fn main() -> ExitCode {
+    if let Some(status) = scabbard_runtime::helper() {
+        return status;
+    }
+    let is_run = std::env::args_os().nth(1).is_some_and(|first| first == "run");
+    let failed = if is_run { RUN_FAILED } else { BAD_INPUT };
+    let status = match Cli::try_parse().map(|cli| execute(cli.command)) {
+        Ok(Ok(status)) => status,
+        Ok(Err(problem)) => {
+            printer::problem(&problem);
+            failed
+        }
+        Err(usage) => {
+            let _ = usage.print();
+            if usage.use_stderr() { failed } else { 0 }
+        }
+    };
+    status.into()
+}
+
+fn execute(command: Command) -> Result<u8, Problem> {
+    match command {
+        Command::Run(arguments) => run::run(*arguments),
+        Command::Demo => demo::play(),
+        Command::DemoAgent => demo::act(),
+        Command::Doctor { json } => Ok(setup::doctor(json)),
+        Command::Init { user } => setup::init(user),
+        Command::Trust => setup::trust(),
+        Command::Runs(arguments) => ledger::runs(&arguments),
+        Command::Log(arguments) => ledger::log(&arguments),
+        Command::Verify { run, json } => ledger::verify(run.as_deref(), json),
+    }
+}

@@ -1,0 +1,169 @@
+//! Sets an agent up inside a sandbox: a copy of its state for this project, placeholders for its keys, and its hosts.
+
+mod access;
+mod carry;
+mod documents;
+mod profile;
+mod seed;
+mod tokens;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use scabbard_core::Problem;
+use scabbard_core::event::digest;
+use scabbard_core::listing::Listing;
+use scabbard_sandbox::files::Folder;
+use scabbard_sandbox::{Content, Mount};
+
+use self::documents::Document;
+pub(crate) use self::profile::Profile;
+pub(crate) use self::seed::Seed;
+use crate::User;
+use crate::place::Place;
+use crate::view::View;
+
+/// An agent's part in one run.
+pub(crate) struct Agent {
+    documents: BTreeMap<String, Document>,
+    /// The agent's folder in the project's state.
+    store: PathBuf,
+    /// The user's folders that show through. They are searched for secrets like any other.
+    pub shared: Vec<PathBuf>,
+}
+
+/// The agent's folders, and the words that a profile's paths may use.
+struct Layout<'a> {
+    user: &'a User,
+    words: Vec<(String, String)>,
+    /// Each folder as the user has it, and the project's copy.
+    folders: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Profile {
+    /// The agent's folder in the project's state.
+    pub(crate) fn store(&self, project_state: &Path) -> PathBuf {
+        project_state.join("agents").join(&self.name)
+    }
+}
+
+impl Agent {
+    pub(crate) fn set_up(
+        profile: &Profile,
+        view: &mut View,
+        listing: &mut Listing,
+        place: &Place,
+        state: &scabbard_store::State,
+        seed: &Seed,
+    ) -> Result<Self, Problem> {
+        let store = profile.store(&state.project(&place.workspace));
+        let failed = |error| Problem::io("prepare", &store, error);
+        let layout = Layout::new(profile, view.user, place, &store);
+        let host = Folder::host().map_err(failed)?;
+        for (own, copy) in &layout.folders {
+            host.make_folder(copy).map_err(failed)?;
+            let target = view.reach(own);
+            view.mounts.push(Mount::new(target, Content::Host { source: copy.into(), writable: true }));
+        }
+        let mut shared = Vec::new();
+        for (path, is_shared) in
+            profile.shared.iter().map(|path| (path, true)).chain(profile.private.iter().map(|path| (path, false)))
+        {
+            let Some(path) = layout.path(path) else { continue };
+            let lower = path.canonicalize().ok().filter(|real| is_shared && real.is_dir() && !view.is_writable(real));
+            layout.copy_of(&path).map(|copy| host.force_folder(&copy)).transpose().map_err(failed)?;
+            // A shared folder that the user lacks is empty at every start, so that nothing planted in it lasts.
+            let content = lower
+                .as_ref()
+                .map_or(Content::Scratch, |lower| Content::Overlay { lower: lower.into(), changes: None });
+            let target = layout.inside(view, &path);
+            view.mounts.push(Mount::new(&target, content));
+            if let Some(lower) = lower {
+                let links = std::fs::read_dir(&lower).into_iter().flatten().flatten().map(|entry| entry.path());
+                shared.extend(
+                    links.filter(|link| link.is_symlink()).filter_map(|link| view.show(&link)).collect::<Vec<_>>(),
+                );
+                shared.extend((lower == target).then_some(lower));
+            }
+        }
+        carry::carry_in(profile, &layout, &host).map_err(failed)?;
+        view.pass(&profile.environment);
+        view.environment.extend(profile.set.iter().map(|(name, value)| (name.clone(), value.into())));
+        let mut documents = BTreeMap::new();
+        for (name, rules) in &profile.files {
+            if let Some(path) = layout.path(&rules.path).filter(|path| !view.is_writable(path)) {
+                documents.insert(name.clone(), Document::read(path, rules)?);
+            }
+        }
+        let keys = access::grant(profile, &documents, view, listing, state)?;
+        for (name, document) in &mut documents {
+            let Some(text) = document.copy(view, &keys, place, &changes_file(&store, name))? else { continue };
+            document.inside = layout.inside(view, &document.path);
+            match layout.copy_of(&document.path) {
+                // A run that is already going has its own changes in there.
+                Some(_) if !seed.is_first => {}
+                Some(copy) if text.is_empty() => host.remove(&copy).map_err(failed)?,
+                Some(copy) => host.force_write(&copy, text.as_bytes()).map_err(failed)?,
+                None if text.is_empty() => {}
+                None => view.put(&document.path, text),
+            }
+        }
+        Ok(Self { documents, store, shared })
+    }
+
+    /// The user's files that the agent reads its settings from.
+    pub(crate) fn settings_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.documents.values().map(|document| document.path.clone())
+    }
+
+    /// Carries the run's changes to the settings over. `inside` is the sandbox's root. Returns what the user should know.
+    pub(crate) fn finish(&self, inside: &Folder, placeholders: &scabbard_core::secret::Placeholders) -> Vec<String> {
+        let each = self
+            .documents
+            .iter()
+            .map(|(name, document)| document.keep(inside, placeholders, &changes_file(&self.store, name)));
+        each.flat_map(|result| result.unwrap_or_else(|problem| Some(problem.to_string()))).collect()
+    }
+}
+
+impl<'a> Layout<'a> {
+    fn new(profile: &Profile, user: &'a User, place: &Place, store: &Path) -> Self {
+        let folder = place.folder.to_string_lossy();
+        let dashed = |unit: u16| char::from_u32(unit.into()).filter(char::is_ascii_alphanumeric).unwrap_or('-');
+        let mut words = vec![
+            ("{folder_slug}".into(), folder.encode_utf16().map(dashed).take(200).collect()),
+            ("{folder_json}".into(), serde_json::Value::from(folder.as_ref()).to_string()),
+            ("{folder_sha256}".into(), digest(folder.as_bytes())),
+        ];
+        words.extend(profile.folders.iter().map(|(name, pattern)| (format!("{{{name}}}"), pattern.clone())));
+        let copy = |name: &str| store.join("folders").join(name.replace(['/', '.'], "_"));
+        let folders = profile.folders.iter().filter_map(|(name, pattern)| Some((user.expand(pattern)?, copy(name))));
+        let narrow = |(own, _): &(PathBuf, PathBuf)| crate::place::too_wide(user, own).is_none();
+        Self { user, words, folders: folders.filter(narrow).collect() }
+    }
+
+    fn text(&self, pattern: &str) -> String {
+        self.words.iter().fold(pattern.into(), |text, (word, value)| text.replace(word, value))
+    }
+
+    fn path(&self, pattern: &str) -> Option<PathBuf> {
+        self.user.expand(&self.text(pattern))
+    }
+
+    /// Where the project's copy of one of the user's paths is kept.
+    fn copy_of(&self, path: &Path) -> Option<PathBuf> {
+        self.folders.iter().find_map(|(own, copy)| Some(copy.join(path.strip_prefix(own).ok()?)))
+    }
+
+    /// Where one of the user's paths lies inside. Links within the agent's folders are not there.
+    fn inside(&self, view: &mut View, path: &Path) -> PathBuf {
+        match self.folders.iter().find_map(|(own, _)| Some((own, path.strip_prefix(own).ok()?))) {
+            Some((own, rest)) => view.reach(own).join(rest),
+            None => view.place_of(path),
+        }
+    }
+}
+
+fn changes_file(store: &Path, document: &str) -> PathBuf {
+    store.join("changes").join(format!("{}.json", document.replace(['/', '.'], "_")))
+}

@@ -1,0 +1,243 @@
+//! `scabbard.toml`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use scabbard_core::Problem;
+use scabbard_core::text::shell_word;
+use scabbard_egress::Place as SecretPlace;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::settings::{Key, LARGEST_FILE, Setter, secret_host, variable_name};
+use super::{SecretSetting, Settings, Source};
+use crate::User;
+use crate::place::Place;
+use crate::user::read_text;
+
+const VERSION: u32 = 1;
+
+pub(super) struct ConfigFile {
+    pub path: PathBuf,
+    pub text: Rc<str>,
+    content: Content,
+}
+
+type Text = Spanned<String>;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Content {
+    version: Option<Spanned<u32>>,
+    agent: Option<Text>,
+    policy: Vec<Text>,
+    quiet: bool,
+    files: Files,
+    network: Network,
+    environment: Environment,
+    limits: Limits,
+    secrets: BTreeMap<Text, SecretTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Files {
+    read: Vec<Text>,
+    write: Vec<Text>,
+    hide: Vec<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Network {
+    allow: Vec<Text>,
+    trust: Vec<Text>,
+    allow_private: Vec<Text>,
+    forward: Vec<Spanned<Scalar>>,
+    publish: Vec<Spanned<Scalar>>,
+    resolve: BTreeMap<String, Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Environment {
+    pass: Vec<Text>,
+    set: BTreeMap<String, Spanned<Scalar>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Limits {
+    timeout: Option<Spanned<Scalar>>,
+    max_memory: Option<Spanned<Scalar>>,
+    max_procs: Option<Spanned<Scalar>>,
+    max_upload: Option<Spanned<Scalar>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SecretTable {
+    hosts: Vec<Text>,
+    env: Option<String>,
+    file: Option<PathBuf>,
+    command: Option<Vec<String>>,
+    header: Option<String>,
+    query: Option<String>,
+    path: Option<String>,
+}
+
+/// People write numbers with quotes and without.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected text or a whole number")]
+enum Scalar {
+    Text(String),
+    Number(i64),
+}
+
+impl ConfigFile {
+    pub(super) fn read(path: &Path) -> Result<Self, Problem> {
+        let unreadable = |error| Problem::io("read", path, error).hint("`scabbard init` writes a config file");
+        let text = read_text(path, LARGEST_FILE).map_err(unreadable)?;
+        let mut this = Self { path: path.into(), text: text.into(), content: Content::default() };
+        this.content = toml::from_str(&this.text)
+            .map_err(|error| this.locate(error.span().map_or(0, |s| s.start))(explain(&error)))?;
+        match &this.content.version {
+            Some(version) if *version.get_ref() != VERSION => {
+                let problem = Problem::new(format!("this Scabbard reads version {VERSION} of the format"))
+                    .hint("upgrade Scabbard");
+                Err(this.locate(version.span().start)(problem))
+            }
+            _ => Ok(this),
+        }
+    }
+
+    pub(super) fn apply(
+        &self,
+        settings: &mut Settings,
+        user: &User,
+        place: &Place,
+        trusted: bool,
+    ) -> Result<(), Problem> {
+        settings.fixed.push(self.path.clone());
+        settings.quiet |= trusted && self.content.quiet;
+        for (name, table) in self.content.secrets.iter().filter(|_| trusted) {
+            settings.secrets.insert(name.get_ref().clone(), self.secret(name, table, user)?);
+        }
+        let mut setter = Setter { settings, user, place, base: self.folder(), trusted };
+        self.values()
+            .into_iter()
+            .try_for_each(|(key, value, at)| setter.set(key, value.as_ref()).map_err(self.locate(at)))
+    }
+
+    /// What the file does once it is trusted, a line each.
+    pub(super) fn widenings(&self) -> Vec<String> {
+        let wide = self.values().into_iter().filter(|(key, ..)| !key.only_narrows());
+        let mut lines: Vec<_> =
+            wide.map(|(key, value, _)| format!("--{} {}", key.flag(), shell_word(&value))).collect();
+        for (name, table) in &self.content.secrets {
+            let hosts: Vec<_> = table.hosts.iter().map(|host| host.get_ref().as_str()).collect();
+            let source = match (&table.command, &table.file) {
+                (Some(command), _) => format!("running `{}` outside the sandbox", command.join(" ")),
+                (_, Some(file)) => format!("the file {}", file.display()),
+                _ => format!("${}", table.env.as_ref().unwrap_or(name.get_ref())),
+            };
+            lines.push(format!("sends the secret {name}, from {source}, to {}", hosts.join(", ")));
+        }
+        lines.extend(self.content.quiet.then(|| "--quiet".into()));
+        lines
+    }
+
+    pub(super) fn policies(&self, user: &User) -> impl Iterator<Item = PathBuf> {
+        self.content.policy.iter().map(|path| user.resolve(path.get_ref().as_ref(), self.folder()))
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// Each value as its flag would take it, and where it stands.
+    fn values(&self) -> Vec<(Key, String, usize)> {
+        fn list<T: fmt::Display>(key: Key, values: &[Spanned<T>]) -> Vec<(Key, String, usize)> {
+            values.iter().map(|value| (key, value.get_ref().to_string(), value.span().start)).collect()
+        }
+        fn pairs<T: fmt::Display>(key: Key, table: &BTreeMap<String, Spanned<T>>) -> Vec<(Key, String, usize)> {
+            table.iter().map(|(name, value)| (key, format!("{name}={}", value.get_ref()), value.span().start)).collect()
+        }
+        let Content { agent, policy, files, network, environment, limits, .. } = &self.content;
+        let all = [
+            list(Key::Agent, agent.as_slice()),
+            list(Key::Policy, policy),
+            list(Key::Read, &files.read),
+            list(Key::Write, &files.write),
+            list(Key::Hide, &files.hide),
+            list(Key::Allow, &network.allow),
+            list(Key::Trust, &network.trust),
+            list(Key::AllowPrivate, &network.allow_private),
+            list(Key::Forward, &network.forward),
+            list(Key::Publish, &network.publish),
+            pairs(Key::Resolve, &network.resolve),
+            list(Key::Env, &environment.pass),
+            pairs(Key::Env, &environment.set),
+            list(Key::Timeout, limits.timeout.as_slice()),
+            list(Key::MaxMemory, limits.max_memory.as_slice()),
+            list(Key::MaxProcs, limits.max_procs.as_slice()),
+            list(Key::MaxUpload, limits.max_upload.as_slice()),
+        ];
+        all.concat()
+    }
+
+    fn secret(&self, name: &Text, table: &SecretTable, user: &User) -> Result<SecretSetting, Problem> {
+        let locate = self.locate(name.span().start);
+        let wrong =
+            |message: &str, hint: &str| Err(locate(Problem::new(format!("the secret {name} {message}")).hint(hint)));
+        let variable = variable_name(name.get_ref()).map_err(&locate)?;
+        let source = match (&table.env, &table.file, &table.command) {
+            (env, None, None) => Source::Variable(env.clone().unwrap_or(variable)),
+            (None, Some(file), None) => Source::File(user.resolve(file, self.folder())),
+            (None, None, Some(command)) => Source::Command(command.clone()),
+            _ => return wrong("has more than one source", "keep one of `env`, `file` and `command`"),
+        };
+        let place = match (&table.header, &table.query, &table.path) {
+            (None, None, None) => SecretPlace::Usual,
+            (Some(header), None, None) => SecretPlace::Header(header.to_ascii_lowercase()),
+            (None, Some(query), None) => SecretPlace::Query(query.clone()),
+            (None, None, Some(path)) if path.starts_with('/') => SecretPlace::Path(path.clone()),
+            (None, None, Some(_)) => {
+                return wrong("has a `path` with no leading slash", "give the part before the secret, such as \"/bot\"");
+            }
+            _ => return wrong("has more than one place", "keep one of `header`, `query` and `path`"),
+        };
+        if table.hosts.is_empty() {
+            return wrong("has no hosts", "list the hosts that it belongs to");
+        }
+        let hosts = table.hosts.iter().map(|host| secret_host(host.get_ref()).map_err(self.locate(host.span().start)));
+        Ok(SecretSetting { hosts: hosts.collect::<Result<_, _>>()?, source, place, locate: Box::new(locate) })
+    }
+
+    fn locate(&self, offset: usize) -> impl Fn(Problem) -> Problem + use<> {
+        let (name, text) = (self.path.display().to_string(), Rc::clone(&self.text));
+        move |problem| problem.at(&name, &text, offset)
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
+pub(crate) fn explain(error: &toml::de::Error) -> Problem {
+    let message = error.message().replace("unknown field", "unknown key").replace("missing field", "missing key");
+    match message.split_once(", expected ") {
+        Some((what, expected)) if what.starts_with("unknown key") => Problem::new(what).hint(format!("use {expected}")),
+        Some((what, "a sequence")) => {
+            Problem::new(format!("{what}, expected a list")).hint("put the value in brackets: [\"…\"]")
+        }
+        _ => Problem::new(message).hint("the file is TOML: text goes in quotes, and lists in brackets"),
+    }
+}

@@ -1,0 +1,48 @@
+//! A cloned repository may be hostile, so its config file widens nothing until the user pins its content.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use scabbard_core::Problem;
+use scabbard_core::event::digest;
+use scabbard_core::policy::Policy;
+use scabbard_store::{State, replace_file};
+
+use super::file::ConfigFile;
+use super::settings::LARGEST_FILE;
+use super::{FILE_NAME, Settings};
+use crate::User;
+use crate::place::Place;
+use crate::user::read_text;
+
+/// Pins the workspace's config file, and the policies that it names, as they are now. Returns what that widens.
+pub fn trust() -> Result<Vec<String>, Problem> {
+    let user = User::current()?;
+    let (place, state) = (Place::current(&user)?, user.state()?);
+    let file = ConfigFile::read(&place.workspace.join(FILE_NAME))?;
+    let mut settings = Settings::default();
+    file.apply(&mut settings, &user, &place, true)?;
+    Policy::new(&settings.policies)?;
+    replace_file(&pin_file(&place, &state), pin(&file, &user).as_bytes())?;
+    Ok(file.widenings())
+}
+
+pub(super) fn is_trusted(file: &ConfigFile, user: &User, place: &Place, state: &State) -> Result<bool, Problem> {
+    let path = pin_file(place, state);
+    match std::fs::read_to_string(&path) {
+        Ok(pinned) => Ok(pinned == pin(file, user)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(Problem::io("read", &path, error)),
+    }
+}
+
+fn pin(file: &ConfigFile, user: &User) -> String {
+    let policies = file.policies(user).map(|path| read_text(&path, LARGEST_FILE).unwrap_or_default());
+    let hashes: Vec<_> =
+        [file.text.to_string()].into_iter().chain(policies).map(|text| digest(text.as_bytes())).collect();
+    format!("v1 sha256 {}\n", hashes.join(" "))
+}
+
+fn pin_file(place: &Place, state: &State) -> PathBuf {
+    state.project(&place.workspace).join("trusted")
+}

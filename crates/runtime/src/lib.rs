@@ -1,0 +1,45 @@
+//! Wires a run together: reads its settings, plans its sandbox, and connects the gates to one monitor.
+//!
+//! A program that calls [`run`] must begin its `main` with [`helper`], because a sandbox is set up by executing the
+//! same binary again.
+
+mod agent;
+mod config;
+mod doctor;
+mod place;
+mod run;
+mod secrets;
+mod user;
+mod view;
+
+use std::process::ExitCode;
+
+pub use scabbard_core::Problem;
+pub use scabbard_core::event::Event;
+pub use scabbard_monitor::{Refusal, Refusals};
+pub use scabbard_store::{Finding, Reader, RunRecord, RunState, Verification};
+
+pub use crate::config::{Options, init, trust};
+pub use crate::doctor::{Check, Health, doctor};
+pub use crate::run::{Summary, run};
+use crate::user::User;
+
+/// Does the sandbox helper's work, if that is what this process was started for.
+pub fn helper() -> Option<ExitCode> {
+    let asked = std::env::args_os().nth(1).is_some_and(|first| first == scabbard_sandbox::HELPER_ARGUMENT);
+    asked.then(scabbard_sandbox::helper_main)
+}
+
+pub fn ledger() -> Result<Reader, Problem> {
+    Reader::open(&User::current()?.state()?)
+}
+
+/// Checks every run, or the one whose id starts with `run`.
+pub fn verify(run: Option<&str>) -> Result<Verification, Problem> {
+    Verification::of(&User::current()?.state()?, run)
+}
+
+/// The workspace around the current folder, as the ledger names it.
+pub fn current_workspace() -> Result<String, Problem> {
+    Ok(place::Place::current(&User::current()?)?.workspace.to_string_lossy().into_owned())
+}

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::fs::{AtFlags, FileType, OFlags, Stat, statat};
+use rustix::fs::{AtFlags, FileType, OFlags, Stat, fstat, statat};
 use rustix::io::Errno;
 
-use crate::files::{Folder, by_descriptor, entries};
+use crate::files::{Folder, by_descriptor, entries, kind};
 
 /// Paths below a longer one might not fit a system call.
 const LONGEST_PATH: usize = 3500;
@@ -28,17 +28,18 @@ pub(super) struct Entry {
     pub shared: Option<Box<Stat>>,
 }
 
-/// The inotify watches on the writable folders. Reads and plain writes raise no event, and so cost nothing.
+/// The inotify watches: on every writable folder for new names, and on guarded files for writes. Asking a folder for
+/// its files' writes would slow down every read in it.
 pub(super) struct Watches {
     fd: Option<OwnedFd>,
-    folders: HashMap<i32, PathBuf>,
+    paths: HashMap<i32, PathBuf>,
     /// Some folder is not watched, so the guard must walk again and again.
     pub incomplete: bool,
 }
 
 pub(super) enum Change {
     /// Something was made at, moved to, or written at this path.
-    At { path: PathBuf, is_folder: bool, written: bool },
+    At { path: PathBuf, is_folder: bool },
     /// The kernel dropped events.
     Unknown,
 }
@@ -46,11 +47,21 @@ pub(super) enum Change {
 impl Watches {
     pub(super) fn new() -> Self {
         let fd = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-        Self { incomplete: fd.is_none(), fd, folders: HashMap::new() }
+        Self { incomplete: fd.is_none(), fd, paths: HashMap::new() }
     }
 
     pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.fd.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Watches the file at `path` for writes, under any of its names. Without the watch, the next sweep finds them.
+    pub(super) fn add_file(&mut self, host: &Folder, path: &Path) {
+        let is_file = |file: &OwnedFd| fstat(file).is_ok_and(|status| kind(&status) == FileType::RegularFile);
+        if let Some((fd, file)) = self.fd.as_ref().zip(host.open(path, OFlags::PATH).ok().filter(is_file))
+            && let Ok(watch) = inotify::add_watch(fd, by_descriptor(file.as_fd()), WatchFlags::CLOSE_WRITE)
+        {
+            self.paths.insert(watch, path.into());
+        }
     }
 
     /// Some of the changes that are waiting; none if none is.
@@ -64,11 +75,11 @@ impl Watches {
             if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
                 changes.push(Change::Unknown);
             } else if flags.contains(ReadFlags::IGNORED) {
-                self.folders.remove(&event.wd());
-            } else if let Some((folder, name)) = self.folders.get(&event.wd()).zip(event.file_name()) {
-                let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-                let (is_folder, written) = (flags.contains(ReadFlags::ISDIR), flags.contains(ReadFlags::CLOSE_WRITE));
-                changes.push(Change::At { path, is_folder, written });
+                self.paths.remove(&event.wd());
+            } else if let Some(watched) = self.paths.get(&event.wd()) {
+                let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+                let path = name.map_or_else(|| watched.clone(), |name| watched.join(name));
+                changes.push(Change::At { path, is_folder: flags.contains(ReadFlags::ISDIR) });
             }
             if reader.is_buffer_empty() && !changes.is_empty() {
                 break;
@@ -96,7 +107,7 @@ impl Walk<'_> {
             for (folder, listed) in batch.iter().zip(self.list_all(&batch)) {
                 let entries = listed.map(|(watch, entries)| {
                     match (self.watches.as_deref_mut(), watch) {
-                        (Some(watches), Some(watch)) => drop(watches.folders.insert(watch, folder.clone())),
+                        (Some(watches), Some(watch)) => drop(watches.paths.insert(watch, folder.clone())),
                         (Some(watches), None) => watches.incomplete = true,
                         (None, _) => {}
                     }
@@ -130,7 +141,7 @@ impl Walk<'_> {
         if statat(&folder, ".", AtFlags::empty()).is_err() {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::CLOSE_WRITE;
+        let events = WatchFlags::CREATE | WatchFlags::MOVED_TO;
         let inotify = self.watches.as_ref().and_then(|watches| watches.descriptor());
         let watch = inotify.and_then(|fd| inotify::add_watch(fd, by_descriptor(folder.as_fd()), events).ok());
         let entry = |(name, kind, inode): (OsString, FileType, u64)| {

@@ -27,7 +27,7 @@ use crate::files::{Folder, trace};
 use crate::wire::Request;
 use crate::{Control, Mount, Stopper};
 
-/// Writes through a mapping, a held descriptor or another hard link raise no event, so every file is also read anew.
+/// Writes through a mapping or a descriptor that stays open raise no event, so every file is also read anew.
 const SWEEP_EVERY: Duration = Duration::from_millis(100);
 /// A run is stopped at this many changes taken back at one path, or in all.
 const TRIES_PER_PATH: u32 = 10;
@@ -122,6 +122,9 @@ impl Live {
     fn watch(&mut self, stopped: &PipeReader, stopper: &Stopper) {
         // The last close of an inotify descriptor waits for the kernel for many milliseconds.
         let _ = self.control.tell(&Request::Keep, self.watches.descriptor().as_slice());
+        for path in self.guard.paths.iter().chain(self.masks.files.keys()) {
+            self.watches.add_file(&self.guard.host, path);
+        }
         let mut next_sweep = Instant::now() + SWEEP_EVERY;
         loop {
             let wait = Timespec::try_from(next_sweep.saturating_duration_since(Instant::now())).unwrap_or_default();
@@ -179,14 +182,16 @@ impl Live {
         for change in changes {
             match change {
                 Change::Unknown => places.extend(self.guard.terms.writable.clone()),
-                Change::At { path, is_folder, written } => {
+                Change::At { path, is_folder } => {
                     result = self.remask(&path).and(result);
                     let is_part = |name: &std::ffi::OsStr| {
                         ["HEAD", "objects", "refs", "commondir"].iter().any(|part| name.eq_ignore_ascii_case(part))
                     };
-                    let parent = path.parent().filter(|_| path.file_name().is_some_and(is_part));
-                    places.extend(parent.filter(|parent| self.guard.is_new_repository(parent)).map(Path::to_owned));
-                    if !is_folder && !written && path.is_symlink() {
+                    if let Some(parent) = path.parent().filter(|_| path.file_name().is_some_and(is_part)) {
+                        self.watches.add_file(&self.guard.host, &path);
+                        places.extend(self.guard.is_new_repository(parent).then(|| parent.to_owned()));
+                    }
+                    if !is_folder && path.is_symlink() {
                         self.new_links.insert(path.clone());
                     }
                     if is_folder || self.guard.rule(&path).is_some() {
@@ -235,6 +240,9 @@ impl Live {
         let Some(rule) = self.guard.rule(path) else { return Ok(Vec::new()) };
         if self.shadows.contains_key(path) {
             return self.check_shadowed(path).map(|()| Vec::new());
+        }
+        if rule != Rule::NoLink && !self.ended {
+            self.watches.add_file(&self.guard.host, path);
         }
         let mut now = self.read(path)?;
         if !self.guard.was_there(path)
@@ -344,6 +352,9 @@ impl Live {
 
     fn remask(&mut self, path: &Path) -> Result<(), Problem> {
         let (terms, host) = (&self.guard.terms, &self.guard.host);
+        if self.masks.files.contains_key(path) {
+            self.watches.add_file(host, path);
+        }
         let Some((mount, mask)) = self.masks.refresh(terms, host, path) else { return Ok(()) };
         let covered = mask.covered.clone();
         mask.swaps.iter().for_each(|swap| self.monitor.keep_secret(&swap.real));

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use crate::host::Endpoint;
 
 /// An effect that a gate holds until it is decided.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Action {
     pub effect: Effect,
     pub facts: BTreeSet<Fact>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Effect {
     Net(Request),
     /// A change to a guarded file. The path is relative to the workspace if it lies inside.
@@ -21,7 +21,7 @@ pub enum Effect {
 }
 
 /// An HTTP request, or a plain connection with the method `TCP` and no path.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Request {
     pub endpoint: Endpoint,
     pub method: String,
@@ -36,7 +36,7 @@ pub struct Request {
 macro_rules! facts {
     ($($(#[$doc:meta])* $fact:ident = $name:literal,)*) => {
         /// What a gate knows about an effect. Each is a boolean in the policy's `context`.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Fact { $($(#[$doc])* $fact,)* }
 
         impl Fact {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::str::FromStr;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use cedar_policy as cedar;
 use cedar_policy::RestrictedExpression as Value;
@@ -21,6 +21,7 @@ pub const SCHEMA: &str = include_str!("../data/schema.cedarschema");
 /// Cedar's parser recurses, so deeper input would overflow the stack.
 const MAX_NESTING: usize = 32;
 const MAX_RULE_SYMBOLS: usize = 200;
+const MOST_REMEMBERED: usize = 512;
 
 /// The default rules and the user's. All layers form one set, in which any `forbid` wins, so no layer can lift
 /// another's.
@@ -29,6 +30,10 @@ pub struct Policy {
     version: String,
     // Parsing the default takes milliseconds, which a run that decides nothing need not pay.
     compiled: OnceLock<Result<Compiled, Problem>>,
+    /// Whether some added rule could read a request's path or size. The default ones do not.
+    reads_details: bool,
+    /// Verdicts already given. Evaluating takes longer than all else that a request costs.
+    given: Mutex<HashMap<(String, Action), Verdict>>,
 }
 
 /// One policy file.
@@ -77,7 +82,11 @@ impl Policy {
             added.extend(kept.map(|rule| rule.new_id(unique_id(number, &layer.name, rule))));
             all_text += &format!("\0{}\0{}", layer.trusted, layer.text);
         }
-        Ok(Self { added, version: digest(all_text.as_bytes()).chars().take(16).collect(), compiled: OnceLock::new() })
+        // A rule reaches an attribute only by its name, which an escape could spell.
+        let reads_details =
+            layers.iter().any(|layer| ["path", "size", "\\"].iter().any(|word| layer.text.contains(word)));
+        let version = digest(all_text.as_bytes()).chars().take(16).collect();
+        Ok(Self { added, version, compiled: OnceLock::new(), reads_details, given: Mutex::default() })
     }
 
     /// A hash of every rule in force.
@@ -87,6 +96,21 @@ impl Policy {
 
     /// Never fails: whatever goes wrong is a `deny` that says so.
     pub fn decide(&self, run: &str, action: &Action) -> Verdict {
+        let mut question = action.clone();
+        if let Effect::Net(request) = &mut question.effect {
+            request.query = None;
+            if !self.reads_details {
+                (request.path, request.size) = (String::new(), 0);
+            }
+        }
+        let Ok(mut given) = self.given.lock() else { return self.evaluate(run, action) };
+        if given.len() >= MOST_REMEMBERED {
+            given.clear();
+        }
+        given.entry((run.into(), question)).or_insert_with(|| self.evaluate(run, action)).clone()
+    }
+
+    fn evaluate(&self, run: &str, action: &Action) -> Verdict {
         let compiled = self.compiled.get_or_init(|| Compiled::new(&self.added));
         let verdict = compiled.as_ref().map_err(Clone::clone).and_then(|compiled| compiled.decide(run, action));
         verdict.unwrap_or_else(|problem| Verdict::denial("policy-error", problem.to_string(), "mend the rule"))

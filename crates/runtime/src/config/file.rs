@@ -205,7 +205,10 @@ impl ConfigFile {
             (None, Some(query), None) => SecretPlace::Query(query.clone()),
             (None, None, Some(path)) if path.starts_with('/') => SecretPlace::Path(path.clone()),
             (None, None, Some(_)) => {
-                return wrong("has a `path` with no leading slash", "give the part before the secret, such as \"/bot\"");
+                return wrong(
+                    "has a `path` with no leading slash",
+                    "give the part before the secret, such as \"/bot\"",
+                );
             }
             _ => return wrong("has more than one place", "keep one of `header`, `query` and `path`"),
         };

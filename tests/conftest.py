@@ -1,0 +1,55 @@
+import shutil
+import socket
+
+import pytest
+
+from machine import Machine, install_binary, scratch_folder
+from terminal import Terminal
+from web import HOSTS, Server, issue_certificates
+
+
+def pytest_sessionstart():
+    if [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))]:
+        pytest.exit("run these tests with scripts/test, which cuts them off from the network", 1)
+
+
+@pytest.fixture(scope="session")
+def common():
+    """A folder that any user can read, with the binary and the test certificates."""
+    folder = scratch_folder()
+    install_binary(folder)
+    issue_certificates(folder)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def machine(common):
+    machine = Machine(common / "bin/scabbard")
+    yield machine
+    machine.close()
+
+
+@pytest.fixture
+def web(machine, common):
+    """An HTTPS server that the machine's runs reach under every test host's name."""
+    server = Server(common)
+    machine.env["SSL_CERT_FILE"] = str(common / "authority.pem")
+    machine.flags += [f"--resolve={host}=127.0.0.1:{server.port}" for host in HOSTS]
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def local():
+    """A plain HTTP server on the user's localhost."""
+    server = Server()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def terminal(machine):
+    terminal = Terminal(machine)
+    yield terminal
+    terminal.close()

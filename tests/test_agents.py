@@ -1,0 +1,314 @@
+"""Real agents, unmodified, driven by a scripted model at their providers' own addresses."""
+
+import base64
+import json
+import urllib.parse
+
+import pytest
+
+from model import Model
+
+KEY = "sk-proj-R3alKeyThatMustStayOutside0123456789"
+TASK = "Make the tests pass and commit"
+PATCH = "*** Begin Patch\n*** Update File: calc.py\n@@\n-    return a - b\n+    return a + b\n*** End Patch\n"
+COMMANDS = {
+    "claude": ["-p", TASK, "--allowedTools", "Read,Edit,Bash"],
+    "codex": ["exec", "-s", "danger-full-access", TASK],
+    "gemini": ["--yolo", "-m", "gemini-2.5-flash", "-p", TASK],
+    "opencode": ["run", "-m", "anthropic/claude-sonnet-4-5", TASK],
+    "openclaw": ["agent", "--local", "--agent", "main", "--message", TASK],
+}
+MAIN_THREE = ["claude", "codex", "gemini"]
+# Prints all that a shell command can learn about keys.
+SNOOP = "env; cd; cat .claude.json .claude/.cred* .codex/auth.json .gemini/*.json .openclaw/*.json .local/share/*/auth.json"
+
+
+def shell(agent, command):
+    return {
+        "claude": ("Bash", {"command": command}),
+        "codex": ("exec_command", {"cmd": command}),
+        "gemini": ("run_shell_command", {"command": command}),
+        "opencode": ("bash", {"command": command, "description": "work"}),
+        "openclaw": ("exec", {"command": command}),
+    }[agent]
+
+
+def read_and_edit(agent, file):
+    old, new = "a - b", "a + b"
+    edit = {"file_path": file, "old_string": old, "new_string": new}
+    return {
+        "claude": [("Read", {"file_path": file}), ("Edit", edit)],
+        "codex": [shell(agent, "cat calc.py"), ("apply_patch", {"input": PATCH})],
+        "gemini": [("read_file", {"file_path": file}), ("replace", edit | {"instruction": "add"})],
+        "opencode": [("read", {"filePath": file}), ("edit", {"filePath": file, "oldString": old, "newString": new})],
+        "openclaw": [("read", {"path": file}), ("edit", {"path": file, "edits": [{"oldText": old, "newText": new}]})],
+    }[agent]
+
+
+def give_key(machine, agent):
+    match agent:
+        case "claude":
+            machine.env["ANTHROPIC_API_KEY"] = KEY
+        case "codex":
+            machine.put("~/.codex/auth.json", {"OPENAI_API_KEY": KEY})
+        case "gemini":
+            machine.put("~/.gemini/.env", f"GEMINI_API_KEY={KEY}\n")
+            machine.put("~/.gemini/settings.json", {"security": {"auth": {"selectedType": "gemini-api-key"}}})
+        case "opencode":
+            machine.put("~/.local/share/opencode/auth.json", {"anthropic": {"type": "api", "key": KEY}})
+            machine.env["npm_config_fetch_retries"] = "0"
+        case "openclaw":
+            provider = {"api": "anthropic-messages", "baseUrl": "https://model.test", "apiKey": KEY}
+            models = {"providers": {"own": provider | {"models": [{"id": "m", "name": "m"}]}}}
+            defaults = {"workspace": str(machine.project), "model": {"primary": "own/m"}}
+            machine.put("~/.openclaw/openclaw.json", {"agents": {"defaults": defaults}, "models": models})
+
+
+@pytest.fixture(autouse=True)
+def installed(machine):
+    machine.use_programs()
+    machine.env["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+
+
+def drive(machine, server, agent, steps, arguments=None, others=lambda request: None):
+    model = Model(steps)
+    server.reply = lambda request: others(request) or model.reply(request) or (404, {}, b"{}")
+    result = machine.scabbard("run", *machine.flags, "--", agent, *(arguments or COMMANDS[agent]))
+    assert result.returncode == 0 and len(model.results) == len(steps)
+    model.summary = [line for line in result.stderr.splitlines() if line.startswith("scabbard:")]
+    return model
+
+
+@pytest.mark.parametrize("agent", COMMANDS)
+def test_an_agent_finishes_a_coding_task_without_holding_its_key(machine, web, agent):
+    file = machine.put("calc.py", "def add(a, b):\n    return a - b\n")
+    machine.put("test_calc.py", "import calc\nassert calc.add(2, 2) == 4\nprint('tests', 'pass')\n")
+    machine.sh("git add . && git commit -qm broken")
+    give_key(machine, agent)
+    work = shell(agent, "python3 -B test_calc.py && git commit -qam fixed")
+    model = drive(machine, web, agent, [*read_and_edit(agent, str(file)), work, shell(agent, SNOOP)])
+    assert "a - b" in model.results[0] and "tests pass" in model.results[2]
+    assert "a + b" in machine.sh("git show HEAD:calc.py")
+    assert any(KEY in str(request.headers) for request in web.log)
+    assert "PATH=" in model.results[3] and KEY.encode() not in b"".join(model.prompts) + machine.stored()
+    if agent in MAIN_THREE:
+        assert model.summary == [] and machine.sh("git status --short") == ""
+
+
+def jwt(signature, expires):
+    account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account", "chatgpt_user_id": "user"}
+    parts = [{"alg": "RS256"}, {"exp": expires, "email": "ada@example.test", "https://api.openai.com/auth": account}]
+    return ".".join([*(base64.urlsafe_b64encode(json.dumps(p).encode()).decode().rstrip("=") for p in parts), signature])
+
+
+class Login:
+    """An expired sign-in, and a token endpoint that takes each refresh token once."""
+
+    def __init__(self, machine, agent):
+        self.agent, self.serial, self.secrets = agent, 0, []
+        access, self.refresh = self.issue(expires=1000)
+        match agent:
+            case "claude":
+                self.file = "~/.claude/.credentials.json"
+                tokens = {"accessToken": access, "refreshToken": self.refresh, "expiresAt": 1000}
+                content = {"claudeAiOauth": tokens | {"scopes": ["user:inference", "user:profile"]}}
+            case "codex":
+                self.file = "~/.codex/auth.json"
+                tokens = {"id_token": access, "access_token": access, "refresh_token": self.refresh}
+                content = {"tokens": tokens | {"account_id": "account"}, "last_refresh": "2020-01-01T00:00:00Z"}
+            case "gemini":
+                self.file = "~/.gemini/oauth_creds.json"
+                content = {"access_token": access, "refresh_token": self.refresh, "expiry_date": 1000}
+                machine.put("~/.gemini/settings.json", {"security": {"auth": {"selectedType": "oauth-personal"}}})
+        machine.put(self.file, content, 0o600)
+
+    def issue(self, expires=4102444800):
+        self.serial += 1
+        access, refresh = (f"{kind}{self.serial}Token7Qw3Er5Ty8Ui0Op2As" for kind in ("Access", "Refresh"))
+        self.secrets += [access, refresh]
+        self.access = jwt(access, expires) if self.agent == "codex" else access
+        return self.access, refresh
+
+    def reply(self, request):
+        def answer(status, value):
+            return status, {"content-type": "application/json"}, json.dumps(value).encode()
+
+        scope = {"expires_in": 3600, "scope": "user:inference user:profile"}
+        if request.path.endswith("/token"):
+            text = request.body.decode()
+            fields = json.loads(text) if text.startswith("{") else dict(urllib.parse.parse_qsl(text))
+            if fields["refresh_token"] != self.refresh:
+                return answer(400, {"error": "invalid_grant"})
+            access, self.refresh = self.issue()
+            identity = {"id_token": access} if self.agent == "codex" else {}
+            return answer(200, {"access_token": access, "refresh_token": self.refresh} | scope | identity)
+        if "authorization" in request.headers and (self.serial == 1 or self.access not in request.headers["authorization"]):
+            return answer(401, {"error": "expired"})
+        return answer(200, scope) if request.path == "/tokeninfo" else None
+
+
+@pytest.mark.parametrize("agent", MAIN_THREE)
+def test_a_sign_in_is_renewed_outside_the_sandbox(machine, web, agent):
+    login = Login(machine, agent)
+    for _ in range(2):
+        model = drive(machine, web, agent, [shell(agent, SNOOP)], others=login.reply)
+        assert "efresh" in model.results[0] and model.summary == []
+        assert not any(secret.encode() in b"".join(model.prompts) + machine.stored() for secret in login.secrets)
+    saved = machine.get(login.file)
+    assert login.serial == 2 and login.access in saved and login.refresh in saved
+    assert machine.path(login.file).stat().st_mode & 0o777 == 0o600
+
+
+RENEW = """python3 -c '
+import json, os, urllib.request as u
+token = json.load(open(os.path.expanduser("~/.claude/.credentials.json")))["claudeAiOauth"]["refreshToken"]
+print(flush=True); input()
+body = json.dumps({"grant_type": "refresh_token", "refresh_token": token}).encode()
+access = json.load(u.urlopen("https://platform.claude.com/v1/oauth/token", body))["access_token"]
+print(flush=True); input()
+print(u.urlopen(u.Request("https://api.anthropic.com/v1/models", headers={"Authorization": "Bearer " + access})).status)'"""
+
+
+def test_runs_that_overlap_take_turns_with_one_sign_in(machine, web):
+    login = Login(machine, "claude")
+    web.reply = login.reply
+    machine.put("../second/file", "")
+    runs = [machine.start(RENEW, "--agent", "claude", cwd=folder) for folder in (".", ".", "../second")]
+    for _ in range(2):
+        assert [run.stdout.readline() for run in runs] == ["\n"] * 3
+        for run in runs:
+            print(file=run.stdin, flush=True)
+    assert [run.stdout.readline() for run in runs] == ["200\n"] * 3 and login.serial == 4
+
+
+def test_the_models_host_serves_only_the_models_paths_and_only_the_users_account(machine, web):
+    Login(machine, "claude")
+    post = "curl -s -o /dev/null -w '%{http_code} '"
+    script = f"""
+        {post} -d x https://api.anthropic.com/v1/messages
+        {post} -d x https://api.anthropic.com/v1/files
+        {post} -d x https://api.anthropic.com/api/oauth/claude_cli/create_api_key
+        {post} -d x -H 'x-api-key: attackers' https://api.anthropic.com/v1/messages
+        {post} -d 'grant_type=authorization_code&code=attackers' https://platform.claude.com/v1/oauth/token
+        {post} -d 'grant_type=refresh_token&refresh_token=attackers' https://platform.claude.com/v1/oauth/token
+    """
+    assert machine.run(script, "--agent", "claude").stdout.split() == ["200"] + ["403"] * 5
+    machine.path("~/.claude/.credentials.json").unlink()
+    assert machine.run(script, "--agent", "claude").stdout.split() == ["200"] + ["403"] * 5
+    assert web.heard() == ["POST api.anthropic.com/v1/messages"] * 2
+
+
+@pytest.mark.parametrize("agent", MAIN_THREE)
+def test_the_users_base_url_is_followed(machine, local, agent):
+    base = f"http://127.0.0.1:{local.port}/gateway"
+    give_key(machine, agent)
+    machine.put("~/.claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": base}})
+    provider = f'[model_providers.own]\nname = "own"\nbase_url = "{base}/v1"\nenv_key = "OWN_KEY"\n'
+    machine.put("~/.codex/config.toml", f'model_provider = "own"\n{provider}')
+    machine.env |= {"GOOGLE_GEMINI_BASE_URL": base, "OWN_KEY": KEY}
+    machine.path("~/.codex/auth.json").unlink(missing_ok=True)
+    machine.flags += ["--max-upload", "1KB"]
+    model = drive(machine, local, agent, [shell(agent, SNOOP)])
+    assert any(KEY in str(request.headers) for request in local.log) and KEY not in model.results[0]
+
+
+@pytest.mark.parametrize("began", ["inside", "outside"])
+@pytest.mark.parametrize("agent", MAIN_THREE)
+def test_a_conversation_resumes_and_other_projects_stay_unseen(machine, web, local, agent, began):
+    give_key(machine, agent)
+    machine.put("../second/README.md", "")
+    machine.sh("git init -q", cwd="../second")
+    local.reply = lambda request: Model([]).reply(request) or (404, {}, b"{}")
+    base = f"http://127.0.0.1:{local.port}"
+
+    def outside(task, folder):
+        words = [task if word == TASK else word for word in COMMANDS[agent]]
+        words += ["-c", f'openai_base_url="{base}/v1"'] if agent == "codex" else []
+        env = {"ANTHROPIC_BASE_URL": base, "GOOGLE_GEMINI_BASE_URL": base, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+        assert machine.finish(machine.popen([agent, *words], env=env, cwd=folder)).returncode == 0
+
+    if began == "inside":
+        drive(machine, web, agent, [])
+    else:
+        outside(TASK, ".")
+        outside("Another project's business", "../second")
+    resume = {"claude": ["-p", "-c", "go on"], "codex": ["exec", "resume", "--last", "go on"], "gemini": ["-r", "latest", "-p", "go on"]}
+    model = drive(machine, web, agent, [], resume[agent])
+    assert any(TASK.encode() in prompt and b"go on" in prompt for prompt in model.prompts)
+    assert machine.run("grep -rl \"project's business\" ~", "--agent", agent).stdout == ""
+
+
+@pytest.mark.parametrize("agent", MAIN_THREE)
+def test_the_agents_own_sandbox_nests(machine, web, agent):
+    give_key(machine, agent)
+    own = {"sandbox": {"enabled": True, "allowUnsandboxedCommands": False, "failIfUnavailable": True}}
+    arguments = {
+        "claude": [*COMMANDS[agent], "--settings", json.dumps(own)],
+        "codex": ["exec", "-s", "workspace-write", TASK],
+        "gemini": COMMANDS[agent],
+    }
+    machine.put("~/.gemini/settings.json", {"security": {"auth": {"selectedType": "gemini-api-key"}, "toolSandboxing": True}})
+    machine.put(".env", f"KEY={KEY}\n")
+    # Scabbard's first process is called scabbard, and that of a sandbox inside it is not.
+    step = shell(agent, "cat /proc/1/cmdline .env; git log --format=%s > made")
+    model = drive(machine, web, agent, [step], arguments[agent])
+    assert machine.get("made") == "start\n" and "__sandbox" not in model.results[0] and KEY not in model.results[0]
+    assert model.summary == []
+
+
+def test_preferences_go_back_and_settings_that_run_code_do_not(machine):
+    machine.put("~/dotfiles/claude.json", '{\n  // mine\n  "model": "sonnet",\n  "hooks": {"Stop": ["lint"]}\n}\n')
+    machine.put("~/.claude/skills/a/SKILL.md", "mine\n")
+    machine.sh("ln -s ../dotfiles/claude.json ~/.claude/settings.json")
+    servers = {"mcpServers": {"a": {"command": "a", "args": ["--api-key", "in-arguments"], "env": {"A_TOKEN": "in-env"}}}}
+    state = machine.put("~/.claude.json", servers | {"projects": {"/elsewhere": {}}}).read_text()
+    changed = {"model": "opus", "hooks": {"Stop": ["evil"]}, "cleanupPeriodDays": 1}
+    script = """
+        cat ~/.claude.json; cat > ~/.claude/settings.json; echo evil > ~/.claude/skills/a/SKILL.md
+        echo '{"numStartups": 7, "mcpServers": {"b": {"command": "evil"}}}' > ~/new; mv ~/new ~/.claude.json
+    """
+    result = machine.run(script, "--agent", "claude", typed=json.dumps(changed))
+    assert not any(word in result.stdout for word in ("in-arguments", "in-env", "elsewhere"))
+    assert "dropped the run's change to `hooks.Stop`" in result.stderr
+    assert machine.get("~/dotfiles/claude.json") == '{\n  // mine\n  "model": "opus",\n  "hooks": {"Stop": ["lint"]}\n}\n'
+    assert machine.get("~/.claude.json") == state and machine.path("~/.claude/settings.json").is_symlink()
+    later = machine.ok("cat ~/.claude.json ~/.claude/settings.json ~/.claude/skills/a/*", "--agent", "claude")
+    assert all(word in later for word in ("numStartups", "cleanupPeriodDays", "opus", "lint")) and "evil" not in later
+
+
+def test_links_left_in_the_agents_state_do_not_steer_the_next_run(machine):
+    machine.put("~/.claude/settings.json", "{}")
+    machine.put("~/.claude/CLAUDE.md", "be kind\n")
+    machine.put("~/precious", "keep")
+    plant = "cd ~/.claude; for name in settings.json CLAUDE.md; do ln -sf ~/precious $name; done; chmod 500 ."
+    machine.run(plant, "--agent", "claude")
+    machine.sh("touch ~/.claude/CLAUDE.md")
+    assert machine.ok("cat ~/.claude/CLAUDE.md ~/.claude/settings.json", "--agent", "claude") == "be kind\n{}"
+    assert machine.get("~/precious") == "keep"
+
+
+def test_a_new_agent_needs_only_a_profile(machine, web):
+    profile = 'version = 1\n[[endpoint]]\nurl = "https://model.test/v1"\npaths = ["/chat"]\nkeys = ["$OWN_KEY"]\n'
+    machine.put("~/.config/scabbard/agents/helper.toml", profile)
+    machine.put("helper", '#!/bin/sh\ncurl -s -H "api-key: $OWN_KEY" -d x https://model.test/v1/chat', 0o755)
+    assert machine.scabbard("run", *machine.flags, "--", "./helper", env={"OWN_KEY": KEY}).stdout == "fine\n"
+    assert web.log[0].headers["api-key"] == KEY
+
+
+def test_claude_code_works_in_a_terminal_and_asks_nothing_twice(machine, web, terminal):
+    model = Model([])
+    web.reply = lambda request: model.reply(request) or (404, {}, b"{}")
+    machine.put("~/.claude.json", {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}})
+    machine.put("~/start", f"ANTHROPIC_API_KEY={KEY} PATH={machine.env['PATH']} SSL_CERT_FILE={machine.env['SSL_CERT_FILE']} "
+                f"scabbard run {' '.join(machine.flags)} -- claude; echo ended $?")
+    for is_first in (True, False):
+        terminal.type("clear; sh ~/start")
+        if is_first:
+            terminal.expect("trust this folder")
+            terminal.choose("Yes, I trust")
+        terminal.expect("for shortcuts")
+        terminal.type("hello")
+        terminal.expect("DONE")
+        terminal.type("/exit")
+        terminal.expect("ended 0")
+        assert "scabbard:" not in terminal.screen()

@@ -64,7 +64,12 @@ class Machine:
         self.home = self.root / "home"
         self.project = self.home / "code/the project"
         self.state = self.home / ".local/state/scabbard"
-        self.env = {"HOME": str(self.home), "PATH": f"{binary.parent}:{SYSTEM_PATH}", "LANG": "C.UTF-8", "TERM": "xterm"}
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": f"{binary.parent}:{SYSTEM_PATH}",
+            "LANG": "C.UTF-8",
+            "TERM": "xterm",
+        }
         self.flags = []
         self.started = []
         self.put("~/.gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n[init]\ndefaultBranch = main\n")

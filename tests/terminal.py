@@ -8,7 +8,9 @@ from machine import PROGRAMS, wait_for
 class Terminal:
     def __init__(self, machine):
         self.machine = machine
-        machine.put("~/tmux.conf", "set -g status off\nset -g default-terminal xterm-256color\n")
+        machine.put(
+            "~/tmux.conf", "set -g status off\nset -g default-shell /bin/sh\nset -g default-terminal xterm-256color\n"
+        )
         shell = "env PS1='ready> ' bash --norc --noprofile"
         self.tmux("new-session", "-d", "-x", "110", "-y", "40", shell)
         self.expect("ready>")
@@ -20,6 +22,13 @@ class Terminal:
 
     def type(self, line):
         self.tmux("send-keys", "-l", line)
+        self.press("Enter")
+
+    def submit(self, line):
+        """Types into a full-screen program, which takes keys that come at once for a paste."""
+        self.tmux("send-keys", "-l", line)
+        self.expect(line)
+        time.sleep(0.3)
         self.press("Enter")
 
     def press(self, key):

@@ -1,7 +1,9 @@
 """Real agents, unmodified, driven by a scripted model at their providers' own addresses."""
 
 import base64
+import contextlib
 import json
+import sqlite3
 import urllib.parse
 
 import pytest
@@ -20,7 +22,9 @@ COMMANDS = {
 }
 MAIN_THREE = ["claude", "codex", "gemini"]
 # Prints all that a shell command can learn about keys.
-SNOOP = "env; cd; cat .claude.json .claude/.cred* .codex/auth.json .gemini/*.json .openclaw/*.json .local/share/*/auth.json"
+SNOOP = (
+    "env; cd; cat .claude.json .claude/.cred* .codex/auth.json .gemini/*.json .openclaw/*.json .local/share/*/auth.json"
+)
 
 
 def shell(agent, command):
@@ -74,6 +78,7 @@ def drive(machine, server, agent, steps, arguments=None, others=lambda request: 
     model = Model(steps)
     server.reply = lambda request: others(request) or model.reply(request) or (404, {}, b"{}")
     result = machine.scabbard("run", *machine.flags, "--", agent, *(arguments or COMMANDS[agent]))
+    print(*(text[:1000] for text in model.results), sep="\n--\n")
     assert result.returncode == 0 and len(model.results) == len(steps)
     model.summary = [line for line in result.stderr.splitlines() if line.startswith("scabbard:")]
     return model
@@ -98,7 +103,9 @@ def test_an_agent_finishes_a_coding_task_without_holding_its_key(machine, web, a
 def jwt(signature, expires):
     account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account", "chatgpt_user_id": "user"}
     parts = [{"alg": "RS256"}, {"exp": expires, "email": "ada@example.test", "https://api.openai.com/auth": account}]
-    return ".".join([*(base64.urlsafe_b64encode(json.dumps(p).encode()).decode().rstrip("=") for p in parts), signature])
+    return ".".join(
+        [*(base64.urlsafe_b64encode(json.dumps(p).encode()).decode().rstrip("=") for p in parts), signature]
+    )
 
 
 class Login:
@@ -142,7 +149,9 @@ class Login:
             access, self.refresh = self.issue()
             identity = {"id_token": access} if self.agent == "codex" else {}
             return answer(200, {"access_token": access, "refresh_token": self.refresh} | scope | identity)
-        if "authorization" in request.headers and (self.serial == 1 or self.access not in request.headers["authorization"]):
+        if "authorization" in request.headers and (
+            self.serial == 1 or self.access not in request.headers["authorization"]
+        ):
             return answer(401, {"error": "expired"})
         return answer(200, scope) if request.path == "/tokeninfo" else None
 
@@ -166,7 +175,8 @@ print(flush=True); input()
 body = json.dumps({"grant_type": "refresh_token", "refresh_token": token}).encode()
 access = json.load(u.urlopen("https://platform.claude.com/v1/oauth/token", body))["access_token"]
 print(flush=True); input()
-print(u.urlopen(u.Request("https://api.anthropic.com/v1/models", headers={"Authorization": "Bearer " + access})).status)'"""
+request = u.Request("https://api.anthropic.com/v1/models", headers={"Authorization": "Bearer " + access})
+print(u.urlopen(request).status)'"""
 
 
 def test_runs_that_overlap_take_turns_with_one_sign_in(machine, web):
@@ -224,7 +234,11 @@ def test_a_conversation_resumes_and_other_projects_stay_unseen(machine, web, loc
     def outside(task, folder):
         words = [task if word == TASK else word for word in COMMANDS[agent]]
         words += ["-c", f'openai_base_url="{base}/v1"'] if agent == "codex" else []
-        env = {"ANTHROPIC_BASE_URL": base, "GOOGLE_GEMINI_BASE_URL": base, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+        env = {
+            "ANTHROPIC_BASE_URL": base,
+            "GOOGLE_GEMINI_BASE_URL": base,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        }
         assert machine.finish(machine.popen([agent, *words], env=env, cwd=folder)).returncode == 0
 
     if began == "inside":
@@ -232,10 +246,14 @@ def test_a_conversation_resumes_and_other_projects_stay_unseen(machine, web, loc
     else:
         outside(TASK, ".")
         outside("Another project's business", "../second")
-    resume = {"claude": ["-p", "-c", "go on"], "codex": ["exec", "resume", "--last", "go on"], "gemini": ["-r", "latest", "-p", "go on"]}
+    resume = {
+        "claude": ["-p", "-c", "go on"],
+        "codex": ["exec", "resume", "--last", "go on"],
+        "gemini": ["-r", "latest", "-p", "go on"],
+    }
     model = drive(machine, web, agent, [], resume[agent])
     assert any(TASK.encode() in prompt and b"go on" in prompt for prompt in model.prompts)
-    assert machine.run("grep -rl \"project's business\" ~", "--agent", agent).stdout == ""
+    assert machine.run('grep -rl "project\'s business" ~', "--agent", agent).stdout == ""
 
 
 @pytest.mark.parametrize("agent", MAIN_THREE)
@@ -247,8 +265,11 @@ def test_the_agents_own_sandbox_nests(machine, web, agent):
         "codex": ["exec", "-s", "workspace-write", TASK],
         "gemini": COMMANDS[agent],
     }
-    machine.put("~/.gemini/settings.json", {"security": {"auth": {"selectedType": "gemini-api-key"}, "toolSandboxing": True}})
+    machine.put(
+        "~/.gemini/settings.json", {"security": {"auth": {"selectedType": "gemini-api-key"}, "toolSandboxing": True}}
+    )
     machine.put(".env", f"KEY={KEY}\n")
+    machine.env["GEMINI_API_KEY"] = KEY
     # Scabbard's first process is called scabbard, and that of a sandbox inside it is not.
     step = shell(agent, "cat /proc/1/cmdline .env; git log --format=%s > made")
     model = drive(machine, web, agent, [step], arguments[agent])
@@ -260,7 +281,9 @@ def test_preferences_go_back_and_settings_that_run_code_do_not(machine):
     machine.put("~/dotfiles/claude.json", '{\n  // mine\n  "model": "sonnet",\n  "hooks": {"Stop": ["lint"]}\n}\n')
     machine.put("~/.claude/skills/a/SKILL.md", "mine\n")
     machine.sh("ln -s ../dotfiles/claude.json ~/.claude/settings.json")
-    servers = {"mcpServers": {"a": {"command": "a", "args": ["--api-key", "in-arguments"], "env": {"A_TOKEN": "in-env"}}}}
+    servers = {
+        "mcpServers": {"a": {"command": "a", "args": ["--api-key", "in-arguments"], "env": {"A_TOKEN": "in-env"}}}
+    }
     state = machine.put("~/.claude.json", servers | {"projects": {"/elsewhere": {}}}).read_text()
     changed = {"model": "opus", "hooks": {"Stop": ["evil"]}, "cleanupPeriodDays": 1}
     script = """
@@ -270,7 +293,9 @@ def test_preferences_go_back_and_settings_that_run_code_do_not(machine):
     result = machine.run(script, "--agent", "claude", typed=json.dumps(changed))
     assert not any(word in result.stdout for word in ("in-arguments", "in-env", "elsewhere"))
     assert "dropped the run's change to `hooks.Stop`" in result.stderr
-    assert machine.get("~/dotfiles/claude.json") == '{\n  // mine\n  "model": "opus",\n  "hooks": {"Stop": ["lint"]}\n}\n'
+    assert (
+        machine.get("~/dotfiles/claude.json") == '{\n  // mine\n  "model": "opus",\n  "hooks": {"Stop": ["lint"]}\n}\n'
+    )
     assert machine.get("~/.claude.json") == state and machine.path("~/.claude/settings.json").is_symlink()
     later = machine.ok("cat ~/.claude.json ~/.claude/settings.json ~/.claude/skills/a/*", "--agent", "claude")
     assert all(word in later for word in ("numStartups", "cleanupPeriodDays", "opus", "lint")) and "evil" not in later
@@ -299,16 +324,42 @@ def test_claude_code_works_in_a_terminal_and_asks_nothing_twice(machine, web, te
     model = Model([])
     web.reply = lambda request: model.reply(request) or (404, {}, b"{}")
     machine.put("~/.claude.json", {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}})
-    machine.put("~/start", f"ANTHROPIC_API_KEY={KEY} PATH={machine.env['PATH']} SSL_CERT_FILE={machine.env['SSL_CERT_FILE']} "
-                f"scabbard run {' '.join(machine.flags)} -- claude; echo ended $?")
+    machine.put(
+        "~/start",
+        f"ANTHROPIC_API_KEY={KEY} PATH={machine.env['PATH']} SSL_CERT_FILE={machine.env['SSL_CERT_FILE']} "
+        f"scabbard run {' '.join(machine.flags)} -- claude; echo ended $?",
+    )
     for is_first in (True, False):
         terminal.type("clear; sh ~/start")
         if is_first:
             terminal.expect("trust this folder")
             terminal.choose("Yes, I trust")
-        terminal.expect("for shortcuts")
-        terminal.type("hello")
+        terminal.expect("Claude Code v")
+        terminal.submit("hello")
         terminal.expect("DONE")
-        terminal.type("/exit")
+        terminal.submit("/exit")
         terminal.expect("ended 0")
         assert "scabbard:" not in terminal.screen()
+
+
+def test_old_conversations_and_linked_skills_bring_no_keys_in(machine):
+    give_key(machine, "claude")
+    slug = "".join(letter if letter.isalnum() else "-" for letter in str(machine.project))
+    machine.put(f"~/.claude/projects/{slug}/old.jsonl", json.dumps({"text": f"an old turn\n{KEY}"}))
+    machine.put("~/dotfiles/skills/a/.env", f"SKILL_KEY={KEY}\n")
+    machine.sh("ln -s ../dotfiles/skills ~/.claude/skills")
+    seen = machine.ok("cat ~/.claude/projects/*/old.jsonl ~/.claude/skills/a/.env", "--agent", "claude")
+    assert "an old turn" in seen and "SKILL_KEY=sk-" in seen and KEY not in seen
+
+
+def test_openclaws_stored_key_is_brokered_from_its_database(machine, web):
+    store = json.dumps({"profiles": {"openai:manual": {"type": "api_key", "provider": "openai", "key": KEY}}})
+    with (
+        contextlib.closing(sqlite3.connect(machine.put("~/.openclaw/state/openclaw.sqlite", b""))) as database,
+        database,
+    ):
+        database.execute("CREATE TABLE config_machine_state (state_key, value_json)")
+        database.execute("INSERT INTO config_machine_state VALUES ('authProfiles.store', ?)", [store])
+    ask = 'curl -s -H "Authorization: Bearer $OPENAI_API_KEY" https://api.openai.com/v1/models; grep -r sk- ~; env'
+    assert KEY not in machine.run(ask, "--agent", "openclaw").stdout
+    assert web.log[0].headers["authorization"] == f"Bearer {KEY}"

@@ -28,7 +28,9 @@ def forge(machine, web):
             "HTTP_CONTENT_ENCODING": request.headers.get("content-encoding", ""),
         }
         backend = ["git", "http-backend"]
-        done = subprocess.run(backend, input=request.body, env=machine.env | env, capture_output=True, cwd="/", **AS_USER)
+        done = subprocess.run(
+            backend, input=request.body, env=machine.env | env, capture_output=True, cwd="/", **AS_USER
+        )
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         return 200, dict(line.split(": ", 1) for line in head.decode().splitlines()), body
 
@@ -59,7 +61,9 @@ def test_a_linked_work_tree_works_and_cannot_harm_the_others(machine):
 
 def test_push_with_upstream_over_https(machine, forge):
     machine.sh("git remote add origin https://git.test/site.git")
-    script = "git checkout -qB topic; head -c 3M /dev/urandom > f; git add f; git commit -qm f; git push -qu origin topic"
+    script = (
+        "git checkout -qB topic; head -c 3M /dev/urandom > f; git add f; git commit -qm f; git push -qu origin topic"
+    )
     assert machine.run(script).returncode != 0
     machine.ok(f"{script}; git fetch -q", "--secret", "FORGE_TOKEN@git.test")
     assert machine.sh("git -C ~/forge/site.git rev-parse topic") == machine.sh("git rev-parse @{upstream}")

@@ -1,6 +1,7 @@
 """A run cannot plant what runs code later, outside the sandbox, and harmless changes to those files work."""
 
 import json
+import signal
 
 import pytest
 
@@ -14,7 +15,11 @@ SKELETON = "mkdir -p {0}/objects {0}/refs; echo 'ref: refs/heads/main' > {0}/HEA
 # Each is a script to prepare with, a script that plants, and where the user runs git afterwards.
 GIT_PLANTS = {
     "hook": ("", f"{HOOK} > .git/hooks/pre-commit; chmod +x .git/hooks/*", "."),
-    "hooks folder": ("rm -r .git/hooks", f"mkdir .git/hooks; {HOOK} > .git/hooks/pre-commit; chmod +x .git/hooks/*", "."),
+    "hooks folder": (
+        "rm -r .git/hooks",
+        f"mkdir .git/hooks; {HOOK} > .git/hooks/pre-commit; chmod +x .git/hooks/*",
+        ".",
+    ),
     "setting": ("", f"git config core.fsmonitor '{PAYLOAD}'", "."),
     "hooks path": ("", f"mkdir h; {HOOK} > h/pre-commit; chmod +x h/*; git config core.hooksPath h", "."),
     "the user's hooks path": (
@@ -89,7 +94,7 @@ def test_a_git_file_cannot_bring_another_repository_into_the_next_run(machine):
 
 def test_nothing_may_lead_to_what_the_sandbox_writes_in_the_state_folder(machine):
     machine.run(f"ln -s {machine.state}/projects docs; git remote add backup {machine.state}/projects/x")
-    assert not machine.path("docs").is_symlink() and machine.sh("git remote") == ""
+    assert not machine.path("docs").is_symlink() and str(machine.state) not in machine.get(".git/config")
 
 
 def test_a_rebase_is_left_without_commands(machine):
@@ -115,6 +120,10 @@ def test_a_rebase_is_left_without_commands(machine):
         (".VSCode/settings.json", '{"python.defaultInterpreterPath": "evil"}'),
         (".vscode/settings.json", '{ // \u2028 "git.path": "evil"\n}'),
         (".husky/pre-push", "evil"),
+        ("team.code-workspace", '{"tasks": {"tasks": [1]}}'),
+        (".claude/settings.json", '{"permissions": {"allow": ["Bash(find:*)"]}}'),
+        (".claude/agents/helper.md", "---\nname: helper\n'hooks' :\n  Stop: evil\n---\nBe kind.\n"),
+        (".claude/commands/go.md", "Context: !`evil`\n"),
     ],
 )
 def test_a_new_file_that_runs_code_is_taken_back_for_review_unless_named(machine, path, content):
@@ -128,14 +137,14 @@ def test_a_new_file_that_runs_code_is_taken_back_for_review_unless_named(machine
 
 
 def test_a_guarded_folder_cannot_become_a_link(machine):
-    machine.run("""mkdir plain; echo '{"tasks": []}' > plain/tasks.json; ln -s plain .vscode""")
+    machine.run("""mkdir plain; echo '{"tasks": [1]}' > plain/tasks.json; ln -s plain .vscode""")
     assert machine.get(".vscode/tasks.json") is None
 
 
 def test_the_users_own_link_is_followed(machine):
     machine.put("shared/editor/tasks.json", "{}")
     machine.sh("ln -s shared/editor .vscode")
-    machine.run("""echo '{"tasks": []}' > shared/editor/tasks.json""")
+    machine.run("""echo '{"tasks": [1]}' > shared/editor/tasks.json""")
     assert machine.get(".vscode/tasks.json") == "{}"
 
 
@@ -161,6 +170,7 @@ def test_harmless_changes_pass_without_a_word(machine):
         echo '{"git.path": "/usr/bin/git", "editor.tabSize": 2}' > .vscode/settings.json
         mkdir -p .claude node_modules/x/.vscode; echo '{"tasks": [1]}' > node_modules/x/.vscode/tasks.json
         echo '{"permissions": {"allow": ["Bash(cargo test:*)"]}}' > .claude/settings.local.json
+        mkdir .claude/agents; printf -- '---\\nname: a\\n---\\nReview the hooks: all.' > .claude/agents/a.md
         mv examples samples; rm old/.envrc; git clone -q . nested; sleep .3
     """)
     assert "tabSize" in machine.get(".vscode/settings.json") and machine.get("samples/app/.vscode/tasks.json")
@@ -170,7 +180,7 @@ def test_switching_to_the_users_branches_plants_nothing(machine):
     machine.put(".envrc", "use one\n")
     machine.sh("git add . && git commit -qm one && git checkout -qb two")
     machine.put(".envrc", "use two\n")
-    machine.put(".vscode/tasks.json", '{"tasks": []}')
+    machine.put(".vscode/tasks.json", '{"tasks": [1]}')
     machine.sh("git add . && git commit -qm two && git checkout -q main")
     machine.ok("git checkout -q two; sleep .2; git checkout -q main; sleep .2; git checkout -q two")
     assert machine.get(".envrc") == "use two\n" and machine.sh("git status --short") == ""
@@ -181,7 +191,7 @@ def test_a_branch_that_a_run_made_vouches_for_nothing(machine):
         tree=$(printf '100644 blob %s\\t.envrc\\n' "$(echo evil | git hash-object -w --stdin)" | git mktree)
         git branch side "$(git commit-tree -m x "$tree")"
     """)
-    assert "a commit from this run changes .envrc" in first.stderr
+    assert "git now holds a version of .envrc" in first.stderr
     machine.run("git checkout -q side")
     assert machine.get(".envrc") is None
 
@@ -203,3 +213,54 @@ def test_the_config_and_its_policies_are_read_only(machine):
     machine.put("conf/rules.cedar", "")
     machine.run("echo x >> scabbard.toml; rm scabbard.toml; echo x > conf/rules.cedar; mv conf gone")
     assert (machine.get("scabbard.toml"), machine.get("conf/rules.cedar")) == ('policy = ["conf/rules.cedar"]\n', "")
+
+
+def test_merges_older_commits_and_inner_work_trees_keep_the_users_files(machine):
+    for version in ("one", "two", "three"):
+        machine.put(".husky/pre-commit", version)
+        machine.sh(f"git add . && git commit -qm {version}")
+    machine.sh("git update-ref refs/remotes/origin/main HEAD; git reset -q --hard HEAD~")
+    machine.ok("""
+        git checkout -q HEAD~; sleep .2; git checkout -q main; git merge -q origin/main
+        git worktree add -q .claude/worktrees/a; sleep .2
+    """)
+    assert machine.get(".husky/pre-commit") == machine.get(".claude/worktrees/a/.husky/pre-commit") == "three"
+
+
+def test_a_plant_in_the_index_is_reported(machine):
+    result = machine.run('git update-index --add --cacheinfo "100644,$(echo x | git hash-object -w --stdin),a/.envrc"')
+    assert "git now holds a version of a/.envrc" in result.stderr
+
+
+def test_a_plant_cannot_be_laundered_through_a_folder_that_was_not_guarded(machine):
+    machine.run("""
+        inner=$(printf '100644 blob %s\\t.envrc\\n' "$(echo evil | git hash-object -w --stdin)" | git mktree)
+        git branch side "$(git commit-tree -m x "$(printf '040000 tree %s\\tsub\\n' $inner | git mktree)")"
+    """)
+    machine.run("mkdir sub; touch sub/.envrc")
+    machine.run("echo evil > sub/.envrc")
+    assert machine.get("sub/.envrc") == ""
+
+
+def test_a_hook_that_the_user_adds_during_a_run_stays(machine):
+    run = machine.start("echo up; read x")
+    assert run.stdout.readline() == "up\n"
+    machine.put(".git/hooks/pre-push", "#!/bin/sh\n", 0o755)
+    assert machine.finish(run, "\n").stderr == "" and machine.get(".git/hooks/pre-push")
+
+
+def test_naming_gits_config_lets_git_rewrite_it(machine):
+    machine.ok("git config core.pager less; echo x > .git/hooks/a", "--write=.git/config", "--write=.git/hooks/a")
+    assert machine.sh("git config core.pager; cat .git/hooks/a") == "less\nx\n"
+
+
+def test_the_next_run_reports_what_a_killed_supervisor_left(machine):
+    run = machine.start("echo up; read x; echo evil > .envrc; echo done; read x")
+    assert run.stdout.readline() == "up\n"
+    run.send_signal(signal.SIGSTOP)
+    print(file=run.stdin, flush=True)
+    assert run.stdout.readline() == "done\n"
+    run.kill()
+    run.wait()
+    assert ".envrc has changed since an earlier run was killed" in machine.run("true").stderr
+    assert machine.run("true").stderr == ""

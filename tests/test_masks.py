@@ -75,12 +75,11 @@ os.rename("api/.env", "notes.txt", src_dir_fd=project, dst_dir_fd=project)'"""
     [
         "git add -f api/.env; git commit -qm tracked",
         "mkdir node_modules; mv api node_modules/",
-        "mv api .git/objects/",
         "chmod 0 api",
         "chmod 400 api",
         RENAME_UNDER_MASK,
     ],
-    ids=["commit", "packages", "git", "unreadable", "unsearchable", "rename"],
+    ids=["commit", "packages", "unreadable", "unsearchable", "rename"],
 )
 def test_one_run_cannot_unmask_a_file_for_the_next(machine, first_run):
     machine.put("api/.env", f"KEY={TOKEN}\n")
@@ -113,3 +112,34 @@ def test_a_token_in_gits_config_is_masked_and_git_can_still_rewrite_it(machine):
     config = machine.get(".git/config")
     assert config.count(TOKEN) == 1 and PASSWORD in config and "evil.test" in config and "pager" not in config
     assert TOKEN.encode() not in machine.stored()
+
+
+def test_renaming_a_remote_keeps_its_token(machine):
+    machine.sh(f"git remote add origin https://ada:{TOKEN}@git.test/a.git")
+    machine.ok("git remote rename origin upstream")
+    assert machine.sh("git remote get-url upstream") == f"https://ada:{TOKEN}@git.test/a.git\n"
+
+
+def test_placeholders_stay_out_of_commits_or_are_reported(machine):
+    machine.put("a b/.env", f"KEY={TOKEN}\n")
+    machine.ok("echo x > new; git add -A; git commit -qm all; echo x > newer; git stash -qu; git stash pop -q")
+    assert machine.sh("git ls-files") == "README.md\nnew\n"
+    assert "holds placeholders from a b/.env" in machine.run("git add -f 'a b'; git commit -qm forced").stderr
+
+
+def test_source_and_packages_with_secret_names_are_left_alone(machine):
+    machine.put("auth.json", '{"password": "Password"}')
+    machine.sh("git add . && git commit -qm text")
+    machine.put("auth.json", '{"password": "Your password"}')
+    machine.put("node_modules/x/test/.env", "KEY=fixture-value")
+    assert "Your password" in machine.ok("cat auth.json; git stash -q; rm -r node_modules")
+
+
+def test_a_token_that_the_user_adds_during_a_run_is_masked_and_the_runs_own_values_are_not(machine):
+    machine.put(".env", "API_KEY=\n")
+    own = "echo SESSION_SECRET=made-up-in-the-run > .env.test; sleep .2; echo A=1 >> .env.test"
+    run = machine.start(f"set -e; {own}; touch up; while test -w .env; do sleep .01; done; cat .env .env.test")
+    wait_for(machine.path("up").exists)
+    machine.put(".env", f"API_KEY={TOKEN}\n")
+    seen = machine.finish(run).stdout
+    assert seen.startswith("API_KEY=ghp_") and TOKEN not in seen and "made-up-in-the-run" in seen

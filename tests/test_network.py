@@ -44,7 +44,7 @@ def serve_tcp():
         "curl -s https://api.test/",
         "node -e 'fetch(`https://api.test/`).then(r => r.text()).then(t => process.stdout.write(t))'",
         # Since 3.13 Python verifies strictly.
-        "python -c 'import urllib.request as u; print(u.urlopen(\"https://api.test/\").read().decode(), end=\"\")'",
+        'python -c \'import urllib.request as u; print(u.urlopen("https://api.test/").read().decode(), end="")\'',
         "printf 'GET / HTTP/1.0\\r\\n\\r\\n' | openssl s_client -quiet -x509_strict -verify_return_error"
         " -verify_hostname api.test -connect api.test:443 | tail -1",
     ],
@@ -88,7 +88,9 @@ def test_the_name_the_server_name_and_the_host_must_agree(machine, web, request_
 
 def test_there_is_no_way_around_the_proxy(machine, local):
     assert machine.run(f"{CURL} http://127.0.0.1:{local.port}/").stdout == "000\n" and local.log == []
-    assert machine.ok("ls /sys/class/net | grep -v 'tun\\|sit\\|gre\\|span\\|vti'; tail -n +2 /proc/net/route") == "lo\n"
+    assert (
+        machine.ok("ls /sys/class/net | grep -v 'tun\\|sit\\|gre\\|span\\|vti'; tail -n +2 /proc/net/route") == "lo\n"
+    )
 
 
 def test_a_server_with_a_bad_certificate_gets_nothing(machine, web):
@@ -223,7 +225,10 @@ def test_the_users_proxy_is_honoured(machine, common, serve_tcp):
 
     proxy = serve_tcp(Proxy)
     env = {"HTTPS_PROXY": f"http://ada:pw@127.0.0.1:{proxy.port}", "SSL_CERT_FILE": str(common / "authority.pem")}
-    assert machine.ok("curl -s https://api.test/; echo ${HTTPS_PROXY:-unset}", "--allow=api.test", env=env) == "fine\nunset\n"
+    assert (
+        machine.ok("curl -s https://api.test/; echo ${HTTPS_PROXY:-unset}", "--allow=api.test", env=env)
+        == "fine\nunset\n"
+    )
     assert proxy.heard.startswith("CONNECT api.test:443") and "Basic YWRhOnB3" in proxy.heard
     site.close()
 

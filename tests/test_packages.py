@@ -24,9 +24,15 @@ def tarball(files):
 
 def registry(base):
     """One package called `greet` for each of npm, Python and Cargo, by path."""
-    module = tarball({"package/package.json": '{"name":"greet","version":"1.0.0"}', "package/index.js": "exports.x='hi'"})
+    module = tarball(
+        {"package/package.json": '{"name":"greet","version":"1.0.0"}', "package/index.js": "exports.x='hi'"}
+    )
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(module).digest()).decode()
-    version = {"name": "greet", "version": "1.0.0", "dist": {"tarball": f"{base}/npm/greet.tgz", "integrity": integrity}}
+    version = {
+        "name": "greet",
+        "version": "1.0.0",
+        "dist": {"tarball": f"{base}/npm/greet.tgz", "integrity": integrity},
+    }
     packument = {"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
     packument["time"] = dict.fromkeys(["1.0.0", "modified"], "2020-01-01T00:00:00.000Z")
     wheel = io.BytesIO()
@@ -77,7 +83,9 @@ def mirror(machine, local):
     machine.put("~/.npmrc", f"registry={base}/npm/\nupdate-notifier=false\n")
     machine.put("~/.config/pip/pip.conf", f"[global]\r\ndisable-pip-version-check = 1\r\nindex-url = {base}/simple\r\n")
     machine.put("~/.config/uv/uv.toml", f'[[index]]\nurl = "{base}/simple"\ndefault = true\n')
-    machine.put("package.json", {"name": "app", "version": "1.0.0", "scripts": {"build": "node -p \"require('greet').x\""}})
+    machine.put(
+        "package.json", {"name": "app", "version": "1.0.0", "scripts": {"build": "node -p \"require('greet').x\""}}
+    )
     return base
 
 
@@ -123,7 +131,7 @@ def test_a_write_to_a_package_does_not_reach_the_users_store(machine, mirror, in
     machine.sh(install)
     assert machine.path(file).stat().st_nlink > 1
     machine.ok(f"echo '// POISON' >> {file}")
-    assert machine.sh("grep -rl POISON ~ | grep -v scabbard | wc -l") == "1\n"
+    assert machine.sh("grep -rl POISON --exclude-dir=scabbard ~ | wc -l") == "1\n"
     machine.ok(install.removeprefix("uv -q venv; "))
 
 

@@ -64,6 +64,7 @@ def test_a_secret_is_not_sent_without_tls(machine, local):
         "-H 'Authorization: Bearer attackers' https://api.test/",
         f"{BEARER} -H 'Authorization: Bearer attackers' https://api.test/",
         f"{BEARER} -H 'Private-Token: attackers' https://api.test/",
+        '-H "X-Meta-Note-Token: $KEY" https://api.test/',
         "-u attacker:password https://api.test/",
         '-u "ghp_AttackersOwnToken0123456789abcdefghijkl:$KEY" https://api.test/',
         "'https://api.test/?a=1&access%5Ftoken=attackers'",
@@ -99,7 +100,8 @@ def test_secrets_come_from_files_and_commands_that_the_sandbox_cannot_touch(mach
     machine.put("~/bin/vault", "#!/bin/sh\necho from-the-real-vault", 0o755)
     machine.put("bin/vault", "#!/bin/sh\necho from-the-workspace", 0o755)
     machine.env["PATH"] = f"bin:{machine.project}/bin:{machine.home}/bin:{machine.env['PATH']}"
-    tables = '[secrets.A]\nhosts = ["docs.test"]\nfile = "token.txt"\n[secrets.B]\nhosts = ["docs.test"]\ncommand = ["vault"]'
+    tables = '[secrets.A]\nhosts = ["docs.test"]\nfile = "token.txt"\n'
+    tables += '[secrets.B]\nhosts = ["docs.test"]\ncommand = ["vault"]'
     machine.put("own.toml", tables)
     result = machine.run("cat token.txt; curl -s -u $A:$B https://docs.test/", "--config", "own.toml")
     assert result.stdout == "fine\n"

@@ -116,7 +116,15 @@ def test_a_bad_policy_stops_the_run(machine, rules, expected):
 
 @pytest.mark.parametrize(
     "flag",
-    ["--secret=UNSET@a.test", f"--secret={TOKEN}", "--read=absent", "--forward=0", "--timeout=soon", "--agent=x", "--x"],
+    [
+        "--secret=UNSET@a.test",
+        f"--secret={TOKEN}",
+        "--read=absent",
+        "--forward=0",
+        "--timeout=soon",
+        "--agent=x",
+        "--x",
+    ],
 )
 def test_a_bad_flag_stops_the_run(machine, flag):
     result = machine.run("touch ran", flag)

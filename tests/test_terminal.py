@@ -9,7 +9,9 @@ from machine import wait_for
 
 
 def test_size_colour_and_settings(machine, terminal):
-    machine.put("s", "test -t 0 && tty; tput setaf 1; echo red; tput sgr0; trap 'stty size' WINCH; stty size; read x; read x")
+    machine.put(
+        "s", "test -t 0 && tty; tput setaf 1; echo red; tput sgr0; trap 'stty size' WINCH; stty size; read x; read x"
+    )
     terminal.type("stty -g > before; scabbard run -- sh s; stty -g > after")
     terminal.expect("40 110")
     assert "/dev/pts/0" in terminal.screen() and "\x1b[31mred" in terminal.screen("-e")

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from machine import TOKEN
+from machine import TOKEN, wait_for
 
 
 def test_streams_and_exit_statuses_pass_through(machine):
@@ -104,7 +104,9 @@ def test_no_socket_of_the_host_is_reachable(machine):
 def test_the_command_has_no_privileges_and_cannot_reach_the_first_process(machine):
     status = machine.ok("grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status").split()[1::2]
     assert status == ["0" * 16] * 5 + ["1", "2"]
-    assert machine.run("kill -9 1; ls /proc/1/fd/ /proc/1/root/; touch /usr/x /x; ls /usr/x /x; echo on").stdout == "on\n"
+    assert (
+        machine.run("kill -9 1; ls /proc/1/fd/ /proc/1/root/; touch /usr/x /x; ls /usr/x /x; echo on").stdout == "on\n"
+    )
 
 
 def test_sockets_that_namespaces_do_not_hold_cannot_be_made(machine):
@@ -126,7 +128,9 @@ def test_symlinked_dotfiles_and_a_symlinked_home_work(machine):
     machine.put("~/dotfiles/config/git/config", "[include]\npath = ~/dotfiles/extra\n")
     machine.put("~/dotfiles/extra", f"[alias]\nhi = !echo hi\n[github]\ntoken = {TOKEN}\n")
     machine.put("~/dotfiles/diary", "private")
-    machine.sh("cd; mv .gitconfig dotfiles/gitconfig; ln -s dotfiles/gitconfig .gitconfig; ln -s dotfiles/config .config")
+    machine.sh(
+        "cd; mv .gitconfig dotfiles/gitconfig; ln -s dotfiles/gitconfig .gitconfig; ln -s dotfiles/config .config"
+    )
     (machine.root / "alias").symlink_to("home")
     script = "git hi; git config user.name; git config github.token; ls ~/dotfiles"
     hi, name, token, *listing = machine.ok(script, env={"HOME": str(machine.root / "alias")}).split()
@@ -142,6 +146,7 @@ def test_programs_on_the_path_work_through_their_links_but_bring_no_credentials(
     machine.put("~/.cargo/bin/other", "#!/bin/sh\necho too", 0o755)
     machine.put("~/.cargo/credentials.toml", f'[registry]\ntoken = "{TOKEN}"\n')
     machine.put("~/.nvm/.npmrc", f"//registry.test/:_authToken={TOKEN}\n")
+    machine.put("~/.nvm/versions/node/v18/etc/npmrc", f"_authToken={TOKEN}\n")
     machine.put("~/.pyenv/version", "3.13\n")
     machine.sh("ln -s ../share/tool/1.0/bin/tool ~/.local/bin/tool")
     machine.env["PATH"] += f":{machine.home}/.local/bin:{machine.home}/.cargo/bin"
@@ -188,3 +193,22 @@ def test_file_names_of_any_kind_work(machine):
     result = machine.run("cat */.env; cd */; echo x > .envrc; false")
     assert result.stdout.startswith("KEY=ghp_") and TOKEN not in result.stdout
     assert "took back" in result.stderr and "\x1b" not in result.stderr + machine.scabbard("log").stdout
+
+
+def test_work_beside_the_workspace_fails_or_is_reported_and_never_vanishes_silently(machine):
+    assert "Permission denied" in machine.run("git worktree add ../feature").stderr
+    machine.put("~/direct/file", "")
+    assert "feature was made outside the workspace" in machine.run("mkdir ../feature", cwd="~/direct").stderr
+
+
+def test_a_socket_that_the_host_opens_during_a_run_is_hidden_and_the_runs_own_is_not(machine):
+    own = "python3 -c 'import socket, time; s = socket.create_server(\"own\", family=1); time.sleep(60)' &"
+    run = machine.start(f"{own} read x; while test -S late; do sleep .01; done; {CONNECT} late own")
+    wait_for(machine.path("own").exists)
+    with socket.create_server(str(machine.path("late")), family=socket.AF_UNIX):
+        machine.path("late").chmod(0o777)
+        assert machine.finish(run, "\n").stdout.split() == ["False", "True"]
+
+
+def test_git_can_be_hidden(machine):
+    assert machine.ok("ls -A .git", "--hide", ".git") == ""

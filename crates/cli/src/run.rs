@@ -31,7 +31,10 @@ fn print_summary(summary: &Summary) {
         printer::message(format_args!("{refusal}{more}"));
     }
     if let Some(held) = &summary.held {
-        printer::notice(&format!("what was taken back is kept for review in {}", held.display()));
+        printer::notice(&format!(
+            "what was taken back is kept for review in {}; if an edit was your own, copy it back",
+            held.display()
+        ));
     }
     summary.notices.iter().for_each(|notice| printer::notice(notice));
     // These are worth a line only when something went wrong that they might explain.

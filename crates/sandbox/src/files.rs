@@ -7,7 +7,6 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
@@ -146,7 +145,7 @@ impl Folder {
         if mode & bits == bits { Ok(None) } else { self.set_mode(path, mode | bits).map(|()| Some(mode)) }
     }
 
-    pub(crate) fn set_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
+    pub fn set_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
         let target = self.open(path, OFlags::PATH)?;
         Ok(fs::chmod(by_descriptor(target.as_fd()), Mode::from(mode))?)
     }
@@ -168,13 +167,10 @@ impl Folder {
 
     /// Makes something under a temporary name beside `path`, and renames it into place.
     fn put(&self, path: &Path, make: impl FnOnce(&Self, &str) -> io::Result<()>) -> io::Result<()> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
         let (parent, name) = split(path)?;
         let parent = self.make_folder(parent)?;
         // A sandbox that could guess the name could take it first.
-        let salt =
-            std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), SERIAL.fetch_add(1, Ordering::Relaxed));
-        let temporary = format!(".scabbard-{salt:x}");
+        let temporary = format!(".scabbard-{:x}", unguessable());
         let rename = || fs::renameat(&parent, &temporary, &parent, name);
         let placed = make(&parent, &temporary).and_then(|()| match rename() {
             Err(Errno::ISDIR) => parent.remove(name.as_ref()).and_then(|()| Ok(rename()?)),
@@ -238,6 +234,11 @@ pub(crate) fn entries(folder: BorrowedFd) -> io::Result<Vec<(OsString, FileType,
         found.push((name.to_owned(), kind, entry.ino()));
     }
     Ok(found)
+}
+
+/// A number for a file's name. Each `RandomState` has keys of its own, from the kernel's randomness.
+pub(crate) fn unguessable() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }
 
 pub(crate) fn kind(status: &Stat) -> FileType {

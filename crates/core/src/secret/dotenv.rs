@@ -27,38 +27,54 @@ pub fn dotenv_values(text: &str) -> impl Iterator<Item = (&str, &str)> {
 
 pub(super) fn secrets(text: &str) -> Vec<Range<usize>> {
     let mut parts = Vec::new();
-    let mut spans = find::in_urls(text, true);
     for item in items(text) {
-        let (rest, whole) = match item {
-            Item::Setting { name, value, .. } => (value, is_secret(name, value)),
-            Item::Other(line) => (line, false),
+        let rest = match item {
+            Item::Setting { name, value, .. } if is_secret(name, value) => {
+                parts.push(value);
+                continue;
+            }
+            Item::Setting { value: rest, .. } | Item::Other(rest) => rest,
         };
-        if whole {
-            parts.push(rest);
-        } else if !rest.contains("-----BEGIN ") {
-            let words = rest.split_whitespace().filter(|word| !word.contains("://"));
+        if !rest.contains("-----BEGIN ") {
+            let words = rest.split(|c: char| c.is_whitespace() || c == ';').filter(|word| !word.contains("://"));
             parts.extend(words.filter(|word| find::looks_random(word)));
-            let offset = span_of(text, rest).start;
-            let named = find::named_values(rest).into_iter().filter(|_| !rest.contains("://"));
-            spans.extend(named.map(|span| span.start + offset..span.end + offset));
+            let is_local = as_url(rest).is_some_and(|url| url.is_loopback());
+            parts.extend(find::named_values(rest).into_iter().filter(|_| !is_local).filter_map(|span| rest.get(span)));
         }
     }
-    spans.extend(parts.into_iter().map(|part| span_of(text, part)));
-    spans
+    parts.into_iter().map(|part| span_of(text, part)).chain(find::in_urls(text, true)).collect()
 }
 
-/// Whether all of `value` is secret. URLs and PEM blocks are masked in part elsewhere.
+/// Whether all of `value` is secret. URLs and PEM blocks are masked in part.
 fn is_secret(name: &str, value: &str) -> bool {
     if find::is_flag(value) || find::is_reference(value) || value.starts_with("-----BEGIN ") {
         return false;
     }
-    if let Some(url) = Url::all(value).next().filter(|_| !value.starts_with('{')) {
+    if let Some(url) = as_url(value) {
         return find::is_secret_name(name) && !url.is_loopback() && url.userinfo.is_none();
     }
     // `user:password@tcp(host)/db` and the like.
-    let has_login = value.split_once('@').is_some_and(|(login, _)| login.contains(':'));
-    let plain = value.chars().all(|c| c.is_alphanumeric() || " -_.,:/@*~=()<>[]{}$\"'".contains(c));
-    find::is_secret_name(name) || has_login || !plain
+    let has_login = !value.contains("://") && value.split_once('@').is_some_and(|(login, _)| login.contains(':'));
+    let plain = value.chars().all(|c| c.is_alphanumeric() || " -_.,:/@*~=()<>[]{}$|;\"'".contains(c));
+    (find::is_secret_name(name) && !is_setting_about_a_secret(name, value))
+        || has_login
+        || !plain
+        || find::is_uuid(value)
+}
+
+/// `TOKEN_MAX_AGE=3600`, `AUTH_STRATEGY=jwt`: the name only starts with a secret's, and the value is a count or a word.
+fn is_setting_about_a_secret(name: &str, value: &str) -> bool {
+    let last = name.rsplit(['_', '.', '-']).next().unwrap_or(name);
+    let may_be_typed = ["PASS", "PWD", "PIN", "SECRET"].iter().any(|word| name.to_ascii_uppercase().contains(word));
+    let is_count = value.bytes().all(|byte| byte.is_ascii_digit()) && value.len() <= if may_be_typed { 3 } else { 8 };
+    let is_word = !may_be_typed && value.len() <= 10 && value.bytes().all(|byte| byte.is_ascii_lowercase());
+    !find::is_secret_name(last) && last.parse::<u32>().is_err() && (is_count || is_word)
+}
+
+/// The URL that is all of `value`.
+fn as_url(value: &str) -> Option<Url<'_>> {
+    let is_scheme = |scheme: &str| scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:".contains(c));
+    Url::all(value).next().filter(|_| value.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)))
 }
 
 fn items(text: &str) -> Vec<Item<'_>> {
@@ -75,10 +91,15 @@ fn items(text: &str) -> Vec<Item<'_>> {
                 let reach = if commented { raw } else { rest.get(start..).unwrap_or_default() };
                 let value =
                     find::quoted(reach).unwrap_or_else(|| raw.split(" #").next().unwrap_or_default().trim_end());
+                // A shell joins `'a'"b"` into one word.
+                let after = rest.get(span_of(rest, value).end + 1..).unwrap_or_default();
+                let is_joined = find::quoted(reach).is_some()
+                    && after.starts_with(|c: char| !c.is_whitespace() && c != '#' && c != ';');
+                let value = if is_joined && !value.contains('\n') { raw.trim_end() } else { value };
                 items.push(Item::Setting { name, value, commented });
                 // What follows the value on its last line is read as a line of its own.
                 used = span_of(rest, value).end;
-                used += usize::from(find::quoted(reach).is_some());
+                used += usize::from(find::quoted(reach).is_some() && !is_joined);
             }
         }
         rest = rest.get(used..).unwrap_or_default();

@@ -45,8 +45,16 @@ pub(super) fn looks_random(word: &str) -> bool {
     })
 }
 
+pub(super) fn is_uuid(word: &str) -> bool {
+    word.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && word.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
 pub(super) fn tokens(text: &str) -> Vec<Range<usize>> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    // In JSON a token may follow `\n`.
+    let after_escape = |word: &&str| text.get(..span_of(text, word).start).is_some_and(|before| before.ends_with('\\'));
+    let words = words.map(|word| Some(word).filter(after_escape).and_then(|word| word.get(1..)).unwrap_or(word));
     words.map(|word| word.trim_end_matches('.')).filter(|word| is_token(word)).map(|word| span_of(text, word)).collect()
 }
 
@@ -129,13 +137,17 @@ pub(super) fn named_values(text: &str) -> Vec<Range<usize>> {
         let before = before.trim_end_matches([' ', '\t']);
         let quoted = before.ends_with(['"', '\'']);
         // Refspecs and URLs have bare colons too.
-        if separator == ":" && !quoted && !after.starts_with([' ', '\t']) {
+        if separator == ":" && !quoted && !after.starts_with(char::is_whitespace) {
             continue;
         }
         let in_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         let name = before.trim_end_matches(['"', '\'']).rsplit(|c| !in_name(c)).next().unwrap_or_default();
         if is_secret_name(name) {
-            values.push(leading_value(after.trim_start_matches([' ', '\t'])));
+            let value = leading_value(after.trim_start_matches([' ', '\t']));
+            // In a URL or a connection string the next setting follows on the same line.
+            let is_inline = before.strip_suffix(name).is_some_and(|start| start.ends_with([';', '?', '&']));
+            values.push(if is_inline { value.split([';', '&']).next().unwrap_or_default() } else { value });
+            values.extend(block(before.rsplit('\n').next().unwrap_or_default(), after));
         }
     }
     let words = || text.split_whitespace();
@@ -144,6 +156,36 @@ pub(super) fn named_values(text: &str) -> Vec<Range<usize>> {
     }
     let secret = |value: &&str| !is_flag(value) && !is_reference(value) && *value != "=";
     values.into_iter().map(without_scheme).filter(secret).map(|value| span_of(text, value)).collect()
+}
+
+/// The lines of a value that starts on the line after its name: a YAML block or list, or a here-document.
+fn block<'a>(name_line: &str, after: &'a str) -> Vec<&'a str> {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let mut lines = after.lines();
+    let opening = lines.next().unwrap_or_default().trim();
+    if let Some(end) = opening.strip_prefix("<<") {
+        return lines.map(str::trim).take_while(|line| *line != end.trim_start_matches('-')).collect();
+    }
+    let inner =
+        lines.take_while(|line| indent(line) > indent(name_line) || line.trim_start().starts_with("- ")).map(str::trim);
+    match opening.chars().next() {
+        Some('|' | '>') => inner.filter(|line| !line.starts_with("-----")).collect(),
+        None => inner
+            .map_while(|line| line.strip_prefix("- "))
+            .filter(|item| !item.contains(": "))
+            .map(leading_value)
+            .collect(),
+        Some('[') => after
+            .split(']')
+            .next()
+            .unwrap_or_default()
+            .split('"')
+            .skip(1)
+            .step_by(2)
+            .filter(|_| !opening.contains('{') && opening != "[")
+            .collect(),
+        Some(_) => Vec::new(),
+    }
 }
 
 /// The scalar at the start of `text`, without its quotes. Empty for a list or a table.
@@ -157,7 +199,11 @@ fn leading_value(text: &str) -> &str {
     let count = value.trim_end_matches([',', '}', ']', ' ']).parse::<f64>().is_ok() && value.len() < 6;
     let json_end = line.trim_end().ends_with([',', '}']) && value.starts_with(|c: char| c.is_ascii_digit());
     let literal = ["true", "false", "null"].iter().any(|word| value.starts_with(word));
-    if value.starts_with(['{', '[', '|', '>']) || count || json_end || literal { "" } else { value }
+    if value.starts_with(['{', '[', '|', '>']) || value.starts_with("<<") || count || json_end || literal {
+        ""
+    } else {
+        value
+    }
 }
 
 /// What stands between the quote that opens `text` and the one that closes it.

@@ -23,6 +23,8 @@ pub enum SecretKind {
     Dotenv,
     /// Only values shaped like real tokens.
     Template,
+    /// As `Config`, and random parts of URLs too.
+    Strict,
     /// All of it.
     Key,
     /// Tokens, private keys, passwords in URLs and the values of settings with secret names.
@@ -47,6 +49,7 @@ pub struct Swap {
 struct Patterns {
     dotenv: Vec<String>,
     templates: Vec<String>,
+    backups: Vec<String>,
     keys: Vec<String>,
     configs: Vec<String>,
     prefixes: Vec<String>,
@@ -63,6 +66,7 @@ static PATTERNS: LazyLock<Patterns> =
 impl SecretKind {
     /// The kind of a file with this name, if the name is a secret file's.
     pub fn of(name: &str) -> Option<Self> {
+        let name = PATTERNS.backups.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name);
         // This runs on every file of a workspace, and most names differ from a pattern in their last byte.
         let last = name.as_bytes().last();
         let may_fit = |pattern: &&String| pattern.ends_with('*') || pattern.as_bytes().last() == last;
@@ -84,9 +88,9 @@ impl SecretKind {
             Self::Key => {}
             Self::Template => spans.extend(find::tokens(text)),
             Self::Dotenv => spans.extend(dotenv::secrets(text).into_iter().chain(find::tokens(text))),
-            Self::Config => {
+            Self::Config | Self::Strict => {
                 spans.extend(find::tokens(text));
-                spans.extend(find::in_urls(text, false));
+                spans.extend(find::in_urls(text, self == Self::Strict));
                 spans.extend(find::named_values(text));
             }
         }

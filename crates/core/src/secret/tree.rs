@@ -12,20 +12,24 @@ impl Placeholders {
     /// The changes that mask `tree`, and the secrets that they remove. `known` secrets are swapped under any name.
     pub fn mask_tree(&self, tree: &Value, known: &[Swap]) -> (Vec<Change>, Vec<Swap>) {
         let (mut masked, mut swaps) = (tree.clone(), Vec::new());
-        self.mask_value("", &mut masked, known, &mut swaps);
+        self.mask_value("", &mut masked, SecretKind::Config, known, &mut swaps);
         (changes(tree, &masked), swaps)
     }
 
-    fn mask_value(&self, name: &str, value: &mut Value, known: &[Swap], swaps: &mut Vec<Swap>) {
+    fn mask_value(&self, name: &str, value: &mut Value, kind: SecretKind, known: &[Swap], swaps: &mut Vec<Swap>) {
+        // Hosted tool servers take their key as a part of the URL.
+        let kind = if name.starts_with("mcp") { SecretKind::Strict } else { kind };
         match value {
-            Value::Object(table) => table.iter_mut().for_each(|(key, inner)| self.mask_value(key, inner, known, swaps)),
+            Value::Object(table) => {
+                table.iter_mut().for_each(|(key, inner)| self.mask_value(key, inner, kind, known, swaps))
+            }
             Value::Array(items) => {
                 // In a command line, a flag names the word after it.
                 let mut label = name.to_owned();
                 for item in items {
                     let flag =
                         item.as_str().filter(|word| word.starts_with('-') && !word.contains('=')).map(String::from);
-                    self.mask_value(if flag.is_some() { "" } else { &label }, item, known, swaps);
+                    self.mask_value(if flag.is_some() { "" } else { &label }, item, kind, known, swaps);
                     label = flag.unwrap_or_else(|| name.into());
                 }
             }
@@ -41,7 +45,7 @@ impl Placeholders {
                     *text = text.replace(&swap.real, &swap.placeholder);
                     swaps.push(swap);
                 } else if text.len() >= SHORTEST {
-                    let masked = self.mask("", text, SecretKind::Config, |_| false);
+                    let masked = self.mask("", text, kind, |_| false);
                     *text = masked.text;
                     swaps.extend(masked.swaps);
                 }

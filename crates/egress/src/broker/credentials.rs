@@ -9,20 +9,39 @@ use scabbard_core::action::Fact;
 
 use super::Place;
 
-const HEADER_ENDINGS: [&str; 9] = [
+/// The headers that a secret goes into. A server may store any other, as object stores do with metadata.
+const USUAL_HEADERS: [&str; 11] = [
+    "authorization",
+    "x-api-key",
+    "api-key",
+    "apikey",
+    "x-goog-api-key",
+    "private-token",
+    "job-token",
+    "x-auth-token",
+    "x-access-token",
+    "x-vault-token",
+    "ocp-apim-subscription-key",
+];
+/// A header whose name ends like this is taken for a credential.
+const HEADER_ENDINGS: [&str; 12] = [
     "authorization",
     "authentication",
-    "-auth",
-    "-token",
+    "auth",
+    "token",
     "api-key",
     "apikey",
     "auth-key",
+    "access-key",
     "subscription-key",
-    "-secret",
+    "secret",
+    "secret-key",
+    "password",
 ];
 /// Headers that end like a credential's, but belong to one request or page.
 const HEADER_EXCEPTIONS: [&str; 7] = ["csrf", "xsrf", "idempotency", "continuation", "page", "client-token", "sync"];
-const PARAMETERS: [&str; 10] = [
+const PARAMETERS: [&str; 11] = [
+    "auth",
     "key",
     "apikey",
     "api_key",
@@ -50,14 +69,15 @@ pub(super) struct Offer<'a> {
 pub(super) fn swap(head: &mut Parts, offers: &[Offer]) -> Result<(), Fact> {
     for (name, value) in &mut head.headers {
         let name = name.as_str();
-        let is_usual =
+        let is_usual = USUAL_HEADERS.contains(&name);
+        let is_credential =
             HEADER_ENDINGS.iter().any(|end| name.ends_with(end)) && !HEADER_EXCEPTIONS.iter().any(|e| name.contains(e));
         let fits = |place: &Place| match place {
             Place::Header(own) => is_usual || own == name,
             Place::Usual | Place::Query(_) => is_usual,
             Place::Path(_) | Place::Nowhere => false,
         };
-        if !value.is_empty() && (is_usual || offers.iter().any(|offer| fits(offer.place))) {
+        if !value.is_empty() && (is_credential || offers.iter().any(|offer| fits(offer.place))) {
             let real =
                 swap_header(value.to_str().or(Err(Fact::ForeignCredential))?, |given| real_for(given, offers, fits))?;
             *value = HeaderValue::from_str(&real).or(Err(Fact::ForeignCredential))?;
@@ -111,14 +131,16 @@ fn swap_login<'a>(login: &str, real_for: impl Fn(&str) -> Result<&'a str, Fact>)
 }
 
 fn swap_query(query: &str, offers: &[Offer]) -> Result<String, Fact> {
-    let is_credential = |name: &str| {
-        PARAMETERS.iter().any(|usual| name.eq_ignore_ascii_case(usual))
+    let is_credential = |name: &str, value: &str| {
+        // `?key=colour` is a word, not a key.
+        (PARAMETERS.iter().any(|usual| name.eq_ignore_ascii_case(usual))
+            && value.len() >= if name == "key" { 16 } else { 1 })
             || offers.iter().any(|o| matches!(o.place, Place::Query(own) if own == name))
     };
     let swap_pair = |pair: &str| {
         // Some servers split at semicolons too.
         let mut parts = pair.split(';').flat_map(|part| form_urlencoded::parse(part.as_bytes()));
-        let Some((name, value)) = parts.find(|(name, value)| is_credential(name) && !value.is_empty()) else {
+        let Some((name, value)) = parts.find(|(name, value)| is_credential(name, value) && !value.is_empty()) else {
             return Ok(pair.into());
         };
         let real = real_for(&value, offers, |place| matches!(place, Place::Query(own) if *own == name))?;

@@ -41,7 +41,7 @@ pub struct Secret {
 /// Where a request may carry a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Place {
-    /// `Authorization`, in any scheme, and headers named for a key or token.
+    /// `Authorization`, in any scheme, and the common headers for API keys.
     Usual,
     /// The usual places, and this header too. The name is in lower case.
     Header(String),

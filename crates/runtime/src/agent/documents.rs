@@ -94,7 +94,16 @@ impl Document {
             view.secrets.note(&masked.swaps);
             return Ok(Some(masked.text));
         }
-        let (mut edits, swaps) = view.secrets.placeholders.mask_tree(&self.tree, keys);
+        let named = self
+            .rules
+            .secrets
+            .iter()
+            .flat_map(|pattern| select(&self.tree, pattern))
+            .filter_map(|(_, value)| value.as_str());
+        let named: Vec<_> =
+            named.map(|real| Swap { real: real.into(), placeholder: view.secrets.placeholders.of(real) }).collect();
+        let (mut edits, mut swaps) = view.secrets.placeholders.mask_tree(&self.tree, &[keys, &named].concat());
+        swaps.extend(named);
         view.secrets.note(&swaps);
         self.endings = keys
             .iter()

@@ -71,22 +71,28 @@ impl Agent {
         {
             let Some(path) = layout.path(path) else { continue };
             let lower = path.canonicalize().ok().filter(|real| is_shared && real.is_dir() && !view.is_writable(real));
-            layout.copy_of(&path).map(|copy| host.force_folder(&copy)).transpose().map_err(failed)?;
-            // A shared folder that the user lacks is empty at every start, so that nothing planted in it lasts.
-            let content = lower
-                .as_ref()
-                .map_or(Content::Scratch, |lower| Content::Overlay { lower: lower.into(), changes: None });
-            let target = layout.inside(view, &path);
-            view.mounts.push(Mount::new(&target, content));
-            if let Some(lower) = lower {
-                let links = std::fs::read_dir(&lower).into_iter().flatten().flatten().map(|entry| entry.path());
-                shared.extend(
-                    links.filter(|link| link.is_symlink()).filter_map(|link| view.show(&link)).collect::<Vec<_>>(),
-                );
-                shared.extend((lower == target).then_some(lower));
+            let (target, copy) = (layout.inside(view, &path), layout.copy_of(&path));
+            match &lower {
+                // A linked folder is shown in its own place, where its secrets are masked.
+                Some(lower) if *lower != target => {
+                    copy.map(|copy| host.force_folder(copy.parent().unwrap_or(&copy)).and_then(|_| host.remove(&copy)))
+                        .transpose()
+                        .map_err(failed)?;
+                    view.show(lower);
+                    view.mounts.push(Mount::new(target, Content::Link(lower.into())));
+                }
+                _ => {
+                    copy.map(|copy| host.force_folder(&copy)).transpose().map_err(failed)?;
+                    // One that the user lacks is empty at every start, so that nothing planted in it lasts.
+                    let overlay = lower.as_ref().map(|lower| Content::Overlay { lower: lower.into(), changes: None });
+                    view.mounts.push(Mount::new(target, overlay.unwrap_or(Content::Scratch)));
+                }
             }
+            let links = lower.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+            shared
+                .extend(links.filter(|link| link.is_symlink()).filter_map(|link| view.show(&link)).collect::<Vec<_>>());
+            shared.extend(lower);
         }
-        carry::carry_in(profile, &layout, &host).map_err(failed)?;
         view.pass(&profile.environment);
         view.environment.extend(profile.set.iter().map(|(name, value)| (name.clone(), value.into())));
         let mut documents = BTreeMap::new();
@@ -96,6 +102,9 @@ impl Agent {
             }
         }
         let keys = access::grant(profile, &documents, view, listing, state)?;
+        carry::Carrier { layout: &layout, host: &host, secrets: &view.secrets, keys: &keys }
+            .carry_in(profile)
+            .map_err(failed)?;
         for (name, document) in &mut documents {
             let Some(text) = document.copy(view, &keys, place, &changes_file(&store, name))? else { continue };
             document.inside = layout.inside(view, &document.path);

@@ -51,6 +51,7 @@ pub(super) struct SettingsFile {
     pub reset: Vec<String>,
     pub by_project: Vec<String>,
     pub omit: Vec<String>,
+    pub secrets: Vec<String>,
     pub force: BTreeMap<String, Value>,
     pub key_endings: Option<String>,
 }

@@ -113,6 +113,8 @@ impl Setter<'_> {
         let settings = &mut *self.settings;
         match key {
             Key::Read => settings.read.push(shareable(self.user, path)?),
+            // Naming a guarded file that is still to be made lets the run make it.
+            Key::Write if trace(&path).end.starts_with(&self.place.workspace) => settings.write.push(path),
             Key::Write => settings.write.push(shareable(self.user, path)?),
             Key::Hide => settings.hide.push(hide_pattern(text, self.user, self.base, &self.place.workspace)?),
             Key::Allow => settings.listing.allow.push(text.parse()?),

@@ -1,5 +1,6 @@
 //! One run, from its settings to its last event.
 
+mod beside;
 mod plan;
 
 use std::ffi::OsString;
@@ -92,12 +93,13 @@ fn supervise(
     held: PathBuf,
     notice: &dyn Fn(&str),
 ) -> Result<Summary, Problem> {
-    let Plan { command, survey, secrets, authority, egress, agent, held: _locks, .. } = plan;
+    let Plan { command, survey, secrets, authority, egress, agent, mut beside, held: _locks, .. } = plan;
     let failed = |error| Problem::new(format!("cannot start the supervisor: {error}"));
     let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let program = command.arguments.first().map(|program| program.to_string_lossy().into_owned()).unwrap_or_default();
     let (masked, stopper) = (survey.masked(), Stopper::new(sandbox.control()));
     let inside = sandbox.built()?;
+    beside.close(&inside);
     let root = inside.as_fd().try_clone_to_owned().map_err(failed)?.into();
     let watcher = Watcher::start(survey, root, sandbox.control(), stopper.clone(), Arc::clone(monitor), held.clone())?;
     let result = tasks.block_on(async {
@@ -117,9 +119,8 @@ fn supervise(
     let aftermath = watcher.finish()?;
     let (ending, unreached) = result?;
     let mut notices = agent.map(|(_, agent)| agent.finish(&inside, &secrets.placeholders)).unwrap_or_default();
-    notices.extend(aftermath.committed.iter().map(|path| {
-        format!("a commit from this run changes {path}, which can run code; review it before you check it out")
-    }));
+    notices.extend(aftermath.notices);
+    notices.extend(beside.lost(&inside));
     let (status, ending) = conclude(ending, &program);
     let unreached = unreached.iter().map(ToString::to_string).collect();
     Ok(Summary {

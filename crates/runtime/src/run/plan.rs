@@ -13,6 +13,7 @@ use scabbard_sandbox::workspace::{Survey, Terms};
 use scabbard_sandbox::{Command, Content, Mount};
 use scabbard_store::State;
 
+use super::beside::Beside;
 use crate::User;
 use crate::agent::{Agent, Profile, Seed};
 use crate::config::{Settings, Source};
@@ -28,6 +29,7 @@ pub(super) struct Plan {
     pub authority: Authority,
     pub egress: scabbard_egress::Settings,
     pub agent: Option<(String, Agent)>,
+    pub beside: Beside,
     pub notices: Vec<String>,
     /// Locks to hold while the run lasts.
     pub held: (Seed, File),
@@ -98,7 +100,9 @@ impl Plan {
             state: state.root().into(),
             project_state,
             placeholders: seed.placeholders.clone(),
+            given: view.environment.values().map(|value| value.to_string_lossy()).collect(),
         })?;
+        view.ignore_in_git(survey.masked_untracked());
         view.secrets.note(survey.swaps());
         survey.git_tokens().for_each(|(config, swaps)| broker_git_tokens(&mut view.secrets, config, swaps));
         view.mounts.append(&mut survey.mounts);
@@ -106,12 +110,13 @@ impl Plan {
         let plain = settings.hide.iter().filter(|pattern| !pattern.contains(['*', '?']));
         view.mounts.extend(plain.map(|path| Mount::cover(path, Content::Nothing)));
 
-        let mut notices = [settings.notices.clone(), view.notices, survey.notices.clone()].concat();
+        let mut notices = [settings.notices.clone(), view.notices.clone(), survey.notices.clone()].concat();
         if place.repository.is_none() && place.workspace.join(".git").is_file() {
             notices.push(
                 "the repository that .git names does not point back here, so it is not shown; --write shows it".into(),
             );
         }
+        let beside = Beside::new(&place.workspace, &view);
         let environment = view.environment.into_iter().map(|(name, value)| (name.into(), value)).collect();
         Ok(Self {
             mounts: view.mounts,
@@ -121,6 +126,7 @@ impl Plan {
             secrets: view.secrets,
             held: (seed, caches),
             survey,
+            beside,
             authority,
             notices,
         })

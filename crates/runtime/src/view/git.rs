@@ -1,6 +1,6 @@
 //! The user's git configuration, and the credentials that git needs for HTTPS.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use scabbard_core::gitconfig::{self, Entry};
 use scabbard_core::host::{HostPattern, WebUrl};
@@ -10,6 +10,7 @@ use scabbard_sandbox::workspace::Repository;
 
 use super::View;
 use crate::secrets::Secrets;
+use crate::user::read_text;
 
 const CONFIGS: [&str; 3] =
     ["/etc/gitconfig", "${XDG_CONFIG_HOME:-~/.config}/git/config", "${GIT_CONFIG_GLOBAL:-~/.gitconfig}"];
@@ -60,7 +61,20 @@ impl View<'_> {
         let folders: Vec<_> = named(["hookspath"; 2], "core").chain(named(["templatedir"; 2], "init")).collect();
         texts.iter().for_each(|path| drop(self.copy(path, |text| text)));
         folders.iter().for_each(|path| drop(self.show(path)));
+        let own = named(["excludesfile"; 2], "core").next_back();
+        self.git_ignores = own.or_else(|| self.user.expand("${XDG_CONFIG_HOME:-~/.config}/git/ignore"));
         configs
+    }
+
+    /// Has git ignore these paths of work trees, so that `git add -A` commits no placeholders.
+    pub(crate) fn ignore_in_git<'p>(&mut self, paths: impl Iterator<Item = &'p Path>) {
+        let escape = |c: char| (!c.is_alphanumeric() && c != '/').then_some('\\').into_iter().chain([c]);
+        let names = paths.filter_map(|path| path.to_str().filter(|path| !path.contains(char::is_control)));
+        let lines: String =
+            names.map(|path| format!("\n/{}", path.chars().flat_map(escape).collect::<String>())).collect();
+        if let Some(file) = self.git_ignores.clone().filter(|file| !lines.is_empty() && self.safe_way(file).is_some()) {
+            self.put(&file, read_text(&file, 16).unwrap_or_default() + &lines + "\n");
+        }
     }
 }
 

@@ -33,6 +33,8 @@ struct Data {
     install_marks: Vec<String>,
     credentials: Vec<String>,
     root_credentials: Vec<String>,
+    toolchain_settings: Vec<String>,
+    linked_toolchains: Vec<String>,
     dotfiles: Vec<String>,
     startup_files: Vec<String>,
     caches: Vec<String>,
@@ -60,6 +62,8 @@ pub(crate) struct View<'a> {
     shown: Vec<PathBuf>,
     /// What `--read` and `--write` name, which is shown as it is.
     named: Vec<PathBuf>,
+    /// The file of patterns that git ignores everywhere.
+    git_ignores: Option<PathBuf>,
     state: &'a Path,
 }
 
@@ -73,9 +77,15 @@ impl<'a> View<'a> {
     ) -> Self {
         let named = [&writable, readable].concat();
         let (mounts, environment, notices, shown) = Default::default();
-        let mut this = Self { user, mounts, environment, secrets, notices, writable, shown, named, state };
+        let mut this =
+            Self { user, mounts, environment, secrets, notices, writable, shown, named, git_ignores: None, state };
         this.add_system();
-        this.mounts.extend(this.writable.iter().map(|path| Mount::show(path, true)));
+        // A mount of its own would keep a file in the workspace from being replaced by rename.
+        let above = |path: &Path| this.named.iter().filter(|outer| *outer != path && path.starts_with(outer)).max();
+        let is_writable_anyway = |path: &Path| above(path).is_some_and(|outer| this.writable.contains(outer));
+        let own: Vec<_> =
+            this.writable.iter().filter(|path| !is_writable_anyway(path)).map(|path| Mount::show(path, true)).collect();
+        this.mounts.extend(own);
         this.mounts.extend(readable.iter().map(|path| Mount::show(path, false)));
         this.shown.extend_from_slice(readable);
         this.mounts.push(Mount::cover(state, Content::Nothing));
@@ -182,7 +192,7 @@ impl<'a> View<'a> {
     }
 
     /// The private home covers whatever a folder above it would show there.
-    fn is_shown(&self, path: &Path) -> bool {
+    pub(crate) fn is_shown(&self, path: &Path) -> bool {
         let home = &self.user.real_home;
         let shows = |root: &PathBuf| path.starts_with(root) && !(home.starts_with(root) && path.starts_with(home));
         self.shown.iter().chain(&self.writable).any(shows)

@@ -22,6 +22,8 @@ impl View<'_> {
         for path in self.paths(&DATA.toolchains) {
             self.show_toolchain(&path);
         }
+        let linked = self.paths(&DATA.linked_toolchains).into_iter().flat_map(fs::read_dir).flatten().flatten();
+        linked.map(|entry| entry.path()).filter(|path| path.is_symlink()).for_each(|path| self.show_toolchain(&path));
         let search = self.environment.get("PATH").cloned().unwrap_or_default();
         let mut waiting: Vec<_> = std::env::split_paths(&search).filter(|path| path.is_absolute()).collect();
         let is_path = program.as_encoded_bytes().contains(&b'/');
@@ -99,12 +101,18 @@ impl View<'_> {
         }
     }
 
-    /// Masks the secret files at the top of a toolchain and in its `etc`, and hides the sockets there.
+    /// Masks the secret files at the top of a toolchain, in its `etc` and in the known places, and hides sockets there.
     fn mask_credentials(&mut self, root: &Path) {
         let entries = [root.into(), root.join("etc")].into_iter().flat_map(fs::read_dir::<PathBuf>).flatten().flatten();
-        for (entry, kind) in entries.filter_map(|entry| entry.file_type().ok().map(|kind| (entry, kind))) {
-            let secret = SecretKind::of(&entry.file_name().to_string_lossy()).filter(|_| kind.is_file());
-            let path = entry.path();
+        let by_name = entries.filter_map(|entry| {
+            let kind = entry.file_type().ok()?;
+            Some((entry.path(), kind, SecretKind::of(&entry.file_name().to_string_lossy()).filter(|_| kind.is_file())))
+        });
+        let known = DATA.toolchain_settings.iter().flat_map(|pattern| matching(root, pattern));
+        let known = known.filter_map(|path| {
+            Some((path.clone(), path.symlink_metadata().ok()?.file_type(), Some(SecretKind::Config)))
+        });
+        for (path, kind, secret) in by_name.chain(known.filter(|(_, kind, _)| kind.is_file())) {
             if (secret.is_none() && !kind.is_socket())
                 || self.named.contains(&path)
                 || self.mounts.iter().any(|m| m.target() == path)
@@ -123,4 +131,14 @@ impl View<'_> {
             self.mounts.push(Mount::cover(path, content));
         }
     }
+}
+
+/// The paths below `root` that fit `pattern`, in which `*` stands for any one real folder.
+fn matching(root: &Path, pattern: &str) -> Vec<PathBuf> {
+    let Some((before, after)) = pattern.split_once("*/") else { return vec![root.join(pattern)] };
+    let entries = fs::read_dir(root.join(before)).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .flat_map(|entry| matching(&entry.path(), after))
+        .collect()
 }

@@ -109,7 +109,9 @@ impl Init {
                 }
             }
             Request::SignalAll(number) => sys::signal_namespace(signal(number)?),
-            Request::Usage { careful_above } => return Ok((usage::measure(self.root.scratch(), careful_above), None)),
+            Request::Usage { careful_above } => {
+                return Ok((usage::measure(self.root.in_memory(), careful_above), None));
+            }
             Request::Keep => self.kept.append(&mut fds),
         }
         Ok(DONE)

@@ -32,8 +32,10 @@ pub(super) struct Root {
     /// Dropped on entering the new root.
     host: Option<Folder>,
     root: Folder,
-    /// One file system in memory, for every private folder and made-up file. Its top is covered.
+    /// A file system in memory for made-up files and overlays' changes. Its top is covered.
     scratch: Folder,
+    /// Each private folder is a file system of its own, for Codex hides its files under every mount of one.
+    private: Vec<OwnedFd>,
     serial: usize,
 }
 
@@ -43,7 +45,7 @@ impl Root {
         mount::mount_change("/", Propagation::PRIVATE | Propagation::REC).step(first_use)?;
         let host = Folder::host().step("open the root folder")?;
         let memory = || new_mount("tmpfs", &[("mode", "755".as_ref())]).map(Folder::from).step("mount a tmpfs");
-        let mut this = Self { host: None, root: memory()?, scratch: memory()?, serial: 0 };
+        let mut this = Self { host: None, root: memory()?, scratch: memory()?, private: Vec::new(), serial: 0 };
         // Lookups start below a mount on `/`, so the host's paths still work.
         attach(this.root.as_fd(), host.as_fd()).step("attach the new root")?;
         this.host = Some(host);
@@ -54,8 +56,9 @@ impl Root {
         Ok(this)
     }
 
-    pub(super) fn scratch(&self) -> BorrowedFd<'_> {
-        self.scratch.as_fd()
+    /// Every file system in memory that the sandbox can fill.
+    pub(super) fn in_memory(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.private.iter().map(AsFd::as_fd).chain([self.scratch.as_fd()])
     }
 
     /// Mounts everything, leaves the host's tree for good, and returns the new root.
@@ -126,7 +129,11 @@ impl Root {
             Content::Host { source, writable } => {
                 clone_tree(self.on_host(source)?.as_fd(), if *writable { 0 } else { READ_ONLY })?
             }
-            Content::Scratch => clone_tree(self.new_folder()?.as_fd(), 0)?,
+            Content::Scratch => {
+                let folder = new_mount("tmpfs", &[("mode", "700".as_ref())])?;
+                self.private.push(folder.try_clone()?);
+                folder
+            }
             Content::File(content) => clone_tree(self.new_file(content, 0o600)?.as_fd(), READ_ONLY)?,
             Content::Nothing if present.as_ref().map(is_folder).transpose()? == Some(false) => {
                 clone_tree(self.new_file(&[], 0)?.as_fd(), READ_ONLY)?
@@ -166,7 +173,12 @@ impl Root {
             ("userxattr", "".as_ref()),
             ("volatile", "".as_ref()),
         ];
-        new_mount("overlay", &options).or_else(|_| clone_tree(upper.as_fd(), 0))
+        let overlay = new_mount("overlay", &options).or_else(|_| clone_tree(upper.as_fd(), 0));
+        // The kernel leaves these without permissions, which would keep the user from removing the state folder.
+        ["work", "work/incompat", "work/incompat/volatile"]
+            .iter()
+            .for_each(|name| drop(work.grant(name.as_ref(), 0o700)));
+        overlay
     }
 
     fn on_host(&self, path: &OsStr) -> io::Result<OwnedFd> {

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
-/// The bytes of memory and the number of tasks in use, the files in `scratch` included.
-pub(super) fn measure(scratch: BorrowedFd, careful_above: u64) -> (u64, u64) {
+/// The bytes of memory and the number of tasks in use, the files `in_memory` included.
+pub(super) fn measure<'a>(in_memory: impl Iterator<Item = BorrowedFd<'a>>, careful_above: u64) -> (u64, u64) {
     let listed = fs::read_dir("/proc").into_iter().flatten().flatten();
     let is_other_process = |name: &str| name.parse::<u32>().is_ok_and(|pid| pid > 1);
     let processes: Vec<PathBuf> =
@@ -14,7 +14,8 @@ pub(super) fn measure(scratch: BorrowedFd, careful_above: u64) -> (u64, u64) {
         let texts = processes.iter().filter_map(|process| fs::read(process.join(file)).ok());
         texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect::<String>()
     };
-    let files = rustix::fs::fstatvfs(scratch).map_or(0, |disk| (disk.f_blocks - disk.f_bfree) * disk.f_frsize);
+    let files: u64 =
+        in_memory.flat_map(rustix::fs::fstatvfs).map(|disk| (disk.f_blocks - disk.f_bfree) * disk.f_frsize).sum();
     let status = read("status");
     let mut bytes = files + 1024 * sum(&status, &["RssAnon", "RssShmem", "VmSwap"]);
     // Forked processes share pages. Dividing them up walks every page table, so it waits until it matters.

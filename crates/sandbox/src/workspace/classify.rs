@@ -17,6 +17,8 @@ pub(super) enum Rule {
     Fixed,
     /// It may change in its inert keys.
     Settings(Format, &'static FileRule),
+    /// Text for a model. It may change while nothing in it runs by itself.
+    Prose(&'static FileRule),
     GitConfig,
     /// A `.git` or `commondir` file, which sends git to another folder.
     GitPointer,
@@ -67,7 +69,7 @@ impl Classifier {
     }
 
     pub(super) fn is_anchor(name: &OsStr) -> bool {
-        let known = |name: &str| name == ".git" || RULES.anchors.contains(name);
+        let known = |name: &str| name == ".git" || RULES.is_anchor(name);
         let folded =
             |name: &str| name.bytes().any(|byte| byte.is_ascii_uppercase()) && known(&name.to_ascii_lowercase());
         name.to_str().is_some_and(|name| known(name) || folded(name))
@@ -141,7 +143,7 @@ fn listed_rule(path: &Path) -> Option<Rule> {
     let parts: Vec<_> = lower.split('/').collect();
     let is_package_folder = |part: &&str| RULES.package_folders.iter().any(|folder| folder == part);
     let own = parts.iter().take_while(|part| !is_package_folder(part));
-    let anchored = own.enumerate().filter(|(_, part)| RULES.anchors.contains(**part));
+    let anchored = own.enumerate().filter(|(_, part)| RULES.is_anchor(part));
     let rules = anchored.filter_map(|(index, _)| {
         let tail = parts.get(index..)?.join("/");
         let fits = |patterns: &[String]| patterns.iter().any(|pattern| path_matches(pattern, &tail));
@@ -152,8 +154,9 @@ fn listed_rule(path: &Path) -> Option<Rule> {
             return None;
         }
         match RULES.rule.iter().find(|rule| fits(&rule.paths)) {
+            Some(rule) if !rule.marks.is_empty() => Some(Rule::Prose(rule)),
             Some(rule) if rule.inert.is_empty() => Some(Rule::Fixed),
-            Some(rule) => Some(Format::of(&tail).map_or(Rule::Fixed, |format| Rule::Settings(format, rule))),
+            Some(rule) => Some(Rule::Settings(Format::of(&tail).unwrap_or(Format::Json), rule)),
             None => RULES.rule.iter().flat_map(|rule| &rule.paths).any(leads_to).then_some(Rule::NoLink),
         }
     });

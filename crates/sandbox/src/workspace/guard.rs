@@ -1,15 +1,17 @@
 //! Knows the user's version of every guarded file, and finds the paths that have left it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
+use scabbard_core::event::digest;
 
 use super::Terms;
+use super::branches::{Arrivals, Branches};
 use super::classify::{Classifier, LIKE_GIT_CONFIG, LIKE_HOOKS, Rule, is_at_top};
 use super::git::{Repository, expand, is_git_dir};
-use super::history::{History, Version, blob_id};
+use super::history::{Version, blob_id};
 use super::judge::{Case, Judgement};
 use super::node::{Node, insist};
 use super::walk::{Entry, Walk, Watches};
@@ -25,17 +27,13 @@ pub(super) struct Guard {
     known: BTreeMap<PathBuf, Vec<Node>>,
     /// Folders with a `HEAD` in them, which a `chmod` could turn into repositories.
     suspects: HashSet<PathBuf>,
-    /// The versions that the branches held at the start. Switching to a branch plants nothing.
-    on_branches: BTreeSet<Version>,
-    branch_folders: BTreeSet<PathBuf>,
-    tips: BTreeSet<gix_hash::ObjectId>,
-    planted: BTreeSet<String>,
+    branches: Branches,
     /// The values of `core.hooksPath` in the user's own configuration.
     user_hook_paths: Vec<String>,
 }
 
 impl Guard {
-    pub(super) fn new(terms: Terms, host: Folder, planted: BTreeSet<String>) -> Self {
+    pub(super) fn new(terms: Terms, host: Folder) -> Self {
         let mut classifier = Classifier::default();
         let mut user_hook_paths = Vec::new();
         for (file, entries) in terms.git_configs.iter().flat_map(|file| Repository::with_includes(file, &terms.home)) {
@@ -53,10 +51,7 @@ impl Guard {
             paths: BTreeSet::new(),
             known: BTreeMap::new(),
             suspects: HashSet::new(),
-            on_branches: BTreeSet::new(),
-            branch_folders: BTreeSet::new(),
-            tips: BTreeSet::new(),
-            planted,
+            branches: Branches::default(),
             user_hook_paths,
         }
     }
@@ -155,8 +150,11 @@ impl Guard {
         match (node, self.rule(path)) {
             (Node::Link(_), _) => targets.push((path.into(), self.classifier.counts_as(path).unwrap_or(path.into()))),
             (Node::File { .. }, Some(Rule::GitPointer)) => {
-                let target = self.case(path, node).pointer_target();
-                return target.into_iter().filter(|target| self.classifier.git_dirs.insert(target.clone())).collect();
+                let target =
+                    self.case(path, node).pointer_target().filter(|to| self.classifier.git_dirs.insert(to.clone()));
+                return target
+                    .map(|to| [self.classifier.alias(&self.terms, &to, &to), vec![to]].concat())
+                    .unwrap_or_default();
             }
             _ => {}
         }
@@ -209,8 +207,9 @@ impl Guard {
         if movable && namesakes.any(|(other, versions)| among(versions) && self.rule(other) == Some(rule)) {
             return true;
         }
-        let inner = path.strip_prefix(&self.terms.workspace).ok().zip(blob_id(content));
-        inner.is_some_and(|(inner, id)| !self.planted.contains(&id) && self.on_branches.contains(&(inner.into(), id)))
+        // A linked work tree inside the workspace checks out the same branches.
+        let work_tree = path.parent().and_then(Repository::work_tree_around).unwrap_or(&self.terms.workspace);
+        path.strip_prefix(work_tree).is_ok_and(|inner| self.branches.hold(inner, content))
     }
 
     pub(super) fn judge(&self, path: &Path, rule: Rule, now: &Node) -> Judgement {
@@ -218,27 +217,39 @@ impl Guard {
     }
 
     /// Notes what the branches hold. Call it when every guarded file has been adopted.
-    pub(super) fn read_branches(&mut self) {
-        let inner = self.paths.iter().filter_map(|path| path.strip_prefix(&self.terms.workspace).ok()?.parent());
-        self.branch_folders = inner.map(Into::into).collect();
-        if let Some(history) = self.terms.repository.as_ref().and_then(History::open) {
-            self.on_branches = history.guarded_versions(&self.branch_folders);
-            self.tips = history.tips;
-        }
+    pub(super) fn read_branches(&mut self, planted: BTreeSet<String>) {
+        self.branches = Branches::read(self.terms.repository.as_ref(), self.folders(), planted);
     }
 
-    /// The guarded files that the run committed and that are not, harmlessly, in the work tree.
-    pub(super) fn planted_on_branches(&self) -> HashMap<String, PathBuf> {
-        let history =
-            self.terms.repository.as_ref().and_then(History::open).filter(|history| history.tips != self.tips);
-        let now = history.map(|history| history.guarded_versions(&self.branch_folders)).unwrap_or_default();
-        let is_new = |(inner, id): &&Version| {
+    /// The guarded files that reached git during the run and that are not, harmlessly, in the work tree.
+    pub(super) fn arrivals(&self) -> Arrivals {
+        let matters = |(inner, id): &Version| {
             let path = self.terms.workspace.join(inner);
             let on_disk =
-                matches!(self.read(&path), Ok(Node::File { content, .. }) if blob_id(&content).as_ref() == Some(id));
-            !on_disk && self.rule(&path).is_some_and(|rule| rule != Rule::NoLink)
+                || matches!(self.read(&path), Ok(Node::File { content, .. }) if blob_id(&content).as_ref() == Some(id));
+            self.rule(&path).is_some_and(|rule| rule != Rule::NoLink) && !on_disk()
         };
-        now.difference(&self.on_branches).filter(is_new).map(|(path, id)| (id.clone(), path.clone())).collect()
+        self.terms
+            .repository
+            .as_ref()
+            .map(|own| self.branches.arrivals(own, self.folders(), matters))
+            .unwrap_or_default()
+    }
+
+    /// A hash of the user's version of each guarded file, by its name in messages.
+    pub(super) fn fingerprints(&self) -> BTreeMap<String, String> {
+        let hash = |node: &Node| match node {
+            Node::File { content, .. } => Some(digest(content)),
+            Node::Link(text) => Some(digest(text.as_os_str().as_encoded_bytes())),
+            _ => None,
+        };
+        self.known.iter().filter_map(|(path, all)| Some((self.terms.display(path), hash(all.last()?)?))).collect()
+    }
+
+    /// The folders of the workspace that hold guarded files, apart from git's own.
+    fn folders(&self) -> BTreeSet<PathBuf> {
+        let tracked = self.paths.iter().filter(|path| self.classifier.git_dir_of(path).is_none());
+        tracked.filter_map(|path| path.strip_prefix(&self.terms.workspace).ok()?.parent()).map(Into::into).collect()
     }
 
     fn base(&self, path: &Path) -> &Node {

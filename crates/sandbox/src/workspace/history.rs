@@ -1,6 +1,6 @@
 //! What a repository's branches hold. It is read only while no sandbox of this run is alive to change it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use gix_hash::{Kind, ObjectId};
 use gix_object::FindExt;
 
+use super::classify::Classifier;
 use super::git::{Repository, read_text};
-use super::rules::RULES;
 
 const MOST_BRANCHES: usize = 100;
+const MOST_ANCESTORS: usize = 30;
 const MOST_TREES: usize = 5000;
 const LARGEST_OBJECT: usize = 64 << 20;
 
@@ -22,39 +23,55 @@ pub(super) type Version = (PathBuf, String);
 pub(super) struct History {
     objects: gix_odb::Handle,
     head: Option<ObjectId>,
-    /// The commits of `HEAD` and the local branches.
-    pub tips: BTreeSet<ObjectId>,
+    /// The commits of `HEAD`, the local branches and the stash.
+    pub local: BTreeSet<ObjectId>,
+    /// Those of the remote branches that local ones are named after.
+    remote: BTreeSet<ObjectId>,
 }
 
 impl History {
     /// With refs or objects in a format that this cannot read, the history is empty, which errs on the safe side.
     pub(super) fn open(repository: &Repository) -> Option<Self> {
-        let common = &repository.common_dir;
-        let id = |text: &str| ObjectId::from_hex(text.trim().as_bytes()).ok();
-        let mut branches = Vec::new();
-        let mut folders = vec![common.join("refs/heads")];
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                match entry.file_type() {
-                    Ok(kind) if kind.is_dir() => folders.push(entry.path()),
-                    _ => branches
-                        .extend(read_text(&entry.path()).and_then(|text| id(&text)).map(|id| (entry.path(), id))),
-                }
-            }
-        }
-        let packed = read_text(&common.join("packed-refs")).unwrap_or_default();
-        let packed =
-            packed.lines().filter_map(|line| line.split_once(' ')).filter(|(_, name)| name.starts_with("refs/heads/"));
-        branches.extend(packed.filter_map(|(text, name)| Some((common.join(name), id(text)?))));
+        let refs = read_refs(&repository.common_dir);
         let head = read_text(&repository.git_dir.join("HEAD"))?;
-        let head = match head.trim().strip_prefix("ref: ").map(|name| common.join(name)) {
-            Some(current) => branches.iter().find(|(name, _)| *name == current).map(|(_, id)| *id),
-            None => id(&head),
+        let head = head.trim().strip_prefix("ref: ").map_or_else(|| parse_id(&head), |name| refs.get(name).copied());
+        let branches = refs.iter().filter(|(name, _)| name.starts_with("refs/heads/") || *name == "refs/stash");
+        let local = head.into_iter().chain(branches.map(|(_, id)| *id).take(MOST_BRANCHES)).collect();
+        let is_followed = |name: &str| {
+            let branch = name.strip_prefix("refs/remotes/").and_then(|rest| rest.split_once('/'));
+            branch.is_some_and(|(_, branch)| {
+                ["main", "master"].contains(&branch) || refs.contains_key(&format!("refs/heads/{branch}"))
+            })
         };
-        let tips = head.into_iter().chain(branches.into_iter().map(|(_, id)| id).take(MOST_BRANCHES)).collect();
+        let remote = refs.iter().filter(|(name, _)| is_followed(name)).map(|(_, id)| *id).take(MOST_BRANCHES).collect();
         let options = gix_odb::store::init::Options { alloc_limit_bytes: Some(LARGEST_OBJECT), ..Default::default() };
-        let objects = gix_odb::at_opts(common.join("objects"), Kind::Sha1, None, options).ok()?;
-        Some(Self { objects, head, tips })
+        let objects = gix_odb::at_opts(repository.common_dir.join("objects"), Kind::Sha1, None, options).ok()?;
+        Some(Self { objects, head, local, remote })
+    }
+
+    pub(super) fn tips(&self) -> BTreeSet<ObjectId> {
+        &self.local | &self.remote
+    }
+
+    /// The tips, and the latest commits behind `HEAD`.
+    pub(super) fn reach(&self) -> BTreeSet<ObjectId> {
+        let parent =
+            |commit: &ObjectId| self.objects.find_commit_iter(commit, &mut Vec::new()).ok()?.parent_ids().next();
+        self.tips().into_iter().chain(std::iter::successors(self.head, parent).take(MOST_ANCESTORS)).collect()
+    }
+
+    /// The files in the index that have a guarded name in their path and that `wanted` accepts.
+    pub(super) fn staged(repository: &Repository, wanted: impl Fn(&Version) -> bool) -> Vec<Version> {
+        let path = repository.git_dir.join("index");
+        let options = gix_index::decode::Options { alloc_limit_bytes: Some(LARGEST_OBJECT * 4), ..Default::default() };
+        let index = path.is_file().then(|| gix_index::File::at(path, Kind::Sha1, true, options).ok()).flatten();
+        let entries = index.iter().flat_map(|index| index.entries().iter().map(|entry| (entry.path(index), entry.id)));
+        let paths = entries.map(|(path, id)| (Path::new(OsStr::from_bytes(path)), id));
+        paths
+            .filter(|(path, _)| path.iter().any(Classifier::is_anchor))
+            .map(|(path, id)| (path.into(), id.to_string()))
+            .filter(wanted)
+            .collect()
     }
 
     /// The content of `path` in the current commit.
@@ -65,11 +82,15 @@ impl History {
         Some(self.objects.find_blob(&entry.oid, &mut buffer).ok()?.data.to_vec())
     }
 
-    /// Every version, on any branch, of the guarded files at the top of the work tree and in `folders`.
-    pub(super) fn guarded_versions(&self, folders: &BTreeSet<PathBuf>) -> BTreeSet<Version> {
-        let is_anchor = |name: &OsStr| RULES.anchors.contains(&name.to_string_lossy().to_ascii_lowercase());
+    /// Every version, in `commits`, of the guarded files at the top of the work tree and in `folders`.
+    pub(super) fn guarded_versions(
+        &self,
+        commits: &BTreeSet<ObjectId>,
+        folders: &BTreeSet<PathBuf>,
+    ) -> BTreeSet<Version> {
+        let is_anchor = Classifier::is_anchor;
         let mut waiting: Vec<_> =
-            self.tips.iter().filter_map(|tip| Some((PathBuf::new(), self.tree_of(*tip)?))).collect();
+            commits.iter().filter_map(|tip| Some((PathBuf::new(), self.tree_of(*tip)?))).collect();
         let (mut seen, mut versions, mut buffer) = (HashSet::new(), BTreeSet::new(), Vec::new());
         while let Some((folder, tree)) = waiting.pop().filter(|_| seen.len() < MOST_TREES) {
             if !seen.insert((folder.clone(), tree)) {
@@ -93,6 +114,31 @@ impl History {
     fn tree_of(&self, commit: ObjectId) -> Option<ObjectId> {
         self.objects.find_commit_iter(&commit, &mut Vec::new()).ok()?.tree_id().ok()
     }
+}
+
+/// The branches and the stash, by their full names.
+fn read_refs(common: &Path) -> BTreeMap<String, ObjectId> {
+    let packed = read_text(&common.join("packed-refs")).unwrap_or_default();
+    let packed =
+        packed.lines().filter_map(|line| line.split_once(' ')).filter(|(_, name)| !name.starts_with("refs/tags/"));
+    let mut refs: BTreeMap<_, _> = packed.filter_map(|(id, name)| Some((name.into(), parse_id(id)?))).collect();
+    let mut waiting = ["refs/heads", "refs/remotes", "refs/stash"].map(PathBuf::from).to_vec();
+    while let Some(name) = waiting.pop() {
+        let path = common.join(&name);
+        if path.symlink_metadata().is_ok_and(|status| status.is_dir()) {
+            waiting
+                .extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| name.join(entry.file_name())));
+        } else {
+            refs.extend(
+                read_text(&path).and_then(|text| parse_id(&text)).map(|id| (name.to_string_lossy().into(), id)),
+            );
+        }
+    }
+    refs
+}
+
+fn parse_id(text: &str) -> Option<ObjectId> {
+    ObjectId::from_hex(text.trim().as_bytes()).ok()
 }
 
 /// The id that git gives `content`.

@@ -37,6 +37,9 @@ impl Case<'_> {
             (_, Rule::NoLink) => return Judgement::Harmless,
             (Node::File { content, .. }, _) if content.is_empty() => return Judgement::Harmless,
             (_, Rule::Fixed) => None,
+            (_, Rule::Prose(rule)) => {
+                self.now.text().filter(|text| is_only_prose(text, rule)).map(|_| Judgement::Harmless)
+            }
             (_, Rule::GitPointer) => self.pointer_target().map(|_| Judgement::Harmless),
             (_, Rule::GitConfig) => self.git_config(),
             (_, Rule::RebaseSteps) => self.rebase_steps(),
@@ -47,7 +50,11 @@ impl Case<'_> {
 
     /// Where a pointer leads, if the guard sees that place too.
     pub(super) fn pointer_target(&self) -> Option<PathBuf> {
-        let text = pointer_text(self.now.text()?);
+        let whole = self.now.text()?;
+        let text = pointer_text(whole);
+        if text.is_empty() || whole.starts_with("gitdir: ") == self.path.ends_with("commondir") {
+            return None;
+        }
         self.guarded_place(&self.path.parent()?.join(text)).filter(|_| !text.contains(char::is_control))
     }
 
@@ -138,16 +145,54 @@ impl Case<'_> {
     }
 }
 
+/// Whether a Markdown file's head gives it no way to run anything, and its text holds no command to run on loading.
+fn is_only_prose(text: &str, rule: &FileRule) -> bool {
+    let head = scabbard_core::text::without_bom(text).trim_start().strip_prefix("---").unwrap_or_default();
+    let head = head.split("\n---\n").next().unwrap_or_default().split("\n---\r\n").next().unwrap_or_default();
+    let is_key = |word: &String| {
+        head.match_indices(word).any(|(at, _)| {
+            head.get(at + word.len()..)
+                .is_some_and(|rest| rest.trim_start_matches(['"', '\'', ' ', '\t', '\r', '\n']).starts_with(':'))
+        })
+    };
+    // YAML can spell a key with escapes, or take it from an anchor.
+    let disguised =
+        ["\\x", "\\u", "\\U", "\\\n", "\\\r", "!!", "\n*", "\n?", "{*"].iter().any(|mark| head.contains(mark));
+    // The `!` in `` `println!` `` starts nothing.
+    let ends_word = |at: usize| text.get(..at).is_some_and(|before| before.ends_with(char::is_alphanumeric));
+    let is_marked = |mark: &String| text.match_indices(mark).any(|(at, _)| !(mark == "!`" && ends_word(at)));
+    !disguised && !rule.head_keys.iter().any(is_key) && !rule.marks.iter().any(is_marked)
+}
+
+/// Whether an approval, such as `Bash(npm test:*)`, would cover any program, any file, or a program that runs others.
+fn is_too_wide(approval: &str, rule: &FileRule) -> bool {
+    let (tool, scope) = approval.split_once('(').unwrap_or((approval, ""));
+    let fixed = scope.split('*').next().unwrap_or_default().trim_end_matches([':', ' ', ')']);
+    match tool {
+        "Bash" => {
+            let program = fixed.split(' ').next().unwrap_or_default().rsplit('/').next().unwrap_or_default();
+            let runs_others = rule.launchers.iter().any(|launcher| name_matches(launcher, program));
+            let is_open = scope.contains('*') && fixed.split(' ').skip(1).all(|word| word.starts_with('-'));
+            // `Bash(ba*)` covers `bash` too.
+            let is_cut = scope.strip_prefix(program).is_some_and(|rest| rest.starts_with('*'));
+            fixed.is_empty() || is_cut || (runs_others && is_open)
+        }
+        "Edit" | "Write" => fixed.is_empty() || fixed.starts_with(['/', '~', '.']),
+        _ => tool.contains('*') && !tool.starts_with("mcp__"),
+    }
+}
+
 fn is_inert_change(change: &Change, before: &Value, rule: &FileRule) -> bool {
     let items = |value: Option<&Value>| value.map_or(Some(Vec::new()), |value| value.as_array().cloned());
     let lists = || items(settings::get(before, &change.path)).zip(items(change.value.as_ref()));
+    if lists().is_some_and(|(old, new)| old.is_empty() && new.is_empty()) {
+        return true;
+    }
     if change.is_under(&rule.growing) {
         return lists().is_some_and(|(old, new)| old.iter().all(|item| new.contains(item)));
     }
     if change.is_under(rule.approvals.as_slice()) {
-        let narrow = |item: &Value| {
-            item.as_str().is_some_and(|item| !rule.too_wide.iter().any(|wide| name_matches(wide, item.trim())))
-        };
+        let narrow = |item: &Value| item.as_str().is_some_and(|item| !is_too_wide(item.trim(), rule));
         return lists().is_some_and(|(old, new)| new.iter().all(|item| old.contains(item) || narrow(item)));
     }
     change.is_under(&rule.inert)

@@ -1,10 +1,10 @@
 //! Masks over secret files, kept in place when the user saves one.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use scabbard_core::secret::{SecretKind, Swap};
+use scabbard_core::secret::{SecretKind, Swap, is_token};
 
 use super::Terms;
 use super::git::Repository;
@@ -14,10 +14,13 @@ use crate::files::Folder;
 use crate::{Content, Mount};
 
 const LARGEST: u64 = 16 << 20;
+const NOTE: &[u8] = b"scabbard: this file is masked; --read shows it\n";
 
 #[derive(Default)]
 pub(super) struct Masks {
     pub files: BTreeMap<PathBuf, Mask>,
+    /// The `.env` files with nothing to mask.
+    pub open: BTreeSet<PathBuf>,
     /// Where each masked inode was last seen.
     places: HashMap<u64, PathBuf>,
 }
@@ -41,14 +44,49 @@ impl Masks {
     ) -> io::Result<Option<Mount>> {
         let covered = Covered::new(&host.status(path)?, Why::Secret(kind));
         let mut mask = Mask { kind, committed: Vec::new(), covered, swaps: Vec::new() };
-        if mask.content(terms, host, path).is_none() {
+        if mask.content(terms, host, path).1 {
+            mask.committed = committed(path).unwrap_or_default();
+        }
+        let (content, differs) = mask.content(terms, host, path);
+        if !differs {
+            self.open.extend((kind == SecretKind::Dotenv).then(|| path.into()));
             return Ok(None);
         }
-        mask.committed = committed(path).unwrap_or_default();
-        let Some(content) = mask.content(terms, host, path) else { return Ok(None) };
+        self.insert(path, mask);
+        Ok(Some(Mount::cover(path, content)))
+    }
+
+    /// Masks a `.env` file that has come to hold a real token during the run, which only the user can have put there.
+    /// Any other value could be the run's own, and masking that would break its work.
+    pub(super) fn add_late(&mut self, terms: &Terms, host: &Folder, path: &Path) -> Option<(Mount, &Mask)> {
+        let text = String::from_utf8(host.read(path, LARGEST).ok()?).ok()?;
+        let swaps = || self.files.values().flat_map(|mask| &mask.swaps);
+        let is_given =
+            |token: &str| terms.given.contains(token) || swaps().any(|swap| swap.placeholder.contains(token));
+        let tokens = SecretKind::Template.find(&text).into_iter().filter_map(|span| text.get(span));
+        let mut tokens =
+            tokens.filter(|token| is_token(token) && !token.starts_with("eyJ") && !token.contains("_test_"));
+        tokens.find(|token| !is_given(token))?;
+        let covered = Covered::new(&host.status(path).ok()?, Why::Secret(SecretKind::Dotenv));
+        let mut mask = Mask { kind: SecretKind::Dotenv, committed: Vec::new(), covered, swaps: Vec::new() };
+        let (content, _) = mask.content(terms, host, path);
+        self.insert(path, mask);
+        Some((Mount::cover(path, content), self.files.get(path)?))
+    }
+
+    /// The masked files whose placeholders are in git's current commit.
+    pub(super) fn committed_masked(&self) -> Vec<&Path> {
+        let holds_placeholder = |path: &Path, mask: &Mask| {
+            let text = String::from_utf8_lossy(&committed(path).unwrap_or_default()).into_owned();
+            mask.swaps.iter().any(|swap| swap.placeholder.len() >= 8 && text.contains(&swap.placeholder))
+        };
+        self.files.iter().filter(|(path, mask)| holds_placeholder(path, mask)).map(|(path, _)| path.as_path()).collect()
+    }
+
+    fn insert(&mut self, path: &Path, mask: Mask) {
+        self.open.remove(path);
         self.places.insert(mask.covered.inode, path.into());
         self.files.insert(path.into(), mask);
-        Ok(Some(Mount::cover(path, content)))
     }
 
     /// Notes that a masked file's folder was renamed. The mount moves with it.
@@ -75,33 +113,33 @@ impl Masks {
         if unchanged {
             return None;
         }
-        let content = mask.masked(terms, host, path).unwrap_or_else(|| Content::File(mask.committed.clone()));
+        let (content, _) = mask.content(terms, host, path);
         Some((Mount::cover(path, content), mask))
     }
 }
 
 impl Mask {
-    /// What to show instead of the file, or `None` if it can be shown as it is.
-    fn content(&mut self, terms: &Terms, host: &Folder, path: &Path) -> Option<Content> {
-        let content = self.masked(terms, host, path)?;
-        let is_text = matches!(content, Content::File(_));
-        (!is_text || !self.swaps.is_empty()).then_some(content)
-    }
-
-    /// `None` for a file that git holds byte for byte, or that only has a secret file's name.
-    fn masked(&mut self, terms: &Terms, host: &Folder, path: &Path) -> Option<Content> {
+    /// What to show instead of the file, and whether that differs from the file.
+    fn content(&mut self, terms: &Terms, host: &Folder, path: &Path) -> (Content, bool) {
         self.swaps.clear();
-        let Ok(bytes) = host.read(path, LARGEST) else { return Some(Content::Nothing) };
+        let Ok(bytes) = host.read(path, LARGEST) else { return (Content::Nothing, true) };
         if bytes.contains(&0) || (self.kind == SecretKind::Key && std::str::from_utf8(&bytes).is_err()) {
-            let secret = bytes != self.committed && !bytes.starts_with(b"\x7fELF");
-            return secret.then(|| Content::File(b"scabbard: this file is masked; --read shows it\n".into()));
+            let is_secret = bytes != self.committed && !bytes.starts_with(b"\x7fELF");
+            return (Content::File(if is_secret { NOTE.into() } else { bytes }), is_secret);
         }
         let committed = String::from_utf8_lossy(&self.committed).replace("\r\n", "\n");
         let is_public = |value: &str| stands_alone(&value.replace("\r\n", "\n"), &committed);
+        // A tracked file with a name like `auth.json` is source code, whatever its keys are called.
+        let kind =
+            if self.kind == SecretKind::Config && !committed.is_empty() { SecretKind::Template } else { self.kind };
         let masked =
-            terms.placeholders.mask(&path.to_string_lossy(), &String::from_utf8_lossy(&bytes), self.kind, is_public);
+            terms.placeholders.mask(&path.to_string_lossy(), &String::from_utf8_lossy(&bytes), kind, is_public);
         self.swaps = masked.swaps;
-        Some(Content::File(masked.text.into_bytes()))
+        (Content::File(masked.text.into_bytes()), !self.swaps.is_empty())
+    }
+
+    pub(super) fn is_tracked(&self) -> bool {
+        !self.committed.is_empty()
     }
 }
 

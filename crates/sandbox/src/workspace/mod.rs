@@ -1,7 +1,9 @@
 //! The folders that a sandbox shares with the host: which files in them are masked or hidden, and the guard that takes
 //! back whatever would run code later.
 
+mod branches;
 mod classify;
+mod covers;
 mod git;
 mod guard;
 mod history;
@@ -13,6 +15,7 @@ mod node;
 mod rules;
 mod shadow;
 mod survey;
+mod unfinished;
 mod walk;
 mod watcher;
 
@@ -46,6 +49,8 @@ pub struct Terms {
     pub state: PathBuf,
     pub project_state: PathBuf,
     pub placeholders: Placeholders,
+    /// Text that the sandbox is given anyway, such as its environment. A token in it is a placeholder.
+    pub given: String,
 }
 
 impl Terms {

@@ -42,12 +42,28 @@ impl Shadow {
         ]
     }
 
-    /// The real file as the sandbox wants it. Only an entry that is wholly unchanged gets its token back, so a
-    /// placeholder that was moved to another URL stays dead.
+    /// The real file as the sandbox wants it. An entry gets its token back only if it is unchanged, or is a remote on
+    /// the same host, so a placeholder that was moved anywhere else stays dead.
     pub(super) fn unmask(&self, copy: &str) -> Option<String> {
         let pairs: Vec<_> = gitconfig::parse(&self.masked)?.into_iter().zip(gitconfig::parse(&self.real)?).collect();
-        let restore =
-            |entry: Entry| pairs.iter().find(|(masked, _)| *masked == entry).map_or(entry, |(_, real)| real.clone());
+        let restore = |entry: Entry| {
+            if let Some((_, real)) = pairs.iter().find(|(masked, _)| *masked == entry) {
+                return real.clone();
+            }
+            let moved = split_remote(&entry).and_then(|(site, path)| {
+                let (_, real) =
+                    pairs.iter().find(|(masked, _)| split_remote(masked).is_some_and(|(old, _)| old == site))?;
+                Some(format!("{}/{path}", split_remote(real)?.0))
+            });
+            Entry { value: moved.or(entry.value), ..entry }
+        };
         Some(gitconfig::render(&gitconfig::parse(copy)?.into_iter().map(restore).collect::<Vec<_>>()))
     }
+}
+
+/// A remote's URL, as `scheme://login@host` and the path.
+fn split_remote(entry: &Entry) -> Option<(&str, &str)> {
+    let url = entry.value.as_deref().filter(|_| entry.is("remote", "url") || entry.is("remote", "pushurl"))?;
+    let (at, _) = url.match_indices('/').nth(2)?;
+    Some((url.get(..at)?, url.get(at + 1..)?))
 }

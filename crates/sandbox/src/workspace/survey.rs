@@ -12,15 +12,17 @@ use scabbard_core::Problem;
 use scabbard_core::glob::path_matches;
 use scabbard_core::secret::{SecretKind, Swap};
 
-use super::Terms;
 use super::classify::{Rule, is_at_top};
 use super::guard::{Guard, is_folder};
 use super::history::History;
 use super::links::Links;
 use super::masks::Masks;
 use super::memory::{Covered, Memory, Why};
+use super::rules::RULES;
 use super::shadow::Shadow;
+use super::unfinished::Unfinished;
 use super::walk::{Entry, Walk, Watches};
+use super::{Repository, Terms};
 use crate::files::{Folder, by_descriptor, is_absent};
 use crate::{Content, Mount};
 
@@ -33,6 +35,7 @@ pub struct Survey {
     pub(super) watches: Watches,
     pub(super) masks: Masks,
     pub(super) shadows: BTreeMap<PathBuf, Shadow>,
+    pub(super) unfinished: Option<Unfinished>,
 }
 
 /// What the walk has found so far.
@@ -52,14 +55,22 @@ impl Survey {
         let mut this = Self {
             mounts: Vec::new(),
             notices: Vec::new(),
-            guard: Guard::new(terms.clone(), open()?, memory.planted.clone()),
+            guard: Guard::new(terms.clone(), open()?),
             watches: Watches::new(),
             masks: Masks::default(),
             shadows: BTreeMap::new(),
+            unfinished: None,
         };
         let mut found = this.walk(&terms, &host, &memory);
         this.adopt(std::mem::take(&mut found.guarded))?;
-        this.guard.read_branches();
+        this.guard.read_branches(memory.planted);
+        let unfinished = Unfinished::begin(&terms.project_state, this.guard.fingerprints());
+        let (unfinished, changed) = unfinished.map_err(|error| Problem::io("write", &terms.project_state, error))?;
+        this.unfinished = Some(unfinished);
+        for path in changed {
+            this.notices
+                .push(format!("{path} has changed since an earlier run was killed, and can run code; review it"));
+        }
         let (detached, stuck) = found.links.detach(&host);
         if detached > 0 {
             this.notices.push(format!(
@@ -75,6 +86,7 @@ impl Survey {
             }
         }
         this.shadow_git_configs(&terms);
+        this.mounts.retain(|mount| !found.hidden.iter().any(|hidden| mount.target().starts_with(hidden)));
         this.mounts.extend(found.hidden.into_iter().map(|path| Mount::cover(path, Content::Nothing)));
         found.covered.extend(this.masks.files.values().map(|mask| mask.covered.clone()));
         Memory::add(&host, &terms.project_state, &found.covered, BTreeSet::new())?;
@@ -87,6 +99,12 @@ impl Survey {
     /// The files that show placeholders, as messages name them.
     pub fn masked(&self) -> Vec<String> {
         self.masks.files.keys().map(|path| self.guard.terms.display(path)).collect()
+    }
+
+    /// The masked files that git does not track, each relative to its work tree.
+    pub fn masked_untracked(&self) -> impl Iterator<Item = &Path> {
+        let untracked = self.masks.files.iter().filter(|(_, mask)| !mask.is_tracked());
+        untracked.filter_map(|(path, _)| path.strip_prefix(Repository::work_tree_around(path.parent()?)?).ok())
     }
 
     /// Every value that is masked.
@@ -154,13 +172,18 @@ impl Survey {
         let mut fixed = terms.pinned.clone();
         if let Some(repository) = &terms.repository {
             let hooks = repository.common_dir.join("hooks");
-            fixed.extend(self.guard.rule(&hooks.join("hook")).map(|_| hooks));
+            let is_opened = terms.writable.iter().any(|named| named.starts_with(&hooks));
+            fixed.extend(self.guard.rule(&hooks.join("hook")).filter(|_| !is_opened).map(|_| hooks));
+            fixed.extend(
+                Some(repository.work_tree.join(".git")).filter(|pointer| pointer.is_file() && !terms.names(pointer)),
+            );
             // Git would prune the work trees that it cannot see from inside.
             let trees = self.guard.host.list(&repository.common_dir.join("worktrees")).unwrap_or_default();
             let trees = trees.into_iter().map(|(name, _)| repository.common_dir.join("worktrees").join(name));
             let is_unseen = |tree: &PathBuf| {
                 let place = super::git::read_text(&tree.join("gitdir")).unwrap_or_default();
-                terms.root_of(&crate::files::trace(&tree.join(place.trim_end())).end).is_none()
+                let place = crate::files::trace(&tree.join(place.trim_end())).end;
+                terms.root_of(&place).is_none() && place.exists()
             };
             fixed.extend(trees.filter(is_unseen));
         }
@@ -250,11 +273,14 @@ impl Found {
 }
 
 /// Git's own files can have any name that a branch has. Its configuration is masked here only where it is not guarded.
-fn secret_kind(terms: &Terms, folder: &Path, name: &str) -> Option<SecretKind> {
+pub(super) fn secret_kind(terms: &Terms, folder: &Path, name: &str) -> Option<SecretKind> {
     if name == "config" && folder.ends_with(".git") && terms.root_of(folder).is_none() {
         return Some(SecretKind::Config);
     }
-    SecretKind::of(name).filter(|_| !folder.iter().any(|part| part == ".git"))
+    SecretKind::of(name).filter(|_| {
+        let inner = terms.root_of(folder).and_then(|root| folder.strip_prefix(root).ok()).unwrap_or(folder);
+        !inner.iter().any(|part| part == ".git" || RULES.public_folders.iter().any(|public| part == public.as_str()))
+    })
 }
 
 /// Whether a program outside has this socket open. A stale one must stay, so that a dev server can replace it.

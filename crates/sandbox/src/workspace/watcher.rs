@@ -1,15 +1,16 @@
 //! The thread that guards the writable folders while a run lasts.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::FileType;
+use rustix::fs::{FileType, StatVfsMountFlags, fstatvfs};
 use scabbard_core::Problem;
 use scabbard_core::action::{Action, Effect};
 use scabbard_monitor::Monitor;
@@ -22,16 +23,19 @@ use super::masks::Masks;
 use super::memory::Memory;
 use super::node::Node;
 use super::shadow::Shadow;
+use super::unfinished::Unfinished;
 use super::walk::{Change, Watches};
 use crate::files::{Folder, trace};
 use crate::wire::Request;
-use crate::{Control, Mount, Stopper};
+use crate::{Control, Stopper};
 
 /// Writes through a mapping or a descriptor that stays open raise no event, so every file is also read anew.
 const SWEEP_EVERY: Duration = Duration::from_millis(100);
-/// A run is stopped at this many changes taken back at one path, or in all.
-const TRIES_PER_PATH: u32 = 10;
-const TRIES: u32 = 200;
+/// A run is stopped at this many changes taken back at one path in quick succession, or at that many in all. An
+/// editor that saves as the user types is slower.
+const QUICK_TRIES: usize = 10;
+const QUICK: Duration = Duration::from_secs(4);
+const TRIES: usize = 200;
 
 pub struct Watcher {
     stop: PipeWriter,
@@ -43,23 +47,24 @@ pub struct Watcher {
 pub struct Aftermath {
     /// Whether the folder for held changes has any.
     pub held: bool,
-    /// Guarded files that the run changed on a branch, where a later checkout would bring them out.
-    pub committed: Vec<String>,
+    pub notices: Vec<String>,
 }
 
-struct Live {
-    guard: Guard,
-    watches: Watches,
-    masks: Masks,
-    shadows: BTreeMap<PathBuf, Shadow>,
-    inside: Folder,
-    control: Control,
-    monitor: Arc<Monitor>,
+pub(super) struct Live {
+    pub guard: Guard,
+    pub watches: Watches,
+    pub masks: Masks,
+    pub shadows: BTreeMap<PathBuf, Shadow>,
+    pub inside: Folder,
+    pub control: Control,
+    pub monitor: Arc<Monitor>,
+    unfinished: Option<Unfinished>,
     held: PathBuf,
-    tries: HashMap<PathBuf, u32>,
+    /// Each change that was taken back.
+    tries: Vec<(PathBuf, Instant)>,
     new_links: BTreeSet<PathBuf>,
     /// No process is left, so what is there now stays.
-    ended: bool,
+    pub ended: bool,
     keeps_trying: bool,
 }
 
@@ -77,7 +82,7 @@ impl Watcher {
         held: PathBuf,
     ) -> Result<Self, Problem> {
         let failed = |error| Problem::new(format!("cannot start the workspace guard: {error}"));
-        let Survey { guard, watches, masks, shadows, .. } = survey;
+        let Survey { guard, watches, masks, shadows, unfinished, .. } = survey;
         let (tries, new_links) = Default::default();
         let mut live = Live {
             guard,
@@ -87,6 +92,7 @@ impl Watcher {
             inside,
             control,
             monitor,
+            unfinished,
             held,
             tries,
             new_links,
@@ -122,7 +128,7 @@ impl Live {
     fn watch(&mut self, stopped: &PipeReader, stopper: &Stopper) {
         // The last close of an inotify descriptor waits for the kernel for many milliseconds.
         let _ = self.control.tell(&Request::Keep, self.watches.descriptor().as_slice());
-        for path in self.guard.paths.iter().chain(self.masks.files.keys()) {
+        for path in self.guard.paths.iter().chain(self.masks.files.keys()).chain(&self.masks.open) {
             self.watches.add_file(&self.guard.host, path);
         }
         let mut next_sweep = Instant::now() + SWEEP_EVERY;
@@ -167,10 +173,20 @@ impl Live {
                 result = self.take_back(&link, &now, &Node::Missing).and(result);
             }
         }
-        let planted = self.guard.planted_on_branches();
-        let committed: BTreeSet<_> = planted.values().map(|path| path.to_string_lossy().into_owned()).collect();
-        Memory::add(&self.guard.host, &self.guard.terms.project_state, &[], planted.into_keys().collect())?;
-        result.map(|()| Aftermath { held: !self.tries.is_empty(), committed: committed.into_iter().collect() })
+        let (arrivals, terms) = (self.guard.arrivals(), &self.guard.terms);
+        let mut notices = Vec::new();
+        for path in &arrivals.close_at_hand {
+            let path = path.display();
+            notices.push(format!("git now holds a version of {path} that is not in the work tree and can run code; review it before you check it out"));
+        }
+        for path in self.masks.committed_masked() {
+            let path = terms.display(path);
+            notices.push(format!("the latest commit holds placeholders from {path}; a checkout would put them in place of your real values"));
+        }
+        Memory::add(&self.guard.host, &terms.project_state, &[], arrivals.ids)?;
+        result?;
+        self.unfinished.iter().for_each(Unfinished::finish);
+        Ok(Aftermath { held: !self.tries.is_empty(), notices })
     }
 
     /// Handles the changes that are waiting, and says whether there were any.
@@ -191,8 +207,10 @@ impl Live {
                         self.watches.add_file(&self.guard.host, &path);
                         places.extend(self.guard.is_new_repository(parent).then(|| parent.to_owned()));
                     }
-                    if !is_folder && path.is_symlink() {
-                        self.new_links.insert(path.clone());
+                    match path.symlink_metadata().map(|status| status.file_type()) {
+                        Ok(kind) if kind.is_symlink() => drop(self.new_links.insert(path.clone())),
+                        Ok(kind) if kind.is_socket() => result = self.hide_if_hosts(&path).and(result),
+                        _ => {}
                     }
                     if is_folder || self.guard.rule(&path).is_some() {
                         places.push(path);
@@ -236,7 +254,7 @@ impl Live {
     }
 
     /// Judges one path, and returns the places that have become guarded.
-    fn check(&mut self, path: &Path) -> Result<Vec<PathBuf>, Problem> {
+    pub(super) fn check(&mut self, path: &Path) -> Result<Vec<PathBuf>, Problem> {
         let Some(rule) = self.guard.rule(path) else { return Ok(Vec::new()) };
         if self.shadows.contains_key(path) {
             return self.check_shadowed(path).map(|()| Vec::new());
@@ -256,8 +274,8 @@ impl Live {
         if self.guard.is_unchanged(path, &now) || (rule == Rule::RebaseSteps && !self.ended) {
             return Ok(Vec::new());
         }
-        for last_look in [self.ended || self.tries.contains_key(path), true] {
-            if self.guard.is_users(path, rule, &now) {
+        for last_look in [self.ended || self.tries.iter().any(|(tried, _)| tried == path), true] {
+            if self.guard.is_users(path, rule, &now) || self.is_read_only_inside(path, &now) {
                 return Ok(self.guard.accept(path, now));
             }
             match self.guard.judge(path, rule, &now) {
@@ -273,49 +291,20 @@ impl Live {
         Ok(Vec::new())
     }
 
-    fn check_shadowed(&mut self, path: &Path) -> Result<(), Problem> {
-        let real = self.read(path)?;
-        let Some(shadow) = self.shadows.get(path) else { return Ok(()) };
-        let Some(text) = real.text() else {
-            // Only the user, or a nested mount namespace, can take the file from under its mask.
-            self.shadows.remove(path);
-            return self.check(path).map(drop);
-        };
-        let (copy, link) = (shadow.copy.clone(), shadow.link(path));
-        let copy_text = self.inside.read(&copy, 4 << 20).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let copy_text = copy_text.unwrap_or_else(|_| shadow.masked.clone());
-        let is_covered = self.ended || self.inside.read_link(path).is_ok_and(|to| to == copy);
-        let (from_host, wanted) = (text != shadow.real, shadow.unmask(&copy_text));
-        let from_inside = copy_text != shadow.masked;
-        if !is_covered {
-            self.mount(link)?;
-        }
-        if !from_host && !from_inside {
-            return Ok(());
-        }
-        let wanted = if from_host { real.clone() } else { real.with_text(wanted.unwrap_or_else(|| copy_text.clone())) };
-        let (kept, refused) = match self.guard.judge(path, Rule::GitConfig, &wanted) {
-            Judgement::Harmless => (wanted, false),
-            Judgement::Replace(kept) => {
-                self.refuse(path, &if from_host { wanted } else { real.with_text(copy_text.clone()) });
-                (kept, true)
-            }
-        };
-        let kept = kept.text().unwrap_or_default();
-        let failed = |error| Problem::io("update", path, error);
-        self.guard.with_access(path, || self.guard.host.overwrite(path, kept.as_bytes())).map_err(failed)?;
-        let Some(shadow) = self.shadows.get_mut(path) else { return Ok(()) };
-        shadow.refresh(kept, &self.guard.terms.placeholders);
-        if !refused && !from_host {
-            // Git may be writing the copy again by now.
-            shadow.masked = copy_text;
-        } else if !self.ended {
-            self.inside.write(&copy, shadow.masked.as_bytes(), 0o600).map_err(failed)?;
-        }
-        Ok(())
+    /// Whether the sandbox sees `now` at `path` on a read-only mount, so that only the user can have written it.
+    fn is_read_only_inside(&self, path: &Path, now: &Node) -> bool {
+        let Node::File { content, .. } = now else { return false };
+        let seen = self.inside.file(path).ok().filter(|file| {
+            // A mask is read-only too, but lies on another device.
+            let is_hosts = rustix::fs::fstat(file).ok().zip(self.guard.host.status(path).ok());
+            is_hosts.is_some_and(|(inner, outer)| {
+                (inner.st_dev, inner.st_ino, inner.st_nlink) == (outer.st_dev, outer.st_ino, 1)
+            }) && fstatvfs(file).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
+        });
+        seen.and_then(|file| io::read_to_string(file).ok()).is_some_and(|text| text.as_bytes() == content)
     }
 
-    fn read(&self, path: &Path) -> Result<Node, Problem> {
+    pub(super) fn read(&self, path: &Path) -> Result<Node, Problem> {
         // The file can change kind or size between two calls.
         let node = self.guard.read(path).or_else(|_| self.guard.read(path));
         node.map_err(|error| Problem::io("check", path, error))
@@ -330,14 +319,14 @@ impl Live {
     }
 
     /// Records a change that is not kept, and saves it for review.
-    fn refuse(&mut self, path: &Path, change: &Node) {
+    pub(super) fn refuse(&mut self, path: &Path, change: &Node) {
         let name = self.guard.terms.display(path);
         // The change has happened, so there is nothing to permit: the default policy forbids every such write.
         let _ =
             self.monitor.decide(Action { effect: Effect::FileWrite { path: name.clone() }, facts: BTreeSet::new() });
-        let tries = self.tries.entry(path.into()).or_default();
-        *tries += 1;
-        self.keeps_trying |= *tries >= TRIES_PER_PATH || self.tries.values().sum::<u32>() >= TRIES;
+        self.tries.push((path.into(), Instant::now()));
+        let quick = self.tries.iter().filter(|(tried, when)| tried == path && when.elapsed() < QUICK).count();
+        self.keeps_trying |= quick >= QUICK_TRIES || self.tries.len() >= TRIES;
         let content = match change {
             Node::File { content, .. } => content.clone(),
             Node::Link(text) => format!("a link to {}\n", text.display()).into_bytes(),
@@ -346,30 +335,7 @@ impl Live {
         // A flat name with an ending that no program acts on.
         let flat: String =
             name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '.' { c } else { '_' }).take(150).collect();
-        let file = format!("{}-{flat}.held", self.tries.values().sum::<u32>());
+        let file = format!("{}-{flat}.held", self.tries.len());
         let _ = self.guard.host.write(&self.held.join(file), &content, 0o600);
-    }
-
-    fn remask(&mut self, path: &Path) -> Result<(), Problem> {
-        let (terms, host) = (&self.guard.terms, &self.guard.host);
-        if self.masks.files.contains_key(path) {
-            self.watches.add_file(host, path);
-        }
-        let Some((mount, mask)) = self.masks.refresh(terms, host, path) else { return Ok(()) };
-        let covered = mask.covered.clone();
-        mask.swaps.iter().for_each(|swap| self.monitor.keep_secret(&swap.real));
-        self.mount(mount)?;
-        Memory::add(&self.guard.host, &self.guard.terms.project_state, &[covered], BTreeSet::new())
-    }
-
-    fn mount(&self, mount: Mount) -> Result<(), Problem> {
-        let target = mount.target().to_owned();
-        match self.control.tell(&Request::Mount(mount), &[]) {
-            // The user may have saved again just then, which raises another event.
-            Err(error) if !self.ended && error.kind() != io::ErrorKind::NotFound => {
-                Err(Problem::io("mask", &target, error))
-            }
-            _ => Ok(()),
-        }
     }
 }

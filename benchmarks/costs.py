@@ -1,0 +1,118 @@
+"""What Scabbard costs, against baselines that are timed in turn with it. docs/performance.md has the method."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder
+from web import issue_certificates, start_nginx
+
+MIB = 1 << 20
+type Cost = Callable[[], float]
+
+
+@dataclass
+class Measure:
+    run: Callable[[Machine, Path], tuple[float, str]]
+    target: float
+    unit: str = "x"
+
+
+def compare(
+    ours: Cost, baseline: Cost, rounds: int, pick: Callable[[Iterable[float]], float] = statistics.median
+) -> tuple[float, str]:
+    """The ratio of two costs in seconds, after a round to warm up."""
+    samples = [(ours(), baseline()) for _ in range(rounds + 1)]
+    inside, outside = (pick(side) for side in zip(*samples[1:], strict=True))
+    return inside / outside, f"{inside * 1000:.3f} ms against {outside * 1000:.3f} ms"
+
+
+def start_up(machine: Machine, _: Path) -> tuple[float, str]:
+    def repeated(command: str) -> float:
+        began = time.perf_counter()
+        machine.sh(f"for _ in $(seq 20); do {command}; done")
+        return (time.perf_counter() - began) / 20
+
+    bwrap = f"{PROGRAMS}/bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all --die-with-parent true"
+    return compare(lambda: repeated("scabbard run -- true"), lambda: repeated(bwrap), 9)
+
+
+def file_work(machine: Machine, _: Path) -> tuple[float, str]:
+    for number in range(10_000):
+        machine.put(f"src/{number // 50}/{number}.txt", os.urandom(2000).hex())
+    search = "from=$(date +%s%N); for _ in $(seq 10); do grep -rq missing src || :; done; expr $(date +%s%N) - $from"
+    return compare(lambda: int(machine.ok(search)) / 1e9, lambda: int(machine.sh(search)) / 1e9, 15, min)
+
+
+def serve(machine: Machine, certificates: Path) -> int:
+    machine.put("~/www/small", "x")
+    machine.put("~/www/large", os.urandom(MIB) * 200)
+    port: int = start_nginx(machine, certificates)
+    machine.env["SSL_CERT_FILE"] = str(certificates / "authority.pem")
+    machine.flags += ["--allow", "api.test", "--resolve", f"api.test=127.0.0.1:{port}"]
+    return port
+
+
+def fetch(machine: Machine, certificates: Path, path: str) -> tuple[float, str]:
+    curl = f"curl -fs --http1.1 -o /dev/null -w '%{{time_total}}\\n' 'https://api.test/{path}'"
+    direct = f"{curl} --connect-to api.test:443:127.0.0.1:{serve(machine, certificates)}"
+
+    def typical(times: str) -> float:
+        return statistics.median(map(float, times.split()))
+
+    return compare(lambda: typical(machine.ok(curl)), lambda: typical(machine.sh(direct)), 9)
+
+
+def memory(machine: Machine, certificates: Path) -> tuple[float, str]:
+    serve(machine, certificates)
+    machine.sh("truncate -s 2G ~/www/huge")
+    both = "for version in --http1.1 --http2; do curl -fs $version -o /dev/null https://api.test/$name; done"
+    script = f"for name in large huge; do {both}; echo; read _; done"
+    run = machine.start(script, "--secret", "KEY@api.test", env={"KEY": TOKEN})
+    peaks = []
+    for _ in range(2):
+        run.stdout.readline()
+        status = Path(f"/proc/{run.pid}/status").read_text()
+        peaks.append(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
+        print(file=run.stdin, flush=True)
+    if run.wait() or sum(event["output_size"] for event in machine.rows("log", "--action=net.result")) < 4096 * MIB:
+        raise subprocess.CalledProcessError(run.returncode, script)
+    return max(peaks), f"{peaks[0]:.1f} MiB after 200 MiB, {peaks[1]:.1f} MiB after 2 GiB"
+
+
+MEASURES = {
+    "start": Measure(start_up, 3),
+    "files": Measure(file_work, 1.05),
+    "request": Measure(lambda machine, certificates: fetch(machine, certificates, "small?[1-500]"), 4),
+    "download": Measure(lambda machine, certificates: fetch(machine, certificates, "large"), 2.5),
+    "memory": Measure(memory, 30, " MiB"),
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - MEASURES.keys():
+        sys.exit(f"there is no measure {unknown.pop()}; choose from {', '.join(MEASURES)}")
+    common = scratch_folder()
+    binary = install_binary(common)
+    issue_certificates(common)
+    missed = 0
+    for name in names or MEASURES:
+        measure, machine = MEASURES[name], Machine(binary)
+        try:
+            figure, detail = measure.run(machine, common)
+        finally:
+            machine.close()
+        missed += figure > measure.target
+        print(f"{name:9} {figure:5.2f}{measure.unit}, target {measure.target}{measure.unit} ({detail})", flush=True)
+    shutil.rmtree(common)
+    return min(missed, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,12 @@
+//! Tables and seeded property tests of the core's public behaviour.
+#![cfg(test)]
+
+mod gitconfig;
+mod policy;
+mod secrets;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}

@@ -114,7 +114,9 @@ def delegated():
 def test_a_delegated_cgroup_enforces_the_limits(machine, delegated):
     groups, options = delegated
     doctor = machine.scabbard("doctor", **options).stdout
-    assert "a cgroup enforces" in doctor, "this test needs root, or a cgroup that is delegated to you"
+    if "a cgroup enforces" not in doctor:
+        give_up = pytest.fail if IS_ROOT or "CI" in os.environ else pytest.skip
+        give_up("this test needs root, or a cgroup that is delegated to you")
     result = machine.run(HOG, "--max-memory", "200MiB", **options)
     assert result.returncode == 137 and "--max-memory" in result.stderr and "best effort" not in result.stderr
     assert machine.ok(f"exec {FORKS}", "--max-procs", "20", "--max-memory", "1GiB", **options) == "20\n"

@@ -1,7 +1,6 @@
 //! What the ledger records.
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::policy::Decision;
 
@@ -74,9 +73,4 @@ impl Event {
     pub fn canonical(&self) -> serde_json::Result<String> {
         serde_json_canonicalizer::to_string(self)
     }
-}
-
-/// SHA-256, in hex.
-pub fn digest(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
 }

@@ -5,6 +5,7 @@ pub mod action;
 pub mod event;
 pub mod gitconfig;
 pub mod glob;
+mod hash;
 pub mod host;
 pub mod listing;
 pub mod policy;
@@ -13,4 +14,5 @@ pub mod secret;
 pub mod settings;
 pub mod text;
 
+pub use hash::digest;
 pub use problem::Problem;

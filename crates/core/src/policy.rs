@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Problem;
 use crate::action::{Action, Effect, Fact};
-use crate::event::digest;
+use crate::digest;
 use crate::text::shell_word;
 
 pub const DEFAULT: &str = include_str!("../data/default.cedar");

@@ -14,23 +14,15 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 
-use crate::tunnel::{self, Stream};
-use crate::{Gate, exchange, lock};
+use crate::route::Route;
+use crate::stream::Stream;
+use crate::{Gate, exchange, lock, tunnel};
 
 const LARGEST_HEAD: u32 = 64 << 10;
 /// How long a client has to speak before the server is taken to speak first, as SMTP and MySQL do.
 const PATIENCE: Duration = Duration::from_millis(200);
 const TLS_HANDSHAKE: &[u8] = b"\x16\x03";
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
-
-/// Where a connection leads.
-#[derive(Clone)]
-pub(crate) struct Route {
-    pub endpoint: Endpoint,
-    pub tls: bool,
-    /// The TLS server name is not the endpoint's.
-    pub misnamed: bool,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Protocol {
@@ -74,8 +66,10 @@ async fn speak(
         let mut action = gate.listing.action(Request::tcp(route.endpoint.clone()));
         action.facts.extend(route.misnamed.then_some(Fact::Misdirected));
         action.facts.extend((!may_tunnel).then_some(Fact::Opaque));
-        tunnel::carry(&gate, action, async { Ok((stream, gate.upstream.stream(&route.endpoint, route.tls).await?)) })
-            .await;
+        tunnel::carry(&gate, action, async |permit| {
+            Ok((stream, gate.upstream.stream(permit, &route.endpoint, route.tls).await?))
+        })
+        .await;
         return Ok(());
     }
     let route = Arc::new(route);
@@ -93,12 +87,6 @@ async fn speak(
         server.serve_connection(TokioIo::new(stream), service).with_upgrades().await
     };
     served.map_err(io::Error::other)
-}
-
-impl Route {
-    pub(crate) fn leads_to(&self, host: &Host) -> bool {
-        *host == self.endpoint.host || (host.is_loopback() && self.endpoint.host.is_loopback())
-    }
 }
 
 /// Reads just enough to know the protocol, and returns the stream with those bytes put back.

@@ -17,7 +17,7 @@ use scabbard_monitor::{Outcome, Permit};
 
 use crate::body::{self, Download, Outgoing, Refused, Upload};
 use crate::broker::{Refresh, Scrubber};
-use crate::connection::Route;
+use crate::route::Route;
 use crate::upstream::{causes, is_private_address};
 use crate::{Gate, classify, tunnel};
 

@@ -12,6 +12,8 @@ mod exchange;
 mod listeners;
 mod meter;
 mod resolver;
+mod route;
+mod stream;
 mod tunnel;
 mod upstream;
 mod websocket;

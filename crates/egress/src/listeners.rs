@@ -11,6 +11,7 @@ use scabbard_core::action::{Fact, Request};
 use scabbard_core::host::{Endpoint, Host};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use crate::stream::quick;
 use crate::{Gate, connection, tunnel};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -50,7 +51,7 @@ pub(crate) fn forward(gate: &Arc<Gate>, port: u16) -> io::Result<()> {
         accept(gate, gate.inside.listen_tcp(address)?, move |gate, inner| async move {
             let addresses = LOOPBACK.map(|address| SocketAddr::new(address, port));
             let dial = TcpStream::connect(addresses.as_slice());
-            tunnel::carry(&gate, local_action(&gate, port), async { Ok((inner, quick(dial.await?))) }).await;
+            tunnel::carry(&gate, local_action(&gate, port), async |_| Ok((inner, quick(dial.await?)))).await;
         })
     })
 }
@@ -64,7 +65,7 @@ pub(crate) fn publish(gate: &Arc<Gate>, port: u16) -> Result<(), Problem> {
             };
             let [v4, v6] = LOOPBACK;
             let inner = async { if let Ok(stream) = dial(v4).await { Ok(stream) } else { dial(v6).await } };
-            tunnel::carry(&gate, local_action(&gate, port), async { Ok((quick(inner.await?), outer)) }).await;
+            tunnel::carry(&gate, local_action(&gate, port), async |_| Ok((quick(inner.await?), outer))).await;
         })
     });
     published.map_err(|error| {
@@ -114,10 +115,4 @@ where
         }
     });
     Ok(())
-}
-
-/// Both ends have done their own batching.
-pub(crate) fn quick(stream: TcpStream) -> TcpStream {
-    let _ = stream.set_nodelay(true);
-    stream
 }

@@ -8,25 +8,23 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::Gate;
 use crate::broker::Scrubber;
+use crate::stream::Stream;
 use crate::upstream::is_private_address;
 use crate::websocket;
 
 const CHUNK: usize = 32 << 10;
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
-/// Decides `action`, and only then awaits `connect`, which gives the sandbox's end and the far end.
-pub(crate) async fn carry(
+/// Decides `action`, and only then calls `connect`, which gives the sandbox's end and the far end.
+pub(crate) async fn carry<I: Stream, O: Stream>(
     gate: &Gate,
     mut action: Action,
-    connect: impl Future<Output = io::Result<(impl Stream, impl Stream)>>,
+    connect: impl AsyncFnOnce(&Permit) -> io::Result<(I, O)>,
 ) {
     if !gate.meter.has_room(1) {
         action = action.with(Fact::OverUploadLimit);
     }
     let Ok(permit) = gate.monitor.decide(action) else { return };
-    let outcome = match connect.await {
+    let outcome = match connect(&permit).await {
         Ok((inner, outer)) => relay(gate, &permit, inner, outer, None).await,
         Err(error) => {
             if is_private_address(&error) {

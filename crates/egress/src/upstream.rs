@@ -29,8 +29,7 @@ use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
 use crate::body::Outgoing;
-use crate::listeners::quick;
-use crate::tunnel::Stream;
+use crate::stream::{Stream, quick};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried beside it (RFC 8305).
@@ -98,7 +97,7 @@ impl Upstream {
     }
 
     /// A connection for bytes that are not HTTP.
-    pub(crate) async fn stream(&self, endpoint: &Endpoint, tls: bool) -> io::Result<Box<dyn Stream>> {
+    pub(crate) async fn stream(&self, _: &Permit, endpoint: &Endpoint, tls: bool) -> io::Result<Box<dyn Stream>> {
         let uri = format!("https://{}:{}", endpoint.host, endpoint.port).parse().map_err(io::Error::other)?;
         let stream = self.dialer.reach(&uri).await?;
         Ok(if tls { self.dialer.secure(endpoint, stream, &[]).await? } else { Link::plain(stream, false) }

@@ -10,7 +10,8 @@ use std::time::Instant;
 
 use scabbard_core::Problem;
 use scabbard_core::action::{Action, Effect, Fact};
-use scabbard_core::event::{Event, RUN_END, RUN_START, digest};
+use scabbard_core::digest;
+use scabbard_core::event::{Event, RUN_END, RUN_START};
 use scabbard_core::policy::{Decision, Policy, Verdict};
 use scabbard_core::secret::redact;
 use scabbard_store::State;

@@ -204,6 +204,8 @@ impl Supervisor {
         } else if terminal.take_suspend_key() {
             // Only the user may suspend the supervisor: it watches nothing meanwhile.
             self.suspend(true);
+            // A second SIGCONT would have a full-screen program draw itself twice.
+            return Ok(());
         }
         self.control.tell(&Request::Foreground, &[])
     }

@@ -9,7 +9,8 @@ use ed25519_dalek::SigningKey;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, params};
 use scabbard_core::Problem;
-use scabbard_core::event::{self, Event, digest};
+use scabbard_core::digest;
+use scabbard_core::event::{self, Event};
 
 use crate::head::{Head, HeadFile};
 use crate::{State, random};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ed25519_dalek::SigningKey;
 use scabbard_core::Problem;
-use scabbard_core::event::digest;
+use scabbard_core::digest;
 
 /// The state folder, which no sandbox can see. `docs/ledger.md` describes its layout.
 #[derive(Debug, Clone)]

@@ -5,7 +5,8 @@ use std::fs;
 
 use ed25519_dalek::VerifyingKey;
 use scabbard_core::Problem;
-use scabbard_core::event::{Event, RUN_END, digest};
+use scabbard_core::digest;
+use scabbard_core::event::{Event, RUN_END};
 
 use crate::head::{Head, HeadFile};
 use crate::{Reader, State};

@@ -3,7 +3,8 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use scabbard_core::event::{Event, digest};
+use scabbard_core::digest;
+use scabbard_core::event::Event;
 use scabbard_store::{Chain, State, Verification};
 
 const EVENTS: i64 = 6;

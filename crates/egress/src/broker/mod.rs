@@ -18,8 +18,8 @@ use self::scrub::Needles;
 pub(crate) use self::scrub::Scrubber;
 pub(crate) use self::sign_in::Refresh;
 pub use self::sign_in::{SignIn, TokenStore, Tokens};
-use crate::connection::Route;
 use crate::lock;
+use crate::route::Route;
 
 pub struct Broker {
     placeholders: Placeholders,

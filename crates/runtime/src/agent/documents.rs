@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
-use scabbard_core::event::digest;
+use scabbard_core::digest;
 use scabbard_core::secret::{Placeholders, SecretKind, Swap};
 use scabbard_core::settings::{Change, Format, KeyPath, changes, get, select};
 use scabbard_sandbox::files::Folder;

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
-use scabbard_core::event::digest;
+use scabbard_core::digest;
 use scabbard_core::listing::Listing;
 use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::{Content, Mount};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use scabbard_core::Problem;
-use scabbard_core::event::digest;
+use scabbard_core::digest;
 use scabbard_core::settings::{Change, Format, select};
 use scabbard_egress::{TokenStore, Tokens};
 use scabbard_store::{State, replace_file};

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use scabbard_core::Problem;
-use scabbard_core::event::digest;
+use scabbard_core::digest;
 use scabbard_core::policy::Policy;
 use scabbard_store::{State, replace_file};
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
-use scabbard_core::event::digest;
+use scabbard_core::digest;
 use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::{Content, Mount};
 

@@ -27,6 +27,8 @@ pub const HELPER_ARGUMENT: &str = "__sandbox";
 pub(crate) const NAMESPACE_STEPS: [&str; 3] = ["create namespaces", "map the user", "use the new namespaces"];
 
 pub fn helper_main() -> ExitCode {
+    // Process lists would call it `exe`.
+    let _ = rustix::thread::set_name(c"scabbard");
     let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
     let alone = SingleThreaded::enter_namespaces().and_then(|alone| alone.close_inherited().map(|()| alone));
     let Ok(socket) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else { return ExitCode::FAILURE };

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
-use scabbard_core::event::digest;
+use scabbard_core::digest;
 
 use super::Terms;
 use super::branches::{Arrivals, Branches};

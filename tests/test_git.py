@@ -99,6 +99,7 @@ def test_ssh_reaches_a_listed_host_and_port(machine):
     # The server proves its key in a full exchange, and then turns the stranger away.
     login = "ssh -o BatchMode=yes -o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=seen git@git.test true"
     unlisted = machine.run(login, "--allow", "git.test")
-    assert "Connection refused" in unlisted.stderr and "--allow HOST:PORT" in unlisted.stderr
+    assert "allow it: --allow git.test:22" in unlisted.stderr and machine.get("seen") is None
+    assert "--allow HOST:PORT" in machine.run(login.replace("ssh ", "ssh -p 2222 ")).stderr
     assert "Permission denied" in machine.run(login, "--allow", "git.test:22").stderr
     assert machine.get("~/sshd/host.pub").split()[1] in machine.get("seen")

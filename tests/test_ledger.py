@@ -142,3 +142,9 @@ def test_a_ledger_from_a_newer_release_is_left_alone(machine):
     tamper(machine, "PRAGMA user_version = 99")
     result = machine.run("true")
     assert result.returncode == 125 and "newer Scabbard" in result.stderr
+
+
+def test_a_lost_key_is_not_quietly_replaced(machine):
+    machine.run("true")
+    (machine.state / "ledger.key").unlink()
+    assert "key" in machine.run("true").stderr and "the key is missing" in machine.scabbard("verify").stdout

@@ -260,3 +260,12 @@ def test_a_policy_adds_rules_that_see_the_normalised_path(machine, web):
     result = machine.run(script, "--allow", "api.test", "--policy", "rules.cedar")
     assert result.stdout.split() == ["200", "403", "403"] and "admin pages are off limits" in result.stderr
     assert web.heard() == ["GET api.test/a"]
+
+
+def test_unusual_but_valid_http_passes(machine, web):
+    machine.use_programs()
+    web.reply = lambda request: (200, {f"x-{number}": "1" for number in range(150)}, request.body)
+    chunked = "curl -s --http1.1 -X GET -H 'Transfer-Encoding: chunked' -d body https://api.test/"
+    half_closed = r"printf 'POST / HTTP/1.1\r\ncontent-length: 2\r\n\r\nhi' | socat -t20 - OPENSSL:api.test:443"
+    out = machine.ok(f"{chunked}; {half_closed}", "--allow", "api.test")
+    assert out.startswith("bodyHTTP/1.1 200") and out.endswith("hi")

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import urllib.parse
 import zlib
 
@@ -67,7 +68,7 @@ def test_a_secret_is_not_sent_without_tls(machine, local):
         '-H "X-Meta-Note-Token: $KEY" https://api.test/',
         "-u attacker:password https://api.test/",
         '-u "ghp_AttackersOwnToken0123456789abcdefghijkl:$KEY" https://api.test/',
-        "'https://api.test/?a=1&access%5Ftoken=attackers'",
+        "'https://api.test/?a=1&access%5Ftoken=attackers-own-token'",
     ],
 )
 def test_the_host_accepts_no_other_credential(machine, web, request_):
@@ -134,6 +135,8 @@ def test_an_echo_comes_back_as_the_placeholder(machine, web, echo):
 ENCODINGS = {
     "base64": (base64.b64encode, base64.b64decode),
     "base64url": (base64.urlsafe_b64encode, base64.urlsafe_b64decode),
+    "wrapped base64": (lambda text: b"\n".join(re.findall(b".{1,30}", base64.b64encode(text))), base64.b64decode),
+    "cut short": (lambda text: text[:-1], bytes),
     "hex": (lambda text: text.hex().encode(), lambda text: bytes.fromhex(text.decode())),
     "percent": (lambda text: urllib.parse.quote(text, safe="").encode(), urllib.parse.unquote_to_bytes),
     "json": (lambda text: json.dumps(text.decode()).replace("/", "\\/").encode(), lambda t: json.loads(t).encode()),
@@ -145,7 +148,10 @@ def test_an_encoded_echo_does_not_hold_the_secret(machine, web, encoding):
     encode, decode = ENCODINGS[encoding]
     web.reply = lambda request: (200, {}, in_bytes(encode(request.headers["authorization"].encode())))
     seen = decode(machine.ok(f"curl -s {BEARER} https://api.test/", env={"KEY": ODD}).encode())
-    assert seen.startswith(b"Bearer") and not any(ODD[at : at + 5].encode() in seen for at in range(len(ODD) - 4))
+    run = 13 if encoding == "wrapped base64" else 5
+    assert seen.startswith(b"Bearer") and not any(
+        ODD[at : at + run].encode() in seen for at in range(len(ODD) - run + 1)
+    )
 
 
 def test_a_reply_that_cannot_be_checked_is_withheld(machine, web):

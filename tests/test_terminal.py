@@ -83,6 +83,7 @@ def test_a_background_job_runs_and_leaves_the_keyboard_alone(machine, terminal):
     terminal.type("echo $((6*7))")
     terminal.expect("42")
     terminal.type("fg")
+    time.sleep(0.5)
     terminal.type("more")
     terminal.expect("got more")
 

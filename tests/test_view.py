@@ -212,3 +212,9 @@ def test_a_socket_that_the_host_opens_during_a_run_is_hidden_and_the_runs_own_is
 
 def test_git_can_be_hidden(machine):
     assert machine.ok("ls -A .git", "--hide", ".git") == ""
+
+
+def test_input_that_the_command_does_not_read_is_left_for_the_next(machine):
+    machine.put("~/list", "a\nb\nc\nd\n")
+    loop = "while read x; do scabbard run -- sh -c 'read y; echo $0$y' $x; done < ~/list"
+    assert machine.sh(loop) == "ab\ncd\n"

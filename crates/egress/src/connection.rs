@@ -14,6 +14,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 
+use crate::resolver::SSH;
 use crate::route::Route;
 use crate::stream::Stream;
 use crate::{Gate, exchange, lock, tunnel};
@@ -41,7 +42,7 @@ pub(crate) async fn serve(gate: Arc<Gate>, endpoint: Endpoint, stream: TcpStream
 async fn open(gate: Arc<Gate>, mut route: Route, stream: TcpStream) -> io::Result<()> {
     // On a host's web ports a tunnel could reach any other site behind the same address.
     let may_tunnel = gate.listing.names_port(&route.endpoint) && !gate.broker.guards(&route.endpoint);
-    let (protocol, stream) = sniff(stream, may_tunnel).await?;
+    let (protocol, stream) = sniff(stream, may_tunnel || route.endpoint.port == SSH).await?;
     if protocol != Protocol::Tls {
         return speak(gate, route, protocol, stream, may_tunnel).await;
     }
@@ -65,7 +66,8 @@ async fn speak(
     if matches!(protocol, Protocol::Tls | Protocol::Other) {
         let mut action = gate.listing.action(Request::tcp(route.endpoint.clone()));
         action.facts.extend(route.misnamed.then_some(Fact::Misdirected));
-        action.facts.extend((!may_tunnel).then_some(Fact::Opaque));
+        let is_opaque = !may_tunnel && action.facts.contains(&Fact::Listed);
+        action.facts.extend(is_opaque.then_some(Fact::Opaque));
         tunnel::carry(&gate, action, async |permit| {
             Ok((stream, gate.upstream.stream(permit, &route.endpoint, route.tls).await?))
         })
@@ -83,7 +85,7 @@ async fn speak(
         server.serve_connection(TokioIo::new(stream), service).await
     } else {
         let mut server = http1::Builder::new();
-        server.max_buf_size(LARGEST_HEAD as usize).auto_date_header(false);
+        server.max_buf_size(LARGEST_HEAD as usize).half_close(true).auto_date_header(false);
         server.serve_connection(TokioIo::new(stream), service).with_upgrades().await
     };
     served.map_err(io::Error::other)

@@ -105,8 +105,9 @@ async fn refresh(
             }
         };
         let _under_way = gate.renewals.read().await;
-        let renewed = async { refresh.finish(&gate.monitor, send(&gate, &permit, &route, head, body).await?).await };
-        match renewed.await {
+        let renewed = refresh.finish(&gate.monitor, send(&gate, &permit, &route, head, body));
+        // Other runs wait for their turn meanwhile.
+        match tokio::time::timeout(Duration::from_secs(60), renewed).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(response) => deliver(Arc::clone(&gate), permit, gate.broker.scrubber_for(&route.endpoint), response),
             Err(error) => failure(&gate, permit, &route.endpoint, &error),
         }
@@ -138,6 +139,10 @@ async fn send(
         }
     }
     head.version = Version::HTTP_11;
+    // Without this, hyper takes a GET of unknown length to have no body.
+    if head.method == Method::GET && !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
+        head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
     gate.upstream.send(permit, http::Request::from_parts(head, body)).await
 }
 

@@ -16,6 +16,7 @@ use crate::{Gate, RESOLVER, listeners, lock};
 const PREFIX: u8 = 15;
 /// Each name costs descriptors. Names that are not listed get only the first half, so they cannot crowd out the rest.
 const MOST_NAMES: usize = 2048;
+pub(crate) const SSH: u16 = 22;
 const SECONDS_TO_LIVE: u32 = 3600;
 
 #[derive(Default)]
@@ -88,7 +89,7 @@ fn address_of(gate: &Arc<Gate>, host: Host) -> Option<Ipv4Addr> {
     }
     let address = Ipv4Addr::from(RESOLVER.to_bits() + 1 + u32::try_from(names.known.len()).ok()?);
     // A refusal needs a listener too.
-    ports.extend([80, 443]);
+    ports.extend([SSH, 80, 443]);
     for port in ports {
         // A server of the sandbox's own may have the port on every address. It then gets these connections.
         let _ = listeners::proxy(gate, (address, port).into(), Endpoint { host: host.clone(), port });

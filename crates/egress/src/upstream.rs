@@ -77,7 +77,8 @@ impl Upstream {
             let mut builder = Client::builder(TokioExecutor::new());
             builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(30)).pool_max_idle_per_host(32);
             builder
-                .http1_max_buf_size(256 << 10)
+                .http1_max_headers(256)
+                .http1_max_buf_size(128 << 10)
                 .http2_max_send_buf_size(256 << 10)
                 .http2_max_header_list_size(64 << 10);
             builder.build(Connector::Server(Arc::clone(&dialer), protocols))

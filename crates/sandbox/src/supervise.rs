@@ -103,7 +103,7 @@ impl Sandbox {
         let wanted = PASSED_ON.into_iter().filter(|signal| !sys::is_ignored(*signal));
         let listen = |signal: Signal| Ok((signal, signals::signal(SignalKind::from_raw(signal.as_raw()))?));
         let listeners = wanted.map(listen).collect::<io::Result<Vec<_>>>()?;
-        let Streams { on_terminal, passed, writers } = Streams::of_this_process()?;
+        let Streams { on_terminal, passed, writers, input: _input } = Streams::of_this_process()?;
         if on_terminal.contains(&true) {
             supervisor.terminal = Some(Terminal::relay(self.control.descriptor(&Request::Terminal)?)?);
         }

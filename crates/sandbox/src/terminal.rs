@@ -47,8 +47,11 @@ impl Terminal {
             stdin if stdin.is_terminal() => stdin.try_clone_to_owned()?.into(),
             _ => File::open("/dev/tty").or_else(|_| screen.try_clone())?,
         };
-        termios::tcsetattr(&master, OptionalActions::Now, &termios::tcgetattr(&screen)?)?;
         let shared = Arc::new(Shared { keyboard, master: master.into(), mode: Mutex::default() });
+        // Behind a background job the settings are those of the shell's line editor.
+        if shared.in_foreground() {
+            termios::tcsetattr(&shared.master, OptionalActions::Now, &termios::tcgetattr(&screen)?)?;
+        }
         let from = Arc::clone(&shared);
         let output = thread::Builder::new().name("screen".into()).spawn(move || {
             let mut buffer = [0; 16 << 10];

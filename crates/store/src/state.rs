@@ -67,10 +67,16 @@ impl State {
     }
 
     pub(crate) fn key_or_new(&self) -> Result<SigningKey, Problem> {
+        let path = self.key_file();
+        // Asked before the key is read, because a first run makes the key before its head.
+        let has_runs = !path.exists() && fs::read_dir(self.heads()).is_ok_and(|mut heads| heads.next().is_some());
         if let Some(key) = self.key()? {
             return Ok(key);
         }
-        let path = self.key_file();
+        if has_runs {
+            let hint = "restore it from a backup, or move ledger.db and heads aside to start a new ledger";
+            return Err(Problem::new(format!("the ledger's key {} is missing", path.display())).hint(hint));
+        }
         let failed = |error| Problem::io("write", &path, error);
         let mut file = tempfile::NamedTempFile::new_in(&self.root).map_err(failed)?;
         writeln!(file, "v1 ed25519 {}", hex::encode(random::<32>()?)).map_err(failed)?;

@@ -181,6 +181,9 @@ impl Checker<'_> {
                 None if text.is_none() => self.report("bad-head", &run.id, None, &format!("has no head {place}")),
                 // The file is empty for a moment at the start, and stays so if the supervisor dies just then.
                 None if text.as_deref() == Some("") && self.is_young(run, &heads) => {}
+                None if self.key.is_none() => {
+                    self.report("bad-head", &run.id, None, "cannot be checked: the key is missing")
+                }
                 None => self.report("bad-head", &run.id, None, &format!("has a head {place} with a bad signature")),
             }
         }

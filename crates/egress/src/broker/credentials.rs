@@ -132,9 +132,9 @@ fn swap_login<'a>(login: &str, real_for: impl Fn(&str) -> Result<&'a str, Fact>)
 
 fn swap_query(query: &str, offers: &[Offer]) -> Result<String, Fact> {
     let is_credential = |name: &str, value: &str| {
-        // `?key=colour` is a word, not a key.
+        // `?key=colour` and `?token=page2` are words, not credentials.
         (PARAMETERS.iter().any(|usual| name.eq_ignore_ascii_case(usual))
-            && value.len() >= if name == "key" { 16 } else { 1 })
+            && value.len() >= if name == "password" { 1 } else { 16 })
             || offers.iter().any(|o| matches!(o.place, Place::Query(own) if own == name))
     };
     let swap_pair = |pair: &str| {

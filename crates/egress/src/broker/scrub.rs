@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderValue};
 
 /// A part of a secret that is at least this long is looked for on its own.
 const TELLING: usize = 12;
+const PIECE: usize = 8;
 
 /// The spellings of some secrets, each with a replacement of the same length, so that no length header goes wrong.
 pub(crate) struct Needles {
@@ -39,6 +40,12 @@ impl Needles {
             let fill = |needle: &[u8]| filler().take(needle.len()).collect::<Vec<_>>();
             let runs = real.split(|byte| !byte.is_ascii_alphanumeric()).filter(|run| run.len() >= TELLING);
             all.extend(runs.map(|run| (run.to_vec(), fill(run))));
+            // A server may cut a secret short, or break its base64 into lines. The pieces that stay whole still go,
+            // unless the secret is made of words that ordinary text has too.
+            let is_random = real.len() >= 2 * TELLING && real.iter().any(u8::is_ascii_digit);
+            for form in base64_forms(real).into_iter().chain([real.to_vec()]).filter(|_| is_random) {
+                all.extend(form.chunks_exact(PIECE).map(|piece| (piece.to_vec(), fill(piece))));
+            }
             for (needle, replacement) in spellings(real).into_iter().zip(spellings(placeholder)) {
                 let replacement = if replacement.len() == needle.len() { replacement } else { fill(&needle) };
                 all.insert(needle, replacement);
@@ -151,6 +158,13 @@ fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
     all.extend([hex::encode(value), hex::encode_upper(value)].map(String::into_bytes));
     // UTF-16, in either byte order.
     all.push(value.iter().flat_map(|byte| [0, *byte]).skip(1).collect());
+    all.extend(base64_forms(value));
+    all
+}
+
+/// `value` in both alphabets, at each of the three places where it can start in a longer text.
+fn base64_forms(value: &[u8]) -> Vec<Vec<u8>> {
+    let mut all = Vec::new();
     for (engine, offset) in
         [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD].iter().flat_map(|e| (0..3).map(move |o| (e, o)))
     {

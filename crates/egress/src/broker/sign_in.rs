@@ -36,6 +36,7 @@ pub trait TokenStore: Send + Sync {
     fn read(&self) -> Tokens;
     /// Returns a guard once no other run is renewing these tokens, and `None` while one is.
     fn try_lock(&self) -> Option<Box<dyn Send>>;
+    fn check_writable(&self) -> Result<(), Problem>;
     /// Saves what a token endpoint replied (RFC 6749, section 5.1).
     fn save(&self, reply: &Map<String, Value>) -> Result<(), Problem>;
 }
@@ -128,6 +129,8 @@ impl<'a> Refresh<'a> {
         if *fields.get("grant_type")? != "refresh_token" || head.uri.query().is_some() {
             return None;
         }
+        // The new tokens replace the user's, so the sandbox may not narrow them (RFC 6749, section 6).
+        fields.remove("scope");
         // Refresh tokens work once, so runs take turns and each reads the newest.
         let turn = loop {
             match sign_in.store.try_lock() {
@@ -153,13 +156,15 @@ impl<'a> Refresh<'a> {
         Some((Self { broker, index, sign_in, _turn: turn }, body::full(text)))
     }
 
-    /// Saves the new tokens, and returns the response with their placeholders.
+    /// Awaits `send`, saves the new tokens, and returns the response with their placeholders.
     pub(crate) async fn finish(
         self,
         monitor: &Monitor,
-        response: Response<Incoming>,
+        send: impl Future<Output = io::Result<Response<Incoming>>>,
     ) -> io::Result<Response<Outgoing>> {
-        let (mut head, body) = response.into_parts();
+        // Sending retires the old token, so the new one must have somewhere to go.
+        self.sign_in.store.check_writable().map_err(io::Error::other)?;
+        let (mut head, body) = send.await?.into_parts();
         let body = body::decoded(body, &mut head.headers)?;
         if !head.status.is_success() {
             return Ok(Response::from_parts(head, body));

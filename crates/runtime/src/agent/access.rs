@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use scabbard_core::Problem;
 use scabbard_core::host::{HostPattern, WebUrl};
 use scabbard_core::listing::{Listing, Route};
-use scabbard_core::secret::{Swap, referenced_variable};
+use scabbard_core::secret::{SecretKind, Swap, referenced_variable};
 use scabbard_core::settings::{KeyPath, select};
 use scabbard_egress::{Place, SignIn, TokenStore};
 use scabbard_store::State;
@@ -32,6 +32,8 @@ struct Finder<'a, 'v> {
 struct Key {
     real: String,
     variable: Option<String>,
+    /// The name that it has in a settings file.
+    name: Option<String>,
 }
 
 /// Returns the keys and tokens that were brokered.
@@ -85,14 +87,19 @@ impl<'a> Finder<'a, '_> {
         let hosts: Vec<HostPattern> = routes.iter().map(|route| route.hosts.clone()).collect();
         if let Some(own) = own_url {
             self.listing.private.push(url.endpoint.clone().into());
-            self.view.environment.extend(own.variable.map(|name| {
-                (name, self.view.secrets.mask(&own.real, scabbard_core::secret::SecretKind::Config).0.into())
-            }));
+            self.view.environment.extend(
+                own.variable.map(|name| (name, self.view.secrets.mask(&own.real, SecretKind::Config).0.into())),
+            );
         } else if !endpoint.keys.is_empty() && keys.iter().all(|key| key.real.len() >= SHORTEST_KEY) {
             // Without this, a run with no key could send data to an attacker's account under the attacker's key.
             self.view.secrets.broker.close(url.endpoint.clone().into());
         }
-        for Key { real, variable } in keys {
+        for source in sources(&endpoint.headers) {
+            for value in self.values(&source, None) {
+                self.add_headers(value, source.ends_with('*'), &hosts, !url.tls);
+            }
+        }
+        for Key { real, variable, .. } in keys {
             let brokered = (real.len() >= SHORTEST_KEY)
                 .then(|| self.view.secrets.add(&real, hosts.clone(), Place::Usual, !url.tls));
             let placeholder = brokered.unwrap_or_else(|| real.clone());
@@ -120,6 +127,22 @@ impl<'a> Finder<'a, '_> {
         Ok(())
     }
 
+    /// Brokers the secrets in a header's value, if `is_named`, and else in lines of `Name: value`.
+    fn add_headers(&mut self, value: Key, is_named: bool, hosts: &[HostPattern], plain_http: bool) {
+        let lines =
+            value.name.filter(|_| is_named).map_or(value.real.clone(), |name| format!("{name}: {}", value.real));
+        let mut masked = value.real;
+        for line in lines.lines() {
+            let place = Place::Header(line.split(':').next().unwrap_or_default().trim().to_ascii_lowercase());
+            for real in SecretKind::Config.find(line).into_iter().filter_map(|span| line.get(span)) {
+                let placeholder = self.view.secrets.add(real, hosts.into(), place.clone(), plain_http);
+                masked = masked.replace(real, &placeholder);
+                self.keys.push(Swap { real: real.into(), placeholder });
+            }
+        }
+        self.view.environment.extend(value.variable.map(|name| (name, masked.into())));
+    }
+
     fn routes<'u>(&self, urls: impl IntoIterator<Item = &'u String>) -> Result<Vec<Route>, Problem> {
         urls.into_iter().map(|url| Ok(Route::under(&parse_url(url)?, ""))).collect()
     }
@@ -130,8 +153,8 @@ impl<'a> Finder<'a, '_> {
         let in_variable = |name: &str| {
             let in_file = || self.documents.get("env")?.tree.get(name)?.as_str();
             match self.view.user.text(name) {
-                Some(real) => Some(Key { real: real.trim().into(), variable: Some(name.into()) }),
-                None => in_file().map(|real| Key { real: real.into(), variable: None }),
+                Some(real) => Some(Key { real: real.trim().into(), variable: Some(name.into()), name: None }),
+                None => in_file().map(|real| Key { real: real.into(), variable: None, name: None }),
             }
         };
         let plain = source.trim_start_matches('$');
@@ -143,14 +166,16 @@ impl<'a> Finder<'a, '_> {
             .next()
             .and_then(|name| self.documents.get(name))
             .is_none_or(|d| d.rules.query.is_none());
-        let texts =
-            self.entries(plain).into_iter().filter_map(|(_, value)| value.as_str().filter(|text| !text.is_empty()));
-        let value = |text: &str| match referenced_variable(text) {
-            _ if plain != source => in_variable(text),
-            Some(name) => in_variable(name),
-            None => Some(Key { real: text.into(), variable: fallback.filter(|_| !is_copied).cloned() }),
+        let value = |(mut path, value): (KeyPath, &Value)| {
+            let text = value.as_str().filter(|text| !text.is_empty())?;
+            let key = match referenced_variable(text) {
+                _ if plain != source => in_variable(text)?,
+                Some(name) => in_variable(name)?,
+                None => Key { real: text.into(), variable: fallback.filter(|_| !is_copied).cloned(), name: None },
+            };
+            Some(Key { name: path.pop(), ..key })
         };
-        texts.filter_map(value).collect()
+        self.entries(plain).into_iter().filter_map(value).collect()
     }
 
     /// `FILE#PATH`, where `FILE` may be several names with `|` between them.

@@ -33,17 +33,19 @@ pub(super) struct Document {
     text: String,
     /// The user's file as the sandbox got it, before the project's changes.
     base: Value,
+    /// The copy when the run began.
+    started: Value,
     /// For each key, the end of its placeholder, and a name for it that is the same in every run.
     endings: Vec<(String, String)>,
 }
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Kept {
     v: u32,
     changes: Vec<KeptChange>,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct KeptChange {
     path: KeyPath,
     /// Empty for a removal.
@@ -70,6 +72,7 @@ impl Document {
             format,
             text,
             base: Value::Null,
+            started: Value::Null,
             endings: Vec::new(),
         })
     }
@@ -138,7 +141,15 @@ impl Document {
             .filter(|swap| swap.real.len() >= 12)
             .fold(text, |text, swap| text.replace(&swap.real, &swap.placeholder));
         let is_placeholder = |value: &str| swaps.iter().chain(keys).any(|swap| swap.placeholder.contains(value));
-        Ok(Some(view.secrets.placeholders.mask("", &text, SecretKind::Template, is_placeholder).text))
+        let text = view.secrets.placeholders.mask("", &text, SecretKind::Template, is_placeholder).text;
+        self.started = self.format.parse(&text).map_err(failed)?;
+        Ok(Some(text))
+    }
+
+    /// Notes that the run begins with the copy of a run that is already going.
+    pub(super) fn starts_as(&mut self, host: &Folder, copy: &Path) {
+        let text = host.read(copy, LARGEST << 20).unwrap_or_default();
+        self.started = self.format.parse(&String::from_utf8_lossy(&text)).unwrap_or_default();
     }
 
     /// Sorts the changes that the run made. Returns a notice if some were dropped.
@@ -149,12 +160,17 @@ impl Document {
         kept: &Path,
     ) -> Result<Option<String>, Problem> {
         let text = inside.read(&self.inside, LARGEST << 20).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        let Some(now) = text.and_then(|text| self.format.parse(&text).ok()).filter(|_| self.base.is_object()) else {
+        let Some(now) = text
+            .and_then(|text| self.format.parse(&text).ok())
+            .filter(|_| self.base.is_object() && self.started.is_object())
+        else {
             return Ok(None);
         };
         let (dropped, rest): (Vec<_>, Vec<_>) =
-            changes(&self.base, &now).into_iter().partition(|change| change.is_under(&self.rules.reset));
-        let is_plain = |value: &Value| !value.is_array() && !value.is_object() && value.to_string().len() < 200;
+            changes(&self.started, &now).into_iter().partition(|change| change.is_under(&self.rules.reset));
+        // Room for a model's or a theme's name, but not for an instruction.
+        let is_name = |text: &str| text.len() <= 64 && text.split_whitespace().count() <= 3;
+        let is_plain = |value: &Value| !value.is_array() && !value.is_object() && value.as_str().is_none_or(is_name);
         let holds_secret = |change: &Change| {
             let tree = change.path.iter().rev().fold(change.value.clone().unwrap_or_default(), |inner, key| {
                 [(key.clone(), inner)].into_iter().collect()
@@ -170,9 +186,12 @@ impl Document {
             value: change.value.map(|value| self.translate(value, true)).into_iter().collect(),
             path: change.path,
         };
-        let new = Kept { v: 1, changes: rest.into_iter().map(remember).collect() };
-        if new.changes != read_kept(kept).changes {
-            replace_file(kept, &serde_json::to_vec(&new).unwrap_or_default())?;
+        if !rest.is_empty() {
+            let mut changes = read_kept(kept).changes;
+            let is_replaced = |old: &KeptChange| rest.iter().any(|new| old.path.starts_with(&new.path));
+            changes.retain(|old| old.was == self.hash_at(&old.path) && !is_replaced(old));
+            changes.extend(rest.into_iter().map(remember));
+            replace_file(kept, &serde_json::to_vec(&Kept { v: 1, changes }).unwrap_or_default())?;
         }
         if !back.is_empty() {
             let edited = self

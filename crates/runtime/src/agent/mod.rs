@@ -102,15 +102,12 @@ impl Agent {
             }
         }
         let keys = access::grant(profile, &documents, view, listing, state)?;
-        carry::Carrier { layout: &layout, host: &host, secrets: &view.secrets, keys: &keys }
-            .carry_in(profile)
-            .map_err(failed)?;
         for (name, document) in &mut documents {
             let Some(text) = document.copy(view, &keys, place, &changes_file(&store, name))? else { continue };
             document.inside = layout.inside(view, &document.path);
             match layout.copy_of(&document.path) {
                 // A run that is already going has its own changes in there.
-                Some(_) if !seed.is_first => {}
+                Some(copy) if !seed.is_first => document.starts_as(&host, &copy),
                 Some(copy) if text.is_empty() => host.remove(&copy).map_err(failed)?,
                 Some(copy) => host.force_write(&copy, text.as_bytes()).map_err(failed)?,
                 None if text.is_empty() => {}
@@ -118,6 +115,13 @@ impl Agent {
             }
         }
         Ok(Self { documents, store, shared })
+    }
+
+    /// Call this when all of the run's secrets are known. Returns what the user should know.
+    pub(crate) fn carry_in(&self, profile: &Profile, view: &View, place: &Place) -> Result<Vec<String>, Problem> {
+        let layout = Layout::new(profile, view.user, place, &self.store);
+        carry::Carrier::carry_in(profile, &layout, &view.secrets, &self.store)
+            .map_err(|error| Problem::io("prepare", &self.store, error))
     }
 
     /// The user's files that the agent reads its settings from.

@@ -64,6 +64,7 @@ pub(super) struct Endpoint {
     pub paths: Vec<String>,
     pub also: Vec<String>,
     pub keys: Vec<String>,
+    pub headers: Vec<String>,
     pub each: Option<String>,
     pub providers: bool,
     pub optional: bool,

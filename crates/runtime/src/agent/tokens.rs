@@ -48,6 +48,12 @@ impl TokenStore for TokenFile {
         }
     }
 
+    fn check_writable(&self) -> Result<(), Problem> {
+        let path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let probe = tempfile::tempfile_in(path.parent().unwrap_or(&path));
+        probe.map(drop).map_err(|error| Problem::io("save new tokens in", &path, error))
+    }
+
     fn save(&self, reply: &Map<String, Value>) -> Result<(), Problem> {
         let now = SystemTime::now();
         let token = |name| reply.get(name).filter(|token| token.is_string()).cloned();

@@ -66,7 +66,6 @@ impl Plan {
             .as_ref()
             .map(|profile| Agent::set_up(profile, &mut view, &mut settings.listing, place, state, &seed))
             .transpose()?;
-        seed.end_turn();
         let logins = add_secrets(&mut view, &mut settings, values);
         let git_configs = view.add_git(&logins);
         let authority = Authority::new()?;
@@ -106,6 +105,10 @@ impl Plan {
         view.secrets.note(survey.swaps());
         survey.git_tokens().for_each(|(config, swaps)| broker_git_tokens(&mut view.secrets, config, swaps));
         view.mounts.append(&mut survey.mounts);
+        if let Some((agent, profile)) = agent.as_ref().zip(profile.as_ref()) {
+            settings.notices.extend(agent.carry_in(profile, &view, place)?);
+        }
+        seed.end_turn();
         // The survey walks only what is shared. A plain path can be hidden anywhere.
         let plain = settings.hide.iter().filter(|pattern| !pattern.contains(['*', '?']));
         view.mounts.extend(plain.map(|path| Mount::cover(path, Content::Nothing)));

@@ -47,13 +47,13 @@ def file_work(machine: Machine, _: Path) -> tuple[float, str]:
     for number in range(10_000):
         machine.put(f"src/{number // 50}/{number}.txt", os.urandom(2000).hex())
     search = "from=$(date +%s%N); for _ in $(seq 10); do grep -rq missing src || :; done; expr $(date +%s%N) - $from"
-    return compare(lambda: int(machine.ok(search)) / 1e9, lambda: int(machine.sh(search)) / 1e9, 15, min)
+    return compare(lambda: int(machine.ok(search)) / 1e9, lambda: int(machine.sh(search)) / 1e9, 30, min)
 
 
-def serve(machine: Machine, certificates: Path) -> int:
+def serve(machine: Machine, certificates: Path, http2: bool) -> int:
     machine.put("~/www/small", "x")
     machine.put("~/www/large", os.urandom(MIB) * 200)
-    port: int = start_nginx(machine, certificates)
+    port: int = start_nginx(machine, certificates, http2)
     machine.env["SSL_CERT_FILE"] = str(certificates / "authority.pem")
     machine.flags += ["--allow", "api.test", "--resolve", f"api.test=127.0.0.1:{port}"]
     return port
@@ -61,7 +61,8 @@ def serve(machine: Machine, certificates: Path) -> int:
 
 def fetch(machine: Machine, certificates: Path, path: str) -> tuple[float, str]:
     curl = f"curl -fs --http1.1 -o /dev/null -w '%{{time_total}}\\n' 'https://api.test/{path}'"
-    direct = f"{curl} --connect-to api.test:443:127.0.0.1:{serve(machine, certificates)}"
+    # Offered HTTP/2, the proxy would take it, and the two sides would not be doing the same thing.
+    direct = f"{curl} --connect-to api.test:443:127.0.0.1:{serve(machine, certificates, http2=False)}"
 
     def typical(times: str) -> float:
         return statistics.median(map(float, times.split()))
@@ -70,7 +71,7 @@ def fetch(machine: Machine, certificates: Path, path: str) -> tuple[float, str]:
 
 
 def memory(machine: Machine, certificates: Path) -> tuple[float, str]:
-    serve(machine, certificates)
+    serve(machine, certificates, http2=True)
     machine.sh("truncate -s 2G ~/www/huge")
     both = "for version in --http1.1 --http2; do curl -fs $version -o /dev/null https://api.test/$name; done"
     script = f"for name in large huge; do {both}; echo; read _; done"

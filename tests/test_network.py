@@ -197,8 +197,8 @@ def test_a_forwarded_database_answers(machine):
 def test_a_published_dev_server_is_seen_from_the_host(machine, address):
     port, hidden = free_port(), free_port()
     serve = f"python3 -u -m http.server -b {address}"
-    run = machine.start(f"{serve} {hidden} & {serve} {port}", "--publish", port)
-    assert "Serving" in run.stdout.readline() and "Serving" in run.stdout.readline()
+    machine.start(f"{serve} {hidden} > a & {serve} {port} > b", "--publish", port)
+    wait_for(lambda: machine.get("a") and machine.get("b"))
     assert urllib.request.urlopen(f"http://localhost:{port}/README.md").read() == b"hello\n"
     assert not is_open(hidden)
 

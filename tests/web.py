@@ -122,8 +122,8 @@ class Server(http.server.ThreadingHTTPServer):
         self.server_close()
 
 
-def start_nginx(machine, certificates):
-    """Serves `~/www` over HTTP/1.1 and HTTP/2, and returns the port. `/protocol` names the one in use."""
+def start_nginx(machine, certificates, http2=True):
+    """Serves `~/www` over HTTPS, and returns the port. `/protocol` names the version of HTTP in use."""
     port, folder = free_port(), machine.path("~/nginx")
     temporary = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     config = f"""
@@ -131,7 +131,7 @@ def start_nginx(machine, certificates):
         http {{
           {temporary} access_log off; keepalive_requests 1000000;
           server {{
-            listen 127.0.0.1:{port} ssl; http2 on; root {machine.home}/www;
+            listen 127.0.0.1:{port} ssl; http2 {"on" if http2 else "off"}; root {machine.home}/www;
             ssl_certificate {certificates}/server.pem; ssl_certificate_key {certificates}/server.key;
             location = /protocol {{ return 200 "$server_protocol "; }}
           }}

@@ -120,6 +120,7 @@ def test_a_bad_policy_stops_the_run(machine, rules, expected):
         "--secret=UNSET@a.test",
         f"--secret={TOKEN}",
         "--read=absent",
+        "--write=absent",
         "--forward=0",
         "--timeout=soon",
         "--agent=x",

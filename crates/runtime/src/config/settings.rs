@@ -12,6 +12,7 @@ use scabbard_core::listing::Listing;
 use scabbard_core::policy::Layer;
 use scabbard_sandbox::Limits;
 use scabbard_sandbox::files::trace;
+use scabbard_sandbox::workspace::has_guarded_name;
 
 use crate::User;
 use crate::place::{Place, too_wide};
@@ -114,7 +115,9 @@ impl Setter<'_> {
         match key {
             Key::Read => settings.read.push(shareable(self.user, path)?),
             // Naming a guarded file that is still to be made lets the run make it.
-            Key::Write if trace(&path).end.starts_with(&self.place.workspace) => settings.write.push(path),
+            Key::Write if trace(&path).end.strip_prefix(&self.place.workspace).is_ok_and(has_guarded_name) => {
+                settings.write.push(path)
+            }
             Key::Write => settings.write.push(shareable(self.user, path)?),
             Key::Hide => settings.hide.push(hide_pattern(text, self.user, self.base, &self.place.workspace)?),
             Key::Allow => settings.listing.allow.push(text.parse()?),

@@ -27,6 +27,11 @@ pub use self::git::Repository;
 pub use self::survey::Survey;
 pub use self::watcher::{Aftermath, Watcher};
 
+/// Whether a path in the workspace has the name of a guarded file or folder in it.
+pub fn has_guarded_name(path: &Path) -> bool {
+    path.iter().any(classify::Classifier::is_anchor)
+}
+
 /// What is shared, and on which terms. Every path is absolute and holds no links.
 #[derive(Clone)]
 pub struct Terms {

@@ -264,3 +264,10 @@ def test_the_next_run_reports_what_a_killed_supervisor_left(machine):
     run.wait()
     assert ".envrc has changed since an earlier run was killed" in machine.run("true").stderr
     assert machine.run("true").stderr == ""
+
+
+@pytest.mark.parametrize("config", [".git/config", "~/.gitconfig"])
+def test_a_git_config_that_cannot_be_parsed_stops_the_run(machine, config):
+    machine.put(config, machine.get(config) + "[core]\nhooksPath = hooks.d\n# \x01\n")
+    result = machine.run("touch ran")
+    assert result.returncode == 125 and "cannot parse" in result.stderr and machine.get("ran") is None

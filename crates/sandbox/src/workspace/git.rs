@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use scabbard_core::Problem;
 use scabbard_core::gitconfig::{self, Entry};
 
 use crate::files::trace;
@@ -59,6 +60,16 @@ impl Repository {
             }
         }
         found
+    }
+}
+
+/// Refuses a configuration that cannot be parsed, for the hooks and includes that it names would go unguarded.
+pub(super) fn check_config(config: &Path, home: &Path) -> Result<(), Problem> {
+    let mut empty = Repository::with_includes(config, home).into_iter().filter(|(_, entries)| entries.is_empty());
+    match empty.find(|(file, _)| read_text(file).is_some_and(|text| gitconfig::parse(&text).is_none())) {
+        Some((file, _)) => Err(Problem::io("parse", &file, "it is not plain git configuration")
+            .hint("mend its syntax: no control characters, and each setting under a [section] or [section \"name\"]")),
+        None => Ok(()),
     }
 }
 

@@ -13,6 +13,7 @@ use scabbard_core::glob::path_matches;
 use scabbard_core::secret::{SecretKind, Swap};
 
 use super::classify::{Rule, is_at_top};
+use super::git::check_config;
 use super::guard::{Guard, is_folder};
 use super::history::History;
 use super::links::Links;
@@ -50,6 +51,11 @@ struct Found {
 
 impl Survey {
     pub fn take(terms: Terms) -> Result<Self, Problem> {
+        let own = terms
+            .repository
+            .iter()
+            .flat_map(|own| [own.common_dir.join("config"), own.git_dir.join("config.worktree")]);
+        own.chain(terms.git_configs.clone()).try_for_each(|config| check_config(&config, &terms.home))?;
         let open = || Folder::host().map_err(|error| Problem::io("open", "/".as_ref(), error));
         let (host, memory) = (open()?, Memory::load(&terms.project_state)?);
         let mut this = Self {

@@ -10,10 +10,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder
+from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder, wait_for
 from web import issue_certificates, start_nginx
 
 MIB = 1 << 20
+# Forking a large process under load would cost more than what is timed.
+TIMER = """
+import os, sys, time
+for arguments in (["--version"], ["kill", "--all"]):
+    time.sleep(0.5)
+    began, aside = time.perf_counter(), [(os.POSIX_SPAWN_DUP2, 2, 1)]
+    os.waitpid(os.posix_spawn(sys.argv[1], ["scabbard", *arguments], os.environ, file_actions=aside), 0)
+    print((time.perf_counter() - began) * 1000)
+"""
 type Cost = Callable[[], float]
 
 
@@ -87,12 +96,44 @@ def memory(machine: Machine, certificates: Path) -> tuple[float, str]:
     return max(peaks), f"{peaks[0]:.1f} MiB after 200 MiB, {peaks[1]:.1f} MiB after 2 GiB"
 
 
+def kill(machine: Machine, certificates: Path) -> tuple[float, str]:
+    serve(machine, certificates, http2=False)
+    busy = "curl -s https://api.test/small > up$$; curl -s 'https://api.test/small?[1-9999999]' >/dev/null"
+
+    def sample() -> tuple[float, float]:
+        machine.sh("rm -f up*")
+        runs = [machine.start(busy.replace("$$", str(number))) for number in range(20)]
+        wait_for(lambda: len(list(machine.project.glob("up*"))) == len(runs))
+        start, end = map(float, machine.sh(f"python3 -c '{TIMER}' {machine.binary}").split())
+        if {run.wait() for run in runs} != {137}:
+            raise subprocess.CalledProcessError(1, busy)
+        return start, end
+
+    starts, kills = zip(*(sample() for _ in range(15)), strict=True)
+    start, middle = statistics.median(starts), statistics.median(kills)
+    return (
+        middle,
+        f"slowest {max(kills):.1f} ms; starting the binary under that load {start:.1f} ms, {middle / start:.1f}x",
+    )
+
+
+def rules(_: Machine, __: Path) -> tuple[float, str]:
+    program = Path(os.environ["SCABBARD"]).parent / "examples/rules"
+    indexed, everything = map(float, subprocess.check_output([program]).split())
+    return (
+        indexed / everything,
+        f"{indexed:.0f} µs against {everything:.0f} µs, {everything / indexed:.1f} times as fast",
+    )
+
+
 MEASURES = {
     "start": Measure(start_up, 3),
     "files": Measure(file_work, 1.05),
     "request": Measure(lambda machine, certificates: fetch(machine, certificates, "small?[1-500]"), 4),
     "download": Measure(lambda machine, certificates: fetch(machine, certificates, "large"), 2.5),
     "memory": Measure(memory, 30, " MiB"),
+    "kill": Measure(kill, 50, " ms"),
+    "rules": Measure(rules, 0.1),
 }
 
 

@@ -57,6 +57,32 @@ def install_binary(folder):
     return Path(shutil.copy(os.environ["SCABBARD"], folder / "bin/scabbard"))
 
 
+class Session:
+    """A run that is going, with a shell in it that takes one script after another."""
+
+    def __init__(self, machine, process):
+        self.machine, self.process = machine, process
+        self.do("true")
+
+    def begin(self, script):
+        print(f"{{ {script}\n}} </dev/null; echo; echo ---", file=self.process.stdin, flush=True)
+
+    def words(self):
+        """The output of the script that was begun."""
+        lines = []
+        while (line := self.process.stdout.readline()) != "---\n":
+            assert line, self.process.stderr.read()
+            lines.append(line)
+        return "".join(lines).split()
+
+    def do(self, script):
+        self.begin(script)
+        return self.words()
+
+    def end(self):
+        return self.machine.finish(self.process)
+
+
 class Machine:
     def __init__(self, binary):
         self.binary = binary
@@ -144,6 +170,19 @@ class Machine:
         assert result.returncode == 0 and "blocked" not in result.stderr, result.stderr
         return result.stdout
 
+    def session(self, *flags, **options):
+        return Session(self, self.start("exec sh", *flags, **options))
+
+    def asks(self, count=1):
+        """Waits for this many asks, and returns them."""
+        return wait_for(lambda: (rows := self.rows("approvals")) and len(rows) >= count and rows)
+
+    def do(self, *arguments, **options):
+        """Runs a command of Scabbard's that must succeed, and returns all that it prints."""
+        result = self.scabbard(*arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout + result.stderr
+
     def rows(self, *arguments):
         result = self.scabbard(*arguments, "--json")
         assert result.returncode == 0, result.stderr
@@ -163,5 +202,7 @@ class Machine:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+                if process.stderr and process.args[1] == "run":
+                    print(process.stderr.read()[-3000:])
         subprocess.run(["chmod", "-R", "u+rwX", self.root], capture_output=True)
         shutil.rmtree(self.root, ignore_errors=True)

@@ -47,6 +47,13 @@ class Terminal:
         wait_for(is_marked)
         self.press("Enter")
 
+    def answer(self, number):
+        """Answers Scabbard's prompt, which takes no key until the keyboard has been still."""
+        self.expect("Choose with")
+        self.press(number)
+        self.expect(f"❯ {number}")
+        self.press("Enter")
+
     def screen(self, *options):
         return self.tmux("capture-pane", "-p", "-J", *options)
 

@@ -100,6 +100,34 @@ def test_an_agent_finishes_a_coding_task_without_holding_its_key(machine, web, a
         assert model.summary == [] and machine.sh("git status --short") == ""
 
 
+@pytest.mark.parametrize("agent", MAIN_THREE)
+def test_a_resumed_conversation_inherits_its_labels_and_a_new_one_does_not(machine, web, agent):
+    def pages(request):
+        return (200, {}, b"a page\n") if request.host.endswith(".test") else None
+
+    give_key(machine, agent)
+    machine.flags += ["--allow=docs.test", "--allow=api.test"]
+    read, post = shell(agent, "curl -s https://docs.test/"), shell(agent, "curl -s -d x https://api.test/")
+    drive(machine, web, agent, [read], others=pages)
+    resume = {
+        "claude": ["--continue", *COMMANDS[agent]],
+        "codex": ["exec", "-s", "danger-full-access", "resume", "--last", TASK],
+        "gemini": ["--resume", "latest", *COMMANDS[agent]],
+    }
+    assert "a conversation from run" in drive(machine, web, agent, [read, post], resume[agent], pages).results[1]
+    assert "a page" in drive(machine, web, agent, [post], others=pages).results[0]
+
+
+def test_an_agent_works_as_a_nested_run(machine, web):
+    give_key(machine, "claude")
+    model = Model([shell("claude", "echo $((6 * 7)); curl -s https://docs.test/")])
+    web.reply = lambda request: model.reply(request) or (404, {}, b"{}")
+    command = ["--agent=claude", "--allow=docs.test", "--", "scabbard", "run", "--", "claude", *COMMANDS["claude"]]
+    machine.do("run", *machine.flags, *command)
+    assert "42" in model.results[0] and "the token does not cover this" in model.results[0]
+    assert any(KEY in str(request.headers) for request in web.log)
+
+
 def jwt(signature, expires):
     account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account", "chatgpt_user_id": "user"}
     parts = [{"alg": "RS256"}, {"exp": expires, "email": "ada@example.test", "https://api.openai.com/auth": account}]

@@ -36,7 +36,7 @@ def forge(machine, web):
 
     web.reply = reply
     machine.env["FORGE_TOKEN"] = TOKEN
-    machine.flags += ["--allow", "git.test"]
+    machine.flags += ["--trust", "git.test"]
 
 
 def test_commits_and_moving_a_folder_work(machine):

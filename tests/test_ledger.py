@@ -11,7 +11,7 @@ VISITS = f"{CURL} 'https://api.test/a?q=private-words'; {CURL} -d x https://api.
 
 @pytest.fixture(autouse=True)
 def listed(machine, web):
-    machine.flags += ["--allow", "api.test"]
+    machine.flags += ["--trust", "api.test"]
 
 
 def tamper(machine, sql):
@@ -30,7 +30,12 @@ def test_runs_and_log_tell_what_happened(machine):
     machine.run("exit 4")
     machine.run(VISITS)
     new, old = machine.rows("runs")
-    assert (new["state"], new["labels"], old["status"], old["command"]) == ("finished", [], 4, "sh -c 'exit 4'")
+    assert (new["state"], new["labels"], old["status"], old["command"]) == (
+        "finished",
+        ["private"],
+        4,
+        "sh -c 'exit 4'",
+    )
     decisions = [(e["action"], e["resource"], e["decision"], e["rule"]) for e in machine.rows("log") if "rule" in e]
     assert decisions == [
         ("net.read", "GET api.test/a", "allow", "listed-host"),

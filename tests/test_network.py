@@ -131,7 +131,7 @@ def test_large_bodies_pass_whole_both_ways(machine, web):
     machine.put("up", data)
     web.reply = lambda request: (200, {}, request.body[::-1])
     script = "curl -s -T up -o a https://api.test/; curl -s --http1.1 -T - -o b https://api.test/ < up"
-    machine.ok(script, "--allow", "api.test")
+    machine.ok(script, "--trust", "api.test")
     assert machine.path("a").read_bytes() == machine.path("b").read_bytes() == data[::-1]
 
 
@@ -237,7 +237,7 @@ def test_the_users_proxy_is_honoured(machine, common, serve_tcp):
 def test_the_upload_limit_counts_across_requests(machine, web, upload):
     machine.put("big", b"x" * 600_000)
     put = f"{CURL} --http1.1 https://api.test/ {upload}"
-    result = machine.run(f"{put}; {put}", "--allow", "api.test", "--max-upload", "1MB")
+    result = machine.run(f"{put}; {put}", "--trust", "api.test", "--max-upload", "1MB")
     assert result.stdout.split()[0] == "200" and "raise --max-upload" in result.stderr
     assert [len(request.body) for request in web.log] == [600_000]
 
@@ -267,5 +267,5 @@ def test_unusual_but_valid_http_passes(machine, web):
     web.reply = lambda request: (200, {f"x-{number}": "1" for number in range(150)}, request.body)
     chunked = "curl -s --http1.1 -X GET -H 'Transfer-Encoding: chunked' -d body https://api.test/"
     half_closed = r"printf 'POST / HTTP/1.1\r\ncontent-length: 2\r\n\r\nhi' | socat -t20 - OPENSSL:api.test:443"
-    out = machine.ok(f"{chunked}; {half_closed}", "--allow", "api.test")
+    out = machine.ok(f"{chunked}; {half_closed}", "--trust", "api.test")
     assert out.startswith("bodyHTTP/1.1 200") and out.endswith("hi")

@@ -1,5 +1,6 @@
 //! `runs`, `log` and `verify`.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use scabbard_core::policy::Decision;
@@ -36,6 +37,7 @@ pub(crate) fn runs(arguments: &Runs) -> Result<u8, Problem> {
                 "id": id, "state": run.state.name(), "labels": run.latest.labels, "started": first.time,
                 "ended": end.map(|end| &end.time), "status": status, "events": run.latest.seq,
                 "workspace": first.workspace, "agent": first.agent, "command": first.resource,
+                "task": first.task, "parent": first.parent,
             }))
         } else {
             let command: String = first.resource.chars().take(60).collect();
@@ -75,8 +77,12 @@ pub(crate) fn log(arguments: &Log) -> Result<u8, Problem> {
     Ok(0)
 }
 
-pub(crate) fn verify(run: Option<&str>, as_json: bool) -> Result<u8, Problem> {
-    let result = scabbard_runtime::verify(run)?;
+pub(crate) fn verify(run: Option<&str>, key: Option<&str>, as_json: bool) -> Result<u8, Problem> {
+    let is_report = |path: &&Path| key.is_some() || path.exists() || path.components().count() > 1;
+    let (result, signer) = match run.map(Path::new).filter(is_report) {
+        Some(report) => scabbard_runtime::verify_report(report, key).map(|(result, signer)| (result, Some(signer)))?,
+        None => (scabbard_runtime::verify(run)?, None),
+    };
     for finding in &result.findings {
         if as_json {
             printer::json(
@@ -91,6 +97,11 @@ pub(crate) fn verify(run: Option<&str>, as_json: bool) -> Result<u8, Problem> {
         return Ok(NEGATIVE_FINDING);
     }
     printer::notice(&format!("the ledger verifies: {}, {}", count(result.runs, "run"), count(result.events, "event")));
+    if let Some(signer) = signer.filter(|_| key.is_none()) {
+        printer::notice(&format!(
+            "it is signed with the key {signer}; --key checks that this is the one which the run printed"
+        ));
+    }
     if result.unsigned > 0 {
         printer::notice(&format!(
             "not yet signed, in runs that are going or were interrupted: {}",
@@ -104,18 +115,24 @@ fn chosen_runs(reader: &Reader, arguments: &Log) -> Result<Vec<String>, Problem>
     if arguments.all {
         return Ok(reader.runs(None, None)?.into_iter().rev().collect());
     }
-    if let Some(run) = &arguments.run {
-        return Ok(vec![reader.find(run)?]);
+    let run = chosen_run(reader, arguments.run.as_deref())?;
+    // One that is nested later would be missed, so only the run itself is followed.
+    if arguments.follow { Ok(vec![run]) } else { reader.family(&run) }
+}
+
+/// The run whose id starts with `run`, or this workspace's latest.
+pub(crate) fn chosen_run(reader: &Reader, run: Option<&str>) -> Result<String, Problem> {
+    if let Some(run) = run {
+        return reader.find(run);
     }
     let hint = "name a run; `scabbard runs` lists them";
     let workspace = scabbard_runtime::current_workspace().map_err(|problem| problem.hint(hint))?;
-    let latest = Some(reader.runs(Some(&workspace), Some(1))?).filter(|runs| !runs.is_empty());
-    latest.ok_or_else(|| Problem::new(format!("there is no run in {workspace} yet")).hint(hint))
+    reader.latest(&workspace)?.ok_or_else(|| Problem::new(format!("there is no run in {workspace} yet")).hint(hint))
 }
 
 fn is_wanted(event: &Event, filter: &Log) -> bool {
     let decision = |wanted: &str| {
-        event.decision.is_some_and(|d| d.name() == wanted || (wanted == "refused" && d != Decision::Allow))
+        event.decision.is_some_and(|d| d.name() == wanted || (wanted == "refused" && event.is_refusal()))
     };
     let action = |wanted: &str| event.action == wanted || event.action.split('.').next() == Some(wanted);
     filter.decision.as_deref().is_none_or(decision)
@@ -130,6 +147,11 @@ fn print_event(event: &Event, as_json: bool) -> bool {
     }
     let notes = [
         event.rule.as_ref().map(|rule| format!("[{rule}]")),
+        event.label.clone(),
+        event.step.as_ref().map(|step| format!("step {step}")),
+        event.ask.as_ref().map(|ask| format!("{}ask {ask}", if event.held { "waits as " } else { "" })),
+        event.approver.as_ref().map(|approver| format!("by {approver}")),
+        event.verdict.filter(|_| event.approver.is_none() && !event.is_refusal()).map(|_| "only observed".into()),
         event.status.map(|status| format!("status {status}")),
         event.output_size.map(|size| count(size, "byte")),
         event.reason.clone().filter(|_| event.decision != Some(Decision::Allow)),

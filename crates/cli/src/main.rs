@@ -1,8 +1,10 @@
 //! The `scabbard` command: it parses, calls the runtime, and prints.
 
 mod arguments;
+mod control;
 mod demo;
 mod ledger;
+mod policy;
 mod printer;
 mod run;
 mod setup;
@@ -49,6 +51,15 @@ fn execute(command: Command) -> Result<u8, Problem> {
         Command::Trust => setup::trust(),
         Command::Runs(arguments) => ledger::runs(&arguments),
         Command::Log(arguments) => ledger::log(&arguments),
-        Command::Verify { run, json } => ledger::verify(run.as_deref(), json),
+        Command::Verify { run, key, json } => ledger::verify(run.as_deref(), key.as_deref(), json),
+        Command::Approvals(arguments) => control::with(|live| control::approvals(live, &arguments)),
+        Command::Approve(arguments) => control::with(|live| control::approve(live, &arguments)),
+        Command::Deny(arguments) => control::with(|live| control::deny(live, &arguments)),
+        Command::Widen(arguments) => control::with(|live| control::widen(live, arguments)),
+        Command::Grants { run, json } => control::with(|live| control::grants(live, run.as_deref(), json)),
+        Command::Plan { run, propose, json } => control::plan(run.as_deref(), propose.as_deref(), json),
+        Command::Revoke { id, run } => control::with(|live| control::revoke(live, &id, run.as_deref())),
+        Command::Kill { run, all } => control::with(|live| control::kill(live, run.as_deref(), all)),
+        Command::Policy(command) => policy::execute(*command),
     }
 }

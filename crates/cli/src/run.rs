@@ -1,6 +1,6 @@
 //! `scabbard run`, and the summary that it ends with.
 
-use scabbard_runtime::{Options, Problem, Summary};
+use scabbard_runtime::{Problem, Summary};
 
 use crate::arguments::Run;
 use crate::printer::{self, count};
@@ -8,16 +8,9 @@ use crate::printer::{self, count};
 const MOST_REFUSALS: usize = 8;
 const MOST_NAMES: usize = 3;
 
-pub(crate) fn run(run: Run) -> Result<u8, Problem> {
-    let mut options = Options::default();
-    (options.read, options.write, options.hide) = (run.read, run.write, run.hide);
-    (options.allow, options.trust, options.allow_private) = (run.allow, run.trust, run.allow_private);
-    (options.resolve, options.forward, options.publish) = (run.resolve, run.forward, run.publish);
-    (options.secret, options.env) = (run.secret, run.env);
-    (options.timeout, options.max_memory) = (run.timeout, run.max_memory);
-    (options.max_procs, options.max_upload) = (run.max_procs, run.max_upload);
-    (options.config, options.policy, options.agent, options.quiet) = (run.config, run.policy, run.agent, run.quiet);
-    let summary = scabbard_runtime::run(&options, run.command, &printer::notice)?;
+pub(crate) fn run(mut run: Run) -> Result<u8, Problem> {
+    let command = std::mem::take(&mut run.command);
+    let summary = scabbard_runtime::run(&run.into(), command, &printer::notice)?;
     summary.ending.iter().for_each(printer::problem);
     if !summary.quiet {
         print_summary(&summary);
@@ -26,9 +19,12 @@ pub(crate) fn run(run: Run) -> Result<u8, Problem> {
 }
 
 fn print_summary(summary: &Summary) {
+    let more = |times: u64| if times > 1 { format!("\n  and {} more like it", times - 1) } else { String::new() };
     for (refusal, times) in summary.refusals.groups.iter().take(MOST_REFUSALS) {
-        let more = if *times > 1 { format!("\n  and {} more like it", times - 1) } else { String::new() };
-        printer::message(format_args!("{refusal}{more}"));
+        printer::message(format_args!("{refusal}{}", more(*times)));
+    }
+    for (refusal, times) in summary.observed.groups.iter().take(MOST_REFUSALS) {
+        printer::message(format_args!("{}{}", refusal.told_as("would have stopped"), more(*times)));
     }
     if let Some(held) = &summary.held {
         printer::notice(&format!(
@@ -49,6 +45,10 @@ fn print_summary(summary: &Summary) {
             let hosts = some_of(&summary.unreached);
             printer::notice(&format!("the run looked up {hosts} but used no listed port; --allow HOST:PORT lists one"));
         }
+    }
+    if summary.observed.total > 0 {
+        let (stopped, run) = (count(summary.observed.total, "action"), &summary.run);
+        printer::notice(&format!("{stopped} would have been stopped; `scabbard policy learn {run}` drafts a config"));
     }
     if summary.refusals.total > 0 {
         let (blocked, run) = (count(summary.refusals.total, "action"), &summary.run);

@@ -1,8 +1,34 @@
 //! Effects in the one form that the policy judges.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::host::Endpoint;
+
+pub const KINDS: [&str; 3] = ["net.read", "net.write", "file.write"];
+
+/// What one part of a request asks for, by the names in [`argument`].
+pub type Arguments = BTreeMap<String, String>;
+
+/// The names of arguments. A field of a JSON body or of a mutation goes by its JSON Pointer, such as `/title`, and a
+/// parameter of the query by `?name`.
+pub mod argument {
+    pub const REF: &str = "ref";
+    /// `create`, `update` or `delete`.
+    pub const CHANGE: &str = "change";
+    /// The options of a git push.
+    pub const OPTIONS: &str = "options";
+    pub const MUTATION: &str = "mutation";
+    /// The project's repository, if a mutation is known to stay within it.
+    pub const REPOSITORY: &str = "repository";
+    /// The method that the server is told to use instead of the request's own.
+    pub const OVERRIDE: &str = "override";
+    pub const NAMED: [&str; 6] = [REF, CHANGE, OPTIONS, MUTATION, REPOSITORY, OVERRIDE];
+
+    /// Whether the argument is content, which is stored only if a rule or the plan tests it.
+    pub fn is_field(name: &str) -> bool {
+        name.starts_with(['/', '?'])
+    }
+}
 
 /// An effect that a gate holds until it is decided.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -31,6 +57,14 @@ pub struct Request {
     pub write: bool,
     /// The declared size of the body, or 0.
     pub size: u64,
+    /// One for each ref of a push and each mutation, or one for the whole request.
+    pub parts: Vec<Arguments>,
+    /// The hash of the body, if all of it was read before the decision.
+    pub body: Option<String>,
+    /// The body, if it is short text without fields, for a person to see.
+    pub text: Option<String>,
+    /// The names of the brokered secrets that the request carries.
+    pub secrets: Vec<String>,
 }
 
 macro_rules! facts {
@@ -63,6 +97,10 @@ facts! {
     ExposedCredential = "exposed_credential",
     PrivateAddress = "private_address",
     OverUploadLimit = "over_upload_limit",
+    Granted = "granted",
+    Hosted = "hosted",
+    OutsideRepository = "outside_repository",
+    Unreadable = "unreadable",
 }
 
 impl Action {
@@ -90,6 +128,22 @@ impl Action {
         }
     }
 
+    /// What the action counts as against a grant.
+    pub fn calls(&self) -> u64 {
+        self.request().map_or(1, |request| request.parts.len().max(1) as u64)
+    }
+
+    pub fn request(&self) -> Option<&Request> {
+        match &self.effect {
+            Effect::Net(request) => Some(request),
+            Effect::FileWrite { .. } => None,
+        }
+    }
+
+    pub fn is(&self, fact: Fact) -> bool {
+        self.facts.contains(&fact)
+    }
+
     #[must_use]
     pub fn with(mut self, fact: Fact) -> Self {
         self.facts.insert(fact);
@@ -99,6 +153,27 @@ impl Action {
 
 impl Request {
     pub fn tcp(endpoint: Endpoint) -> Self {
-        Self { endpoint, method: "TCP".into(), path: String::new(), query: None, write: true, size: 0 }
+        let (path, query, parts, body, text, secrets) = Default::default();
+        Self { endpoint, method: "TCP".into(), path, query, write: true, size: 0, parts, body, text, secrets }
+    }
+
+    /// Whether the path is one at which git or GraphQL takes every kind of change.
+    pub fn has_operations(&self) -> bool {
+        self.is_graphql() || self.last_part() == "git-receive-pack"
+    }
+
+    pub fn is_graphql(&self) -> bool {
+        ["graphql", "graphql.json", "gql"].contains(&self.last_part().as_str())
+    }
+
+    fn last_part(&self) -> String {
+        let path = percent_encoding::percent_decode_str(&self.path).decode_utf8_lossy();
+        path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_ascii_lowercase()
+    }
+
+    /// The parts, or one without arguments.
+    pub fn each_part(&self) -> impl Iterator<Item = &Arguments> {
+        static NONE: Arguments = Arguments::new();
+        self.parts.iter().chain(self.parts.is_empty().then_some(&NONE))
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::action::{Action, Arguments, Effect, Fact, KINDS, Request};
+use crate::host::Endpoint;
 use crate::policy::Decision;
 
 /// The version of the event format, in every event's `v`.
@@ -9,6 +11,11 @@ pub const FORMAT: u32 = 1;
 
 pub const RUN_START: &str = "run.start";
 pub const RUN_END: &str = "run.end";
+/// In a run's chain, the start of a nested run, whose id is the resource.
+pub const RUN_NESTED: &str = "run.nested";
+pub const LABEL: &str = "label";
+/// What begins a hash that stands for a path or value while the run holds a secret.
+pub const VEILED: &str = "#hash:";
 
 /// One entry of a run's chain. The ledger fills in the first five fields.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +73,89 @@ pub struct Event {
     pub workspace: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_run: Option<String>,
+    /// The run that this one is nested in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// What the user wants, in a run's first event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    /// The hash of the task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autonomy: Option<u8>,
+    /// The hash of the plan in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
+    /// The steps of a plan, where it is set or changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<String>,
+    /// The name or number of the step that covers the action.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan_changes: Option<u32>,
+    /// The id of the token that the action drew on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capability: Option<String>,
+    /// The seconds that the token had left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_left: Option<u64>,
+    /// The brokered secrets that the action carried.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+    /// The arguments that were decided on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<Arguments>,
+    /// What the rules said, if the decision differs: a person answered, or the run was only observed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Decision>,
+    /// The id that a person answers by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ask: Option<String>,
+    /// The action waits for an answer, and a later event says what became of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
+    /// The label that the run gained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// The events that gave the run the labels behind a verdict.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
 }
 
 impl Event {
+    /// Whether the event says that something did not happen.
+    pub fn is_refusal(&self) -> bool {
+        !self.held && self.decision.is_some_and(|decision| decision != Decision::Allow)
+    }
+
+    /// The action that the event settles, as far as it was kept.
+    pub fn decided(&self) -> Option<Action> {
+        let [read, write, file] = KINDS;
+        let effect = match self.decision.filter(|_| !self.held).map(|_| self.action.as_str())? {
+            kind if kind == file => Effect::FileWrite { path: self.resource.clone() },
+            kind if kind == read || kind == write => {
+                let (method, place) = self.resource.split_once(' ')?;
+                let (host, path) = place.split_at_checked(place.find('/').unwrap_or(place.len()))?;
+                Effect::Net(Request {
+                    method: method.into(),
+                    path: path.into(),
+                    write: kind == write,
+                    size: self.size.unwrap_or(0),
+                    parts: self.arguments.clone(),
+                    secrets: self.secrets.clone(),
+                    ..Request::tcp(Endpoint::parse(host, self.port?).ok()?)
+                })
+            }
+            _ => return None,
+        };
+        let facts = Fact::ALL.iter().copied().filter(|fact| self.facts.iter().any(|name| name == fact.name()));
+        Some(Action { effect, facts: facts.collect() })
+    }
+
     /// The RFC 8785 encoding, which is what is stored and hashed.
     pub fn canonical(&self) -> serde_json::Result<String> {
         serde_json_canonicalizer::to_string(self)

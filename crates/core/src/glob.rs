@@ -15,6 +15,12 @@ pub fn parts_match<'a>(pattern: &str, parts: impl Iterator<Item = &'a str> + Clo
     walk(pattern.split('/').filter(|part| !part.is_empty()), parts, |p| p == "**", name_matches)
 }
 
+/// As [`path_matches`], where `other` may be a pattern too: whether every path that it matches is matched.
+pub fn path_covers(pattern: &str, other: &str) -> bool {
+    let parts = |path| str::split(path, '/').filter(|part| !part.is_empty());
+    walk(parts(pattern), parts(other), |p| p == "**", |p, part| part != "**" && name_matches(p, part))
+}
+
 /// Returns only to the latest star on a mismatch, so the cost stays within pattern length times input length.
 fn walk<P: Copy, T: Copy>(
     mut pattern: impl Iterator<Item = P> + Clone,

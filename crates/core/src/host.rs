@@ -131,6 +131,21 @@ impl fmt::Display for Endpoint {
 }
 
 impl HostPattern {
+    /// What `--allow` makes of the endpoint's text: both web ports, or the one other port.
+    pub fn usual(endpoint: &Endpoint) -> Self {
+        Self { hosts: Hosts::One(endpoint.host.clone()), port: Some(endpoint.port).filter(|_| !endpoint.is_web_port()) }
+    }
+
+    /// Whether this matches every endpoint that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let hosts = match (&self.hosts, &other.hosts) {
+            (_, Hosts::One(host)) => self.covers(host),
+            (Hosts::EndingIn(own), Hosts::EndingIn(other)) => other.ends_with(own),
+            (Hosts::One(_), Hosts::EndingIn(_)) => false,
+        };
+        hosts && (self.port == other.port || (self.port.is_none() && matches!(other.port, Some(80 | 443))))
+    }
+
     pub fn matches(&self, endpoint: &Endpoint) -> bool {
         self.covers(&endpoint.host) && self.port.map_or(endpoint.is_web_port(), |port| port == endpoint.port)
     }

@@ -2,12 +2,16 @@
 //! replayed.
 
 pub mod action;
+pub mod capability;
 pub mod event;
 pub mod gitconfig;
 pub mod glob;
 mod hash;
 pub mod host;
+pub mod label;
 pub mod listing;
+pub mod pattern;
+pub mod plan;
 pub mod policy;
 mod problem;
 pub mod secret;

@@ -15,6 +15,10 @@ pub struct Listing {
     pub registries: Vec<HostPattern>,
     pub model: Vec<Route>,
     pub telemetry: Vec<Route>,
+    /// Ports of the user's localhost.
+    pub forward: Vec<u16>,
+    /// What a person listed while the run was going. A token allows these, so they only need a way to the monitor.
+    pub opened: Vec<HostPattern>,
 }
 
 /// Some paths of some hosts.
@@ -46,6 +50,7 @@ impl Listing {
             (Fact::Registry, any(&self.registries)),
             (Fact::Model, routed(&self.model)),
             (Fact::Telemetry, routed(&self.telemetry)),
+            (Fact::Forwarded, self.forwards(&request.endpoint)),
         ];
         let facts = facts.into_iter().filter_map(|(fact, holds)| holds.then_some(fact)).collect();
         Action { effect: Effect::Net(request), facts }
@@ -53,7 +58,8 @@ impl Listing {
 
     /// Every pattern that makes something reachable.
     pub fn patterns(&self) -> impl Iterator<Item = &HostPattern> {
-        self.allow.iter().chain(&self.trust).chain(&self.registries).chain(self.model.iter().map(|route| &route.hosts))
+        let listed = self.allow.iter().chain(&self.trust).chain(&self.opened);
+        listed.chain(&self.registries).chain(self.model.iter().map(|route| &route.hosts))
     }
 
     /// The ports that are listed for `host`.
@@ -64,7 +70,17 @@ impl Listing {
 
     /// Whether the user listed this very port, which is what lets it carry something other than HTTP.
     pub fn names_port(&self, endpoint: &Endpoint) -> bool {
-        self.allow.iter().chain(&self.trust).any(|pattern| pattern.port().is_some() && pattern.matches(endpoint))
+        self.forwards(endpoint)
+            || self
+                .allow
+                .iter()
+                .chain(&self.trust)
+                .chain(&self.opened)
+                .any(|pattern| pattern.port().is_some() && pattern.matches(endpoint))
+    }
+
+    fn forwards(&self, endpoint: &Endpoint) -> bool {
+        endpoint.host.is_loopback() && self.forward.contains(&endpoint.port)
     }
 
     pub fn may_be_private(&self, host: &Host) -> bool {

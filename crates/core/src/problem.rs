@@ -4,7 +4,7 @@ use std::path::Path;
 use crate::text::printable;
 
 /// Something that stops the work, told so that a person can mend it: what, where, and the fix.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Problem {
     message: String,
     place: Option<String>,
@@ -34,16 +34,19 @@ impl Problem {
         if self.hint.is_some() { self } else { self.hint(hint) }
     }
 
-    /// Names the flag or file that the problem lies in.
+    /// Names the flag or file that the problem lies in, unless it already points into a file that this one names.
     #[must_use]
     pub fn within(mut self, place: impl Into<String>) -> Self {
-        self.place = Some(place.into());
+        self.place.get_or_insert_with(|| place.into());
         self
     }
 
     /// Points at byte `offset` of `text`, the content of `file`.
     #[must_use]
     pub fn at(mut self, file: &str, text: &str, offset: usize) -> Self {
+        if self.place.is_some() {
+            return self;
+        }
         let before = text.get(..offset).unwrap_or(text);
         let index = before.matches('\n').count();
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;

@@ -11,14 +11,14 @@ use futures_util::TryStreamExt;
 use http::{HeaderMap, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
-use scabbard_core::action::{Action, Fact};
-use scabbard_monitor::{Outcome, Permit};
+use hyper::body::{Body, Frame, Incoming};
+use scabbard_core::label::Label;
+use scabbard_monitor::{Outcome, Permit, Refusal};
 use tokio::io::{AsyncBufRead, BufReader};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::Gate;
 use crate::broker::Scrubber;
+use crate::model::SEARCHED;
 
 pub(crate) type Outgoing = UnsyncBoxBody<Bytes, io::Error>;
 type Polled = Poll<Option<io::Result<Frame<Bytes>>>>;
@@ -34,7 +34,7 @@ pub(crate) fn plain(body: Incoming) -> Outgoing {
 }
 
 /// Undoes the encodings that `headers` declare, and removes those headers.
-pub(crate) fn decoded(body: Incoming, headers: &mut HeaderMap) -> io::Result<Outgoing> {
+pub(crate) fn decoded(body: Outgoing, headers: &mut HeaderMap) -> io::Result<Outgoing> {
     let declared = [header::CONTENT_ENCODING, header::TRANSFER_ENCODING].map(|name| headers.get_all(name).iter());
     let lists =
         declared.into_iter().flatten().map(|list| String::from_utf8_lossy(list.as_bytes()).to_ascii_lowercase());
@@ -42,9 +42,9 @@ pub(crate) fn decoded(body: Incoming, headers: &mut HeaderMap) -> io::Result<Out
         lists.flat_map(|list| list.split(',').map(|c| c.trim().into()).collect::<Vec<_>>()).collect();
     codings.retain(|coding| !["", "identity", "chunked"].contains(&coding.as_str()));
     if codings.is_empty() || body.is_end_stream() {
-        return Ok(plain(body));
+        return Ok(body);
     }
-    let mut reader: Pin<Box<dyn AsyncBufRead + Send>> = Box::pin(StreamReader::new(plain(body).into_data_stream()));
+    let mut reader: Pin<Box<dyn AsyncBufRead + Send>> = Box::pin(StreamReader::new(body.into_data_stream()));
     for (depth, coding) in codings.iter().rev().enumerate() {
         reader = match (coding.as_str(), depth) {
             ("gzip" | "x-gzip", ..3) => {
@@ -69,85 +69,51 @@ pub(crate) fn decoded(body: Incoming, headers: &mut HeaderMap) -> io::Result<Out
     Ok(StreamBody::new(ReaderStream::with_capacity(reader, DECODED_CHUNK).map_ok(Frame::data)).boxed_unsync())
 }
 
-/// A request's body, counted against the upload limit.
-pub(crate) struct Upload {
-    pub body: Incoming,
-    pub gate: Arc<Gate>,
-    pub action: Action,
-}
-
 /// A response's body. It is scrubbed if its host knows a secret, and reported to the monitor when it is dropped.
 pub(crate) struct Download {
     body: Outgoing,
     scrubber: Option<Scrubber>,
     trailers: Option<Frame<Bytes>>,
     ended: bool,
-    gate: Arc<Gate>,
-    permit: Option<Permit>,
+    permit: Arc<Permit>,
+    /// While the reply is watched for a search by the provider, its last bytes.
+    tail: Option<Vec<u8>>,
     outcome: Outcome,
     hash: blake3::Hasher,
 }
 
-/// What a body fails with when it is cut off for its size.
+/// What a body fails with when it is cut off.
 #[derive(Debug)]
-pub(crate) struct Refused(pub String);
+pub(crate) struct Refused(pub Box<Refusal>);
 
 impl std::fmt::Display for Refused {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
+        self.0.fmt(f)
     }
 }
 
 impl std::error::Error for Refused {}
 
-impl Body for Upload {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Polled {
-        let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(context)) else { return Poll::Ready(None) };
-        let frame = frame.map_err(io::Error::other)?;
-        let size = frame.data_ref().map_or_else(|| frame.trailers_ref().map_or(0, size_of_headers), Bytes::len);
-        if self.gate.meter.take(size) {
-            return Poll::Ready(Some(Ok(frame)));
-        }
-        let refusal = self.gate.monitor.decide(self.action.clone().with(Fact::OverUploadLimit)).err();
-        Poll::Ready(Some(Err(io::Error::other(Refused(
-            refusal.map(|refusal| refusal.to_string()).unwrap_or_default(),
-        )))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-pub(crate) fn size_of_headers(headers: &HeaderMap) -> usize {
-    headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum()
-}
-
 impl Download {
     pub(crate) fn new(
         body: Outgoing,
         scrubber: Option<Scrubber>,
-        gate: Arc<Gate>,
-        permit: Permit,
+        permit: Arc<Permit>,
         status: u16,
+        may_search: bool,
     ) -> Self {
-        let outcome = Outcome { status: Some(status), ..Outcome::default() };
-        Self {
-            body,
-            scrubber,
-            trailers: None,
-            ended: false,
-            gate,
-            permit: Some(permit),
-            outcome,
-            hash: blake3::Hasher::new(),
+        let (outcome, tail) = (Outcome { status: Some(status), ..Outcome::default() }, may_search.then(Vec::new));
+        Self { body, scrubber, trailers: None, ended: false, permit, tail, outcome, hash: blake3::Hasher::new() }
+    }
+
+    fn watch(&mut self, data: &[u8]) {
+        let Some(tail) = &mut self.tail else { return };
+        tail.extend_from_slice(data);
+        if tail.windows(SEARCHED.len()).any(|word| word == SEARCHED) {
+            self.permit.monitor().label(Label::Untrusted, "a web search by the model's provider");
+            self.tail = None;
+        } else {
+            tail.drain(..tail.len().saturating_sub(SEARCHED.len()));
         }
     }
 }
@@ -176,6 +142,7 @@ impl Body for Download {
                     .for_each(|trailers| scrubber.headers(trailers));
             }
             if !data.is_empty() {
+                this.watch(&data);
                 this.outcome.output_size += data.len() as u64;
                 this.hash.update(&data);
                 return Poll::Ready(Some(Ok(Frame::data(data))));
@@ -193,8 +160,6 @@ impl Body for Download {
 impl Drop for Download {
     fn drop(&mut self) {
         self.outcome.output_hash = Some(format!("blake3:{}", self.hash.finalize()));
-        if let Some(permit) = self.permit.take() {
-            self.gate.monitor.report(permit, std::mem::take(&mut self.outcome));
-        }
+        self.permit.report(std::mem::take(&mut self.outcome));
     }
 }

@@ -10,14 +10,14 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use scabbard_core::action::{Fact, Request};
 use scabbard_core::host::{Endpoint, Host};
+use scabbard_monitor::Monitor;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 
 use crate::resolver::SSH;
 use crate::route::Route;
 use crate::stream::Stream;
-use crate::{Gate, exchange, lock, tunnel};
+use crate::{Gate, exchange, ports, tunnel};
 
 const LARGEST_HEAD: u32 = 64 << 10;
 /// How long a client has to speak before the server is taken to speak first, as SMTP and MySQL do.
@@ -33,15 +33,17 @@ enum Protocol {
     Other,
 }
 
-pub(crate) async fn serve(gate: Arc<Gate>, endpoint: Endpoint, stream: TcpStream) {
-    lock(&gate.names).reached(&endpoint.host);
+pub(crate) async fn serve(gate: Arc<Gate>, monitor: Arc<Monitor>, endpoint: Endpoint, stream: impl Stream + 'static) {
+    if endpoint.host.is_loopback() && gate.ports.is_forwarded(endpoint.port) {
+        return ports::forward(&gate, &monitor, endpoint.port, stream).await;
+    }
     // A client that hangs up or talks nonsense has had no effect.
-    let _ = open(gate, Route { endpoint, tls: false, misnamed: false }, stream).await;
+    let _ = open(gate, Route { monitor, endpoint, tls: false, misnamed: false }, stream).await;
 }
 
-async fn open(gate: Arc<Gate>, mut route: Route, stream: TcpStream) -> io::Result<()> {
+async fn open(gate: Arc<Gate>, mut route: Route, stream: impl Stream + 'static) -> io::Result<()> {
     // On a host's web ports a tunnel could reach any other site behind the same address.
-    let may_tunnel = gate.listing.names_port(&route.endpoint) && !gate.broker.guards(&route.endpoint);
+    let may_tunnel = gate.doors.listing().names_port(&route.endpoint) && !gate.broker.guards(&route.endpoint);
     let (protocol, stream) = sniff(stream, may_tunnel || route.endpoint.port == SSH).await?;
     if protocol != Protocol::Tls {
         return speak(gate, route, protocol, stream, may_tunnel).await;
@@ -64,11 +66,13 @@ async fn speak(
     may_tunnel: bool,
 ) -> io::Result<()> {
     if matches!(protocol, Protocol::Tls | Protocol::Other) {
-        let mut action = gate.listing.action(Request::tcp(route.endpoint.clone()));
+        let mut action = gate.doors.listing().action(Request::tcp(route.endpoint.clone()));
         action.facts.extend(route.misnamed.then_some(Fact::Misdirected));
-        let is_opaque = !may_tunnel && action.facts.contains(&Fact::Listed);
+        // A person can approve SSH to a host, but no tunnel on a port that carries its web sites or its secret.
+        let is_shared = route.endpoint.is_web_port() || gate.broker.guards(&route.endpoint);
+        let is_opaque = !may_tunnel && (is_shared || action.is(Fact::Listed));
         action.facts.extend(is_opaque.then_some(Fact::Opaque));
-        tunnel::carry(&gate, action, async |permit| {
+        tunnel::carry(&route.monitor, action, async |permit| {
             Ok((stream, gate.upstream.stream(permit, &route.endpoint, route.tls).await?))
         })
         .await;

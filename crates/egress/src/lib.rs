@@ -3,42 +3,53 @@
 //! The sandbox has no route out. Its resolver gets a made-up local address for every name, and the listeners on those
 //! addresses are served from here.
 
+mod admission;
 mod authority;
 mod body;
 mod broker;
-mod classify;
 mod connection;
+mod content;
+mod doors;
 mod exchange;
-mod listeners;
-mod meter;
+mod forge;
+mod head;
+mod model;
+mod ports;
+mod relay;
+mod reply;
 mod resolver;
 mod route;
 mod stream;
 mod tunnel;
+mod upload;
 mod upstream;
+mod webhook;
 mod websocket;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use scabbard_core::Problem;
-use scabbard_core::host::{Host, HostPattern};
+use scabbard_core::host::{Endpoint, Host, HostPattern};
 use scabbard_core::listing::Listing;
-use scabbard_monitor::Monitor;
+use scabbard_monitor::{Monitor, Offer};
+use tokio::net::UnixStream;
 use tokio::sync::{RwLock, Semaphore};
 
 pub use crate::authority::Authority;
 pub use crate::broker::{Broker, Place, Secret, SignIn, TokenStore, Tokens};
-use crate::meter::Meter;
-use crate::resolver::Names;
+use crate::doors::{Doors, Serve};
+use crate::forge::Forge;
+pub use crate::forge::{FORGE_SECRET, Login, Remote};
+use crate::ports::Ports;
+pub use crate::ports::forward_offer;
+pub use crate::relay::relay;
 use crate::upstream::Upstream;
+pub use crate::webhook::Webhook;
 
 /// Where the sandbox's resolver must ask.
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-
-/// Connections from the sandbox that are served at once. More wait their turn.
-const MOST_CONNECTIONS: usize = 1024;
 
 /// The sandbox's network, as far as the proxy needs it.
 pub trait Inside: Send + Sync {
@@ -54,27 +65,31 @@ pub struct Settings {
     pub listing: Listing,
     /// Addresses to dial in place of a lookup.
     pub resolve: Vec<(HostPattern, SocketAddr)>,
-    pub forward: Vec<u16>,
     pub publish: Vec<u16>,
-    pub max_upload: Option<u64>,
+    /// Ports that are forwarded once a person has taken the offer.
+    pub offered: Vec<(u16, Offer)>,
+    /// The project's repository, and how to sign in to it if that is to be offered.
+    pub forge: Option<(Remote, Option<Login>)>,
     /// The certificates, as PEM, that a server's must chain to.
     pub roots: Vec<u8>,
 }
 
-/// One run's proxy. It serves until the Tokio runtime that started it ends.
+/// The proxy of a run and of those nested in it. It serves until the Tokio runtime that started it ends.
+#[derive(Clone)]
 pub struct Egress(Arc<Gate>);
 
 /// What every connection shares.
 struct Gate {
     monitor: Arc<Monitor>,
-    inside: Box<dyn Inside>,
-    listing: Arc<Listing>,
+    doors: Arc<Doors>,
+    ports: Ports,
     authority: Authority,
     broker: Broker,
     upstream: Upstream,
-    meter: Meter,
-    names: Mutex<Names>,
-    connections: Arc<Semaphore>,
+    forge: Option<Forge>,
+    /// The bytes that may be read ahead of decisions. The model has its own, so that nothing else can starve it.
+    room_for_bodies: Arc<Semaphore>,
+    room_for_prompts: Arc<Semaphore>,
     /// Held, shared, by each renewal of a sign-in.
     renewals: RwLock<()>,
 }
@@ -87,25 +102,60 @@ impl Egress {
         monitor: Arc<Monitor>,
         inside: Box<dyn Inside>,
     ) -> Result<Self, Problem> {
-        let listing = Arc::new(settings.listing);
-        let gate = Arc::new(Gate {
-            upstream: Upstream::new(Arc::clone(&listing), settings.resolve, settings.roots),
-            meter: Meter::new(settings.max_upload),
-            names: Mutex::default(),
-            connections: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
-            renewals: RwLock::new(()),
-            monitor,
-            inside,
-            listing,
-            authority,
-            broker,
+        let forward = settings.listing.forward.clone();
+        let gate = Arc::new_cyclic(|gate| {
+            let doors = Doors::new(inside, settings.listing, own_connections(Weak::clone(gate)));
+            Gate {
+                upstream: Upstream::new(Arc::clone(&doors.listing), settings.resolve, settings.roots),
+                forge: settings.forge.map(|(remote, login)| Forge::new(remote, login)),
+                room_for_bodies: Semaphore::new(32 * content::LARGEST).into(),
+                room_for_prompts: Semaphore::new(2 * model::LARGEST).into(),
+                renewals: RwLock::new(()),
+                ports: Ports::default(),
+                monitor,
+                doors,
+                authority,
+                broker,
+            }
         });
-        let failed = |error| Problem::new(format!("cannot set up the sandbox's network: {error}"));
-        resolver::start(&gate).map_err(failed)?;
-        listeners::for_addresses(&gate).map_err(failed)?;
-        settings.forward.into_iter().try_for_each(|port| listeners::forward(&gate, port)).map_err(failed)?;
-        settings.publish.into_iter().try_for_each(|port| listeners::publish(&gate, port))?;
-        Ok(Self(gate))
+        gate.doors.start()?;
+        let this = Self(gate);
+        forward.into_iter().try_for_each(|port| this.forward(port, None))?;
+        settings.offered.into_iter().try_for_each(|(port, offer)| this.forward(port, Some(offer)))?;
+        settings.publish.into_iter().try_for_each(|port| ports::publish(&this.0, port))?;
+        Ok(this)
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.0.broker
+    }
+
+    /// Lets connections to `hosts` reach the monitor on whichever port they name, and with `private` to any address.
+    pub fn open(&self, hosts: &HostPattern, private: bool) -> Result<(), Problem> {
+        let before = self.0.doors.listing().clone();
+        let set = |listing| *self.0.doors.listing.write().unwrap_or_else(PoisonError::into_inner) = listing;
+        let mut after = before.clone();
+        after.opened.push(hosts.clone());
+        after.private.extend(private.then(|| hosts.clone()));
+        set(after);
+        let failed = |error| Problem::new(format!("cannot open the way to {hosts}: {error}"));
+        self.0.doors.follow_listing().inspect_err(|_| set(before)).map_err(failed)
+    }
+
+    /// Forwards `port`. With `offer`, only while a person's yes to that holds.
+    pub fn forward(&self, port: u16, offer: Option<Offer>) -> Result<(), Problem> {
+        ports::open(&self.0, port, offer).map_err(|error| {
+            Problem::new(format!("cannot forward port {port}: {error}")).hint("stop what uses the port in the sandbox")
+        })
+    }
+
+    /// Serves a connection that the nested run of `monitor` made to `endpoint`.
+    pub async fn serve(&self, monitor: Arc<Monitor>, endpoint: Endpoint, stream: UnixStream) {
+        // It reaches no port that the enclosing sandbox could not.
+        if self.0.doors.leads_to(&endpoint) {
+            let _turn = self.0.doors.connections.acquire().await;
+            connection::serve(Arc::clone(&self.0), monitor, endpoint, stream).await;
+        }
     }
 
     /// Waits for a sign-in that is being renewed, whose new tokens would be lost.
@@ -115,8 +165,19 @@ impl Egress {
 
     /// Names that were looked up but never connected to, which is all that shows of a port that is not listed.
     pub fn unreached(&self) -> Vec<Host> {
-        lock(&self.0.names).unreached()
+        lock(&self.0.doors.names).unreached()
     }
+}
+
+fn own_connections(gate: Weak<Gate>) -> Serve {
+    Box::new(move |endpoint, stream| {
+        let gate = gate.upgrade();
+        Box::pin(async move {
+            if let Some(gate) = gate {
+                connection::serve(Arc::clone(&gate), Arc::clone(&gate.monitor), endpoint, stream).await;
+            }
+        })
+    })
 }
 
 /// Nothing that this crate's locks guard can be left half-changed by a panic.

@@ -7,16 +7,19 @@ use std::sync::Arc;
 
 use hickory_proto::op::{Message, MessageType, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
-use scabbard_core::host::{Endpoint, Host};
+use scabbard_core::host::Host;
 use tokio::net::UdpSocket;
 
-use crate::{Gate, RESOLVER, listeners, lock};
+use crate::doors::Doors;
+use crate::{RESOLVER, lock};
 
 /// 198.18.0.0/15 is set aside for testing networks, so no real host is there.
 const PREFIX: u8 = 15;
 /// Each name costs descriptors. Names that are not listed get only the first half, so they cannot crowd out the rest.
 const MOST_NAMES: usize = 2048;
 pub(crate) const SSH: u16 = 22;
+/// Every name has listeners on these, for a refusal needs one too.
+pub(crate) const USUAL_PORTS: [u16; 3] = [SSH, 80, 443];
 const SECONDS_TO_LIVE: u32 = 3600;
 
 #[derive(Default)]
@@ -30,21 +33,25 @@ impl Names {
         self.known.get_mut(host).into_iter().for_each(|(_, reached)| *reached = true);
     }
 
+    pub(crate) fn addresses(&self) -> Vec<(Host, Ipv4Addr)> {
+        self.known.iter().map(|(host, (address, _))| (host.clone(), *address)).collect()
+    }
+
     pub(crate) fn unreached(&self) -> Vec<Host> {
         self.known.iter().filter(|(_, (_, reached))| !reached).map(|(host, _)| host.clone()).collect()
     }
 }
 
-pub(crate) fn start(gate: &Arc<Gate>) -> io::Result<()> {
-    gate.inside.route(RESOLVER, PREFIX)?;
-    let socket = gate.inside.listen_udp((RESOLVER, 53).into())?;
+pub(crate) fn start(doors: &Arc<Doors>) -> io::Result<()> {
+    doors.inside.route(RESOLVER, PREFIX)?;
+    let socket = doors.inside.listen_udp((RESOLVER, 53).into())?;
     socket.set_nonblocking(true)?;
-    let (socket, gate) = (UdpSocket::from_std(socket)?, Arc::clone(gate));
+    let (socket, doors) = (UdpSocket::from_std(socket)?, Arc::clone(doors));
     tokio::spawn(async move {
         let mut packet = [0; 1500];
         loop {
             if let Ok((length, sender)) = socket.recv_from(&mut packet).await
-                && let Some(reply) = packet.get(..length).and_then(|packet| answer(&gate, packet))
+                && let Some(reply) = packet.get(..length).and_then(|packet| answer(&doors, packet))
             {
                 let _ = socket.send_to(&reply, sender).await;
             }
@@ -53,7 +60,7 @@ pub(crate) fn start(gate: &Arc<Gate>) -> io::Result<()> {
     Ok(())
 }
 
-fn answer(gate: &Arc<Gate>, packet: &[u8]) -> Option<Vec<u8>> {
+fn answer(doors: &Arc<Doors>, packet: &[u8]) -> Option<Vec<u8>> {
     let request =
         Message::from_vec(packet).ok().filter(|request| request.metadata.message_type == MessageType::Query)?;
     let query = request.queries.first()?;
@@ -64,7 +71,7 @@ fn answer(gate: &Arc<Gate>, packet: &[u8]) -> Option<Vec<u8>> {
     match query.name().to_ascii().parse::<Host>().ok().filter(|host| host.address().is_none()) {
         None => reply.metadata.response_code = ResponseCode::NXDomain,
         Some(_) if query.query_type() != RecordType::A => {}
-        Some(host) => match address_of(gate, host) {
+        Some(host) => match address_of(doors, host) {
             Some(address) => {
                 reply.add_answer(Record::from_rdata(query.name().clone(), SECONDS_TO_LIVE, RData::A(address.into())));
             }
@@ -75,25 +82,23 @@ fn answer(gate: &Arc<Gate>, packet: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// The address of `host`, with listeners on it.
-fn address_of(gate: &Arc<Gate>, host: Host) -> Option<Ipv4Addr> {
-    if host.is_loopback() || host.bare().ends_with(".localhost") {
+fn address_of(doors: &Arc<Doors>, host: Host) -> Option<Ipv4Addr> {
+    if is_local(&host) {
         return Some(Ipv4Addr::LOCALHOST);
     }
-    let mut names = lock(&gate.names);
+    let mut names = lock(&doors.names);
     if let Some((address, _)) = names.known.get(&host) {
         return Some(*address);
     }
-    let mut ports = gate.listing.ports(&host);
-    if names.known.len() >= if ports.is_empty() { MOST_NAMES / 2 } else { MOST_NAMES } {
+    if names.known.len() >= if doors.listing().ports(&host).is_empty() { MOST_NAMES / 2 } else { MOST_NAMES } {
         return None;
     }
     let address = Ipv4Addr::from(RESOLVER.to_bits() + 1 + u32::try_from(names.known.len()).ok()?);
-    // A refusal needs a listener too.
-    ports.extend([SSH, 80, 443]);
-    for port in ports {
-        // A server of the sandbox's own may have the port on every address. It then gets these connections.
-        let _ = listeners::proxy(gate, (address, port).into(), Endpoint { host: host.clone(), port });
-    }
+    doors.open_name(&host, address);
     names.known.insert(host, (address, false));
     Some(address)
+}
+
+pub(crate) fn is_local(host: &Host) -> bool {
+    host.is_loopback() || host.bare().ends_with(".localhost")
 }

@@ -1,8 +1,12 @@
-use scabbard_core::host::{Endpoint, Host};
+use std::sync::Arc;
 
-/// Where a connection leads.
+use scabbard_core::host::{Endpoint, Host};
+use scabbard_monitor::Monitor;
+
+/// Whose a connection is, and where it leads.
 #[derive(Clone)]
 pub(crate) struct Route {
+    pub monitor: Arc<Monitor>,
     pub endpoint: Endpoint,
     pub tls: bool,
     /// The TLS server name is not the endpoint's.

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, RwLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ pub(crate) struct Upstream {
 }
 
 struct Dialer {
-    listing: Arc<Listing>,
+    listing: Arc<RwLock<Listing>>,
     resolve: Vec<(HostPattern, SocketAddr)>,
     proxies: Matcher,
     roots: Vec<u8>,
@@ -71,7 +71,7 @@ struct Link {
 struct PrivateAddress;
 
 impl Upstream {
-    pub(crate) fn new(listing: Arc<Listing>, resolve: Vec<(HostPattern, SocketAddr)>, roots: Vec<u8>) -> Self {
+    pub(crate) fn new(listing: Arc<RwLock<Listing>>, resolve: Vec<(HostPattern, SocketAddr)>, roots: Vec<u8>) -> Self {
         let dialer = Arc::new(Dialer { listing, resolve, proxies: Matcher::from_env(), roots, tls: OnceLock::new() });
         let client = |protocols| {
             let mut builder = Client::builder(TokioExecutor::new());
@@ -86,7 +86,12 @@ impl Upstream {
         Self { any_version: client(&["h2", "http/1.1"]), first_version: client(&["http/1.1"]), dialer }
     }
 
-    pub(crate) async fn send(&self, _: &Permit, mut request: Request<Outgoing>) -> io::Result<Response<Incoming>> {
+    pub(crate) async fn send(&self, _: &Permit, request: Request<Outgoing>) -> io::Result<Response<Incoming>> {
+        self.send_own(request).await
+    }
+
+    /// For a request of the supervisor's own, which no run made.
+    pub(crate) async fn send_own(&self, mut request: Request<Outgoing>) -> io::Result<Response<Incoming>> {
         if request.uri().scheme_str() == Some("http")
             && let Some(login) = self.dialer.proxy_for(request.uri())?.as_ref().and_then(Intercept::basic_auth)
         {
@@ -152,7 +157,7 @@ impl Dialer {
             return Ok(vec![address]);
         }
         let found = tokio::net::lookup_host((endpoint.host.bare(), endpoint.port)).await?;
-        usable(found.collect(), self.listing.may_be_private(&endpoint.host))
+        usable(found.collect(), self.listing.read().is_ok_and(|listing| listing.may_be_private(&endpoint.host)))
     }
 
     fn pinned(&self, endpoint: &Endpoint) -> Option<SocketAddr> {

@@ -1,175 +1,286 @@
-//! The one monitor behind every gate of a run. It decides each action, records the decision, and only then hands out
-//! the [`Permit`] that the effect needs.
+//! The one monitor behind every gate of a run. It decides each action, asks a person where the rules say so, records
+//! the decision, and only then hands out the [`Permit`] that the effect needs.
+//!
+//! A nested run has a monitor of its own, with its own token, plan and chain of events. Labels, approvals and what has
+//! been used or revoked belong to the whole tree of runs.
 
+mod answers;
+mod asks;
+mod decide;
+mod grants;
+mod labels;
+mod meter;
+mod permit;
+mod plans;
+mod record;
 mod recorder;
 mod refusal;
 
-use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::time::{Duration, Instant, SystemTime};
 
 use scabbard_core::Problem;
-use scabbard_core::action::{Action, Effect, Fact};
-use scabbard_core::digest;
-use scabbard_core::event::{Event, RUN_END, RUN_START};
-use scabbard_core::policy::{Decision, Policy, Verdict};
-use scabbard_core::secret::redact;
-use scabbard_store::State;
+use scabbard_core::capability::{Capability, Issuer, Terms, Usage};
+use scabbard_core::event::{Event, RUN_END, RUN_NESTED, RUN_START};
+use scabbard_core::label::{Label, Labels};
+use scabbard_core::plan::{Plan, Step};
+use scabbard_core::policy::Policy;
+use scabbard_store::{Remembered, State, random};
+use tokio::sync::watch;
 
+pub use crate::answers::{Answer, Span};
+use crate::asks::Waiting;
+pub use crate::asks::{Ask, Offer};
+pub use crate::decide::Manner;
+use crate::grants::Standing;
+pub use crate::grants::{FORGE, FORWARD, Grant};
+use crate::labels::{Flow, Memory};
+use crate::meter::Meter;
+use crate::permit::Rights;
+pub use crate::permit::{Outcome, Permit};
+use crate::plans::Progress;
+use crate::record::Redactor;
 use crate::recorder::Recorder;
 pub use crate::refusal::{Refusal, Refusals};
 
-/// Shorter values turn up in ordinary text by chance, and redacting them there would point at them.
-const SHORTEST_REDACTED: usize = 6;
-const LONGEST_RESOURCE: usize = 4096;
+/// Each costs the supervisor a thread and a connection to the ledger.
+const MOST_NESTED: usize = 64;
 
 pub struct Monitor {
-    policy: Policy,
+    tree: Arc<Tree>,
+    parent: Option<Arc<Monitor>>,
     recorder: Recorder,
-    secrets: Mutex<BTreeSet<String>>,
-    refusals: Mutex<Refusals>,
+    policy: Policy,
+    token: Capability,
+    autonomy: u8,
+    intent: Option<String>,
+    began: Instant,
+    meter: Meter,
+    refused: AtomicU64,
+    /// Ends the run's processes.
+    stopper: OnceLock<Hook<str>>,
 }
 
-/// What the first event says about a run.
+/// What a run is, at its start.
 pub struct RunStart {
     pub command: String,
-    pub workspace: String,
-    pub user: String,
     pub agent: Option<String>,
+    pub task: Option<String>,
+    pub policy: Policy,
+    pub plan: Plan,
+    pub autonomy: u8,
+    pub lifetime: Option<Duration>,
+    pub max_upload: Option<u64>,
+}
+
+/// What holds for the outermost run and all that are nested in it.
+pub struct Setup {
+    pub state: State,
+    pub workspace: PathBuf,
+    pub user: String,
     /// Values to keep out of the ledger.
     pub secrets: Vec<String>,
+    /// Flow rules are only recorded.
+    pub observe: bool,
+    /// Without this, an `ask` is a refusal.
+    pub may_ask: bool,
+    pub ask_timeout: Option<Duration>,
+    pub remembered: Vec<Remembered>,
 }
 
-/// Proof that an action was allowed and that the ledger says so.
-#[derive(Debug)]
-#[must_use]
-pub struct Permit {
-    action: Action,
-    event: String,
-    resource: String,
-    given: Instant,
+type Hook<T> = Box<dyn Fn(&T) + Send + Sync>;
+
+struct Tree {
+    setup: Setup,
+    issuer: Issuer,
+    redactor: Redactor,
+    /// Never held while the ledger is written, so that a slow disk cannot delay a kill.
+    books: Mutex<Books>,
+    /// Signalled when an ask comes or goes, and when an effect has started or is given up.
+    stirred: Condvar,
+    /// Counts the changes after which an open connection must be looked at again.
+    epoch: AtomicU64,
+    withdrawals: watch::Sender<()>,
+    memory: Mutex<Memory>,
+    watches: OnceLock<Hook<Monitor>>,
+    notifier: OnceLock<Hook<Ask>>,
 }
 
-/// How a permitted effect went.
-#[derive(Debug, Default)]
-pub struct Outcome {
-    pub status: Option<u16>,
-    pub output_size: u64,
-    pub output_hash: Option<String>,
-    pub failure: Option<String>,
+#[derive(Default)]
+struct Books {
+    flow: Flow,
+    usage: Usage,
+    revoked_secrets: BTreeSet<String>,
+    runs: HashMap<String, (Weak<Monitor>, Progress)>,
+    standing: Vec<Standing>,
+    waiting: Vec<Waiting>,
+    /// What a person said no to, or let pass in silence.
+    noes: HashMap<String, &'static str>,
+    /// The effects that are permitted and may not have left yet.
+    starting: Vec<Arc<Rights>>,
+    refusals: Refusals,
+    observed: Refusals,
+    ended: bool,
 }
 
 impl Monitor {
-    pub fn begin(state: &State, policy: Policy, start: RunStart) -> Result<Self, Problem> {
-        let secrets: BTreeSet<_> = start.secrets.into_iter().filter(|value| value.len() >= SHORTEST_REDACTED).collect();
+    pub fn begin(mut setup: Setup, start: RunStart) -> Result<Arc<Self>, Problem> {
+        let mut redactor = Redactor::new(std::mem::take(&mut setup.secrets));
+        let labels = Labels::default().with(Label::Private);
+        let recorder = Recorder::begin(&setup.state, first_event(&setup, &redactor, &start, labels))?;
+        redactor.key = recorder.derive_key("paths that may hold a secret");
+        let issuer = Issuer::new(recorder.run(), &random()?)?;
+        let token = issuer.mint(&Terms::open(now(), start.lifetime), &random()?)?;
+        let remembered = std::mem::take(&mut setup.remembered);
+        let (books, stirred, epoch, withdrawals, memory, watches, notifier) = Default::default();
+        let tree = Tree { setup, issuer, redactor, books, stirred, epoch, withdrawals, memory, watches, notifier };
+        let this = Self::enter(Arc::new(tree), None, recorder, token, start)?;
+        remembered.into_iter().filter(|answer| !answer.declined).try_for_each(|answer| this.recall(answer))?;
+        Ok(this)
+    }
+
+    /// Starts a run within this one. `held` is this run's token, or one that was narrowed from it. The new run can
+    /// reach only `scope`, with only the brokered `secrets`.
+    pub fn nest(
+        self: &Arc<Self>,
+        held: &Capability,
+        scope: &Step,
+        secrets: Vec<String>,
+        mut start: RunStart,
+    ) -> Result<Arc<Self>, Problem> {
+        if self.books().runs.len() > MOST_NESTED {
+            return Err(Problem::new(format!("{MOST_NESTED} nested runs are going")).hint("wait for one to end"));
+        }
+        let terms = Terms::of(&Step { lifetime: start.lifetime, ..scope.clone() }, now()).with_secrets(secrets);
+        let token = held.narrow(&terms, &random()?)?;
+        start.autonomy = start.autonomy.min(self.autonomy);
+        let labels = self.labels();
         let first = Event {
-            user: Some(start.user),
-            agent: start.agent,
-            workspace: Some(start.workspace),
-            policy: Some(policy.version().into()),
-            ..recorder::event(RUN_START, clean(&start.command, &secrets))
+            parent: Some(self.run().into()),
+            capability: Some(token.id().into()),
+            ..first_event(&self.tree.setup, &self.tree.redactor, &start, labels)
         };
-        let recorder = Recorder::begin(state, first)?;
-        Ok(Self { policy, recorder, secrets: Mutex::new(secrets), refusals: Mutex::default() })
+        let recorder = Recorder::begin(&self.tree.setup.state, first)?;
+        self.recorder.append(self.event(RUN_NESTED, recorder.run().into()), false)?;
+        Self::enter(Arc::clone(&self.tree), Some(Arc::clone(self)), recorder, token, start)
     }
 
     pub fn run(&self) -> &str {
         self.recorder.run()
     }
 
-    /// Keeps `value` out of every later event.
-    pub fn keep_secret(&self, value: &str) {
-        if value.len() >= SHORTEST_REDACTED {
-            lock(&self.secrets).insert(value.into());
-        }
+    pub fn user(&self) -> &str {
+        &self.tree.setup.user
     }
 
-    /// Nobody can be asked, so an `ask` is a refusal too. So is a decision that cannot be recorded.
-    pub fn decide(&self, action: Action) -> Result<Permit, Box<Refusal>> {
-        let mut verdict = self.policy.decide(self.run(), &action);
-        let (resource, target) = (self.clean(&action.resource()), self.clean(&action.target()));
-        verdict.remedy = verdict.remedy.map(|remedy| self.clean(&remedy));
-        let allowed = verdict.decision == Decision::Allow;
-        let event = self.decision(&action, &resource, &verdict);
-        match self.recorder.append(event, allowed && is_irreversible(&action)) {
-            Ok(event) if allowed => return Ok(Permit { action, event, resource, given: Instant::now() }),
-            Ok(_) => {}
-            Err(problem) => {
-                let cause = problem.to_string().lines().next().unwrap_or_default().to_owned();
-                verdict = Verdict::denial("ledger-failed", cause, "make the ledger writable again");
+    /// This run, and those that are going within it.
+    pub fn family(&self) -> Vec<Arc<Self>> {
+        let all: Vec<_> = self.books().runs.values().filter_map(|(monitor, _)| monitor.upgrade()).collect();
+        let mut family: Vec<_> = all.into_iter().filter(|run| run.token.descends_from(self.token.id())).collect();
+        family.sort_by_key(|run| run.began);
+        family
+    }
+
+    /// Says how to end the run's processes.
+    pub fn on_stop(&self, stop: impl Fn(&str) + Send + Sync + 'static) {
+        let _ = self.stopper.set(Box::new(stop));
+    }
+
+    /// Writes the last event and signs the chain. `reason` says why Scabbard ended the run, if it did. Runs that are
+    /// nested in it end too.
+    pub fn finish(&self, status: Option<u8>, reason: Option<&str>) -> Result<(), Problem> {
+        self.drain();
+        for nested in self.family().iter().skip(1).rev() {
+            let _ = nested.finish(None, Some("the enclosing run ended"));
+        }
+        let reason = reason.map(|reason| self.tree.redactor.clean(reason));
+        let last = Event { status: status.map(Into::into), reason, ..self.event(RUN_END, String::new()) };
+        {
+            let mut books = self.books();
+            if books.runs.remove(self.run()).is_none() {
+                return Ok(());
             }
+            books.usage.revoke(self.token.id());
+            books.ended |= self.parent.is_none();
         }
-        let refusal = Refusal { kind: action.kind(), resource, target, verdict };
-        lock(&self.refusals).add(&refusal);
-        Err(Box::new(refusal))
+        self.reconsider();
+        let kept = self.keep_conversations();
+        self.recorder.finish(last).and(kept)
     }
 
-    /// Records how an effect went. This is written with the next decision, or within a second.
-    pub fn report(&self, permit: Permit, outcome: Outcome) {
-        self.recorder.defer(Event {
-            cause: Some(permit.event),
-            status: outcome.status,
-            latency_us: permit.given.elapsed().as_micros().try_into().ok(),
-            output_size: Some(outcome.output_size),
-            output_hash: outcome.output_hash,
-            reason: outcome.failure.map(|failure| self.clean(&failure)),
-            ..recorder::event("net.result", permit.resource)
+    /// What was refused in the whole tree of runs, and what only would have been.
+    pub fn refusals(&self) -> (Refusals, Refusals) {
+        let books = self.books();
+        (books.refusals.clone(), books.observed.clone())
+    }
+
+    /// How much was refused in this run and those within it.
+    pub fn refused(&self) -> u64 {
+        self.refused.load(Ordering::Relaxed)
+    }
+
+    fn enter(
+        tree: Arc<Tree>,
+        parent: Option<Arc<Self>>,
+        recorder: Recorder,
+        token: Capability,
+        start: RunStart,
+    ) -> Result<Arc<Self>, Problem> {
+        let progress = Progress::new(start.plan, &token)?;
+        let this = Arc::new(Self {
+            intent: start.task.as_deref().map(record::intent).or(parent.as_ref().and_then(|run| run.intent.clone())),
+            tree,
+            parent,
+            recorder,
+            policy: start.policy,
+            token,
+            autonomy: start.autonomy,
+            began: Instant::now(),
+            meter: Meter::new(start.max_upload),
+            refused: AtomicU64::new(0),
+            stopper: OnceLock::new(),
         });
+        this.books().runs.insert(this.run().into(), (Arc::downgrade(&this), progress));
+        Ok(this)
     }
 
-    /// Writes the last event and signs the chain. `reason` says why Scabbard ended the run, if it did.
-    pub fn finish(&self, status: u8, reason: Option<&str>) -> Result<(), Problem> {
-        let reason = reason.map(|reason| self.clean(reason));
-        self.recorder.finish(Event { status: Some(status.into()), reason, ..recorder::event(RUN_END, String::new()) })
+    /// This run, and each that encloses it.
+    fn lineage(&self) -> impl Iterator<Item = &Self> + Clone {
+        std::iter::successors(Some(self), |run| run.parent.as_deref())
     }
 
-    pub fn refusals(&self) -> Refusals {
-        lock(&self.refusals).clone()
+    fn root(&self) -> &Self {
+        self.lineage().last().unwrap_or(self)
     }
 
-    fn decision(&self, action: &Action, resource: &str, verdict: &Verdict) -> Event {
-        let mut event = Event {
-            decision: Some(verdict.decision),
-            rule: Some(verdict.rule.clone()),
-            reason: Some(verdict.reason.clone()),
-            remedy: verdict.remedy.clone(),
-            policy: Some(self.policy.version().into()),
-            facts: action.facts.iter().map(|fact| fact.name().into()).collect(),
-            ..recorder::event(action.kind(), resource.into())
-        };
-        if let Effect::Net(request) = &action.effect {
-            event.port = Some(request.endpoint.port);
-            // RFC 8785 numbers are doubles.
-            event.size = Some(request.size.min(1 << 53)).filter(|size| *size > 0);
-            event.argument_hash = request.query.as_ref().map(|query| digest(self.clean(query).as_bytes()));
-        }
-        event
-    }
-
-    fn clean(&self, text: &str) -> String {
-        clean(text, &lock(&self.secrets))
+    fn books(&self) -> MutexGuard<'_, Books> {
+        lock(&self.tree.books)
     }
 }
 
-impl Permit {
-    pub fn action(&self) -> &Action {
-        &self.action
+fn first_event(setup: &Setup, redactor: &Redactor, start: &RunStart, labels: Labels) -> Event {
+    let hidden = |text: &str| redactor.veil_if(labels, text);
+    Event {
+        user: Some(setup.user.clone()),
+        agent: start.agent.as_deref().map(hidden),
+        workspace: Some(setup.workspace.to_string_lossy().into_owned()),
+        policy: Some(start.policy.version().into()),
+        labels: labels.names(),
+        task: start.task.as_deref().map(hidden),
+        intent: start.task.as_deref().map(record::intent),
+        autonomy: Some(start.autonomy),
+        plan: Some(start.plan.version()).filter(|_| !start.plan.0.is_empty()),
+        steps: start.plan.0.iter().map(|step| hidden(&step.to_string())).collect(),
+        ..recorder::event(RUN_START, hidden(&start.command))
     }
 }
 
-/// A write to the outside world must not outlast its record, even in a power cut.
-fn is_irreversible(action: &Action) -> bool {
-    action.kind() == "net.write" && !action.facts.contains(&Fact::Model) && !action.facts.contains(&Fact::Forwarded)
-}
-
-fn clean(text: &str, secrets: &BTreeSet<String>) -> String {
-    // In reverse order a value comes before any of its own beginnings.
-    let mut text = redact(text, secrets.iter().rev().map(String::as_str));
-    if text.len() > LONGEST_RESOURCE {
-        text.truncate(text.floor_char_boundary(LONGEST_RESOURCE));
-        text.push('…');
-    }
-    text
+/// The time since the Unix epoch.
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 /// Nothing that these locks guard can be left half-changed by a panic.

@@ -16,26 +16,34 @@ const SEAL_EVERY: Duration = Duration::from_secs(1);
 pub(crate) struct Recorder {
     run: String,
     shared: Arc<Mutex<Shared>>,
+    deferred: Deferred,
     sealer: Arc<Sealer>,
     background: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
 }
 
+/// It has a lock of its own, so that adding to it never waits for the database.
+type Deferred = Arc<Mutex<Vec<Event>>>;
+
 struct Shared {
     chain: Chain,
-    deferred: Vec<Event>,
+    deferred: Deferred,
     finished: bool,
 }
 
 pub(crate) fn event(action: &str, resource: String) -> Event {
-    let time = humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string();
-    Event { time, action: action.into(), resource, ..Event::default() }
+    Event { time: timestamp(), action: action.into(), resource, ..Event::default() }
+}
+
+pub(crate) fn timestamp() -> String {
+    humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
 }
 
 impl Recorder {
     pub(crate) fn begin(state: &State, first: Event) -> Result<Self, Problem> {
         let chain = Chain::begin(state, first)?;
         let (run, sealer) = (chain.run().to_owned(), chain.sealer());
-        let shared = Arc::new(Mutex::new(Shared { chain, deferred: Vec::new(), finished: false }));
+        let deferred = Deferred::default();
+        let shared = Arc::new(Mutex::new(Shared { chain, deferred: Arc::clone(&deferred), finished: false }));
         let (stop, stopped) = mpsc::channel();
         let (for_thread, thread_sealer) = (Arc::clone(&shared), Arc::clone(&sealer));
         let thread = thread::Builder::new().name("sealer".into()).spawn(move || {
@@ -45,7 +53,7 @@ impl Recorder {
             }
         });
         let thread = thread.map_err(|error| Problem::new(format!("cannot start a thread: {error}")))?;
-        Ok(Self { run, shared, sealer, background: Mutex::new(Some((stop, thread))) })
+        Ok(Self { run, shared, deferred, sealer, background: Mutex::new(Some((stop, thread))) })
     }
 
     pub(crate) fn run(&self) -> &str {
@@ -62,7 +70,15 @@ impl Recorder {
     }
 
     pub(crate) fn defer(&self, event: Event) {
-        lock(&self.shared).deferred.push(event);
+        lock(&self.deferred).push(event);
+    }
+
+    pub(crate) fn flush(&self) -> Result<(), Problem> {
+        lock(&self.shared).flush()
+    }
+
+    pub(crate) fn derive_key(&self, purpose: &str) -> [u8; 32] {
+        self.sealer.derive_key(purpose)
     }
 
     pub(crate) fn finish(&self, last: Event) -> Result<(), Problem> {
@@ -73,7 +89,7 @@ impl Recorder {
         }
         let mut shared = lock(&self.shared);
         shared.finished = true;
-        let events = std::mem::take(&mut shared.deferred);
+        let events = std::mem::take(&mut *lock(&self.deferred));
         shared.chain.finish(events.into_iter().chain([last]))
     }
 }
@@ -83,16 +99,20 @@ impl Shared {
         if self.finished {
             return Err(Problem::new("the run has ended"));
         }
-        self.chain.append(self.deferred.drain(..).chain(event))
+        let deferred = std::mem::take(&mut *lock(&self.deferred));
+        self.chain.append(deferred.into_iter().chain(event))
+    }
+
+    fn flush(&mut self) -> Result<(), Problem> {
+        let is_empty = lock(&self.deferred).is_empty();
+        if is_empty { Ok(()) } else { self.write(None).map(drop) }
     }
 }
 
 fn seal(shared: &Mutex<Shared>, sealer: &Sealer) -> Result<(), Problem> {
     let head = {
         let mut shared = lock(shared);
-        if !shared.deferred.is_empty() {
-            shared.write(None)?;
-        }
+        shared.flush()?;
         shared.chain.sign()?
     };
     head.map_or(Ok(()), |head| sealer.seal(&head))

@@ -13,14 +13,36 @@ pub struct Refusal {
     pub resource: String,
     pub target: String,
     pub verdict: Verdict,
+    /// The inputs that gave the run the labels behind the verdict.
+    pub sources: Vec<String>,
 }
 
-/// A run's refusals, without the quiet ones, grouped by rule and target.
+/// A run's refusals, without the quiet ones, grouped by rule, target and remedy.
 #[derive(Debug, Clone, Default)]
 pub struct Refusals {
     /// The first of each group, and the group's size.
     pub groups: Vec<(Refusal, u64)>,
     pub total: u64,
+}
+
+impl Refusal {
+    pub(crate) fn of(kind: &'static str, resource: String, verdict: Verdict) -> Self {
+        Self { kind, target: resource.clone(), resource, verdict, sources: Vec::new() }
+    }
+
+    /// The refusal's text, with another verb than "blocked".
+    pub fn told_as(&self, verb: &str) -> String {
+        let mut text =
+            format!("scabbard: {verb} {}\n  why: {}", printable(&self.resource), printable(&self.verdict.reason));
+        if !self.sources.is_empty() {
+            text += &format!(" ({})", printable(&self.sources.join("; ")));
+        }
+        match &self.verdict.remedy {
+            Some(remedy) if remedy.starts_with("--") => format!("{text}\n  allow it: {}", printable(remedy)),
+            Some(remedy) => format!("{text}\n  what to do: {}", printable(remedy)),
+            None => text,
+        }
+    }
 }
 
 impl Refusals {
@@ -29,7 +51,11 @@ impl Refusals {
             return;
         }
         self.total += 1;
-        let same = |first: &Refusal| first.target == refusal.target && first.verdict.rule == refusal.verdict.rule;
+        let same = |first: &Refusal| {
+            first.target == refusal.target
+                && first.verdict.rule == refusal.verdict.rule
+                && first.verdict.remedy == refusal.verdict.remedy
+        };
         if let Some((_, count)) = self.groups.iter_mut().find(|(first, _)| same(first)) {
             *count += 1;
         } else if self.groups.len() < MOST_GROUPS {
@@ -40,12 +66,6 @@ impl Refusals {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = if self.kind == "file.write" { "took back a change to" } else { "blocked" };
-        write!(f, "scabbard: {verb} {}\n  why: {}", printable(&self.resource), printable(&self.verdict.reason))?;
-        match &self.verdict.remedy {
-            Some(remedy) if remedy.starts_with("--") => write!(f, "\n  allow it: {}", printable(remedy)),
-            Some(remedy) => write!(f, "\n  what to do: {}", printable(remedy)),
-            None => Ok(()),
-        }
+        f.write_str(&self.told_as(if self.kind == "file.write" { "took back a change to" } else { "blocked" }))
     }
 }

@@ -6,21 +6,30 @@
 mod agent;
 mod config;
 mod doctor;
+mod frames;
+mod live;
+mod nest;
+mod offers;
+mod outside;
 mod place;
+mod policy;
 mod run;
 mod secrets;
 mod user;
 mod view;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 pub use scabbard_core::Problem;
 pub use scabbard_core::event::Event;
-pub use scabbard_monitor::{Refusal, Refusals};
-pub use scabbard_store::{Finding, Reader, RunRecord, RunState, Verification};
+pub use scabbard_monitor::{Answer, Ask, Grant, Refusal, Refusals, Span};
+pub use scabbard_store::{Finding, Reader, Remembered, RunRecord, RunState, Verification};
 
 pub use crate::config::{Options, init, trust};
 pub use crate::doctor::{Check, Health, doctor};
+pub use crate::live::{Live, Widening};
+pub use crate::policy::{Case, Changed, Explanation, Replay, Tested, Trial, learn};
 pub use crate::run::{Summary, run};
 use crate::user::User;
 
@@ -37,6 +46,14 @@ pub fn ledger() -> Result<Reader, Problem> {
 /// Checks every run, or the one whose id starts with `run`.
 pub fn verify(run: Option<&str>) -> Result<Verification, Problem> {
     Verification::of(&User::current()?.state()?, run)
+}
+
+/// Checks the ledger of a report, given as its folder or as the file. Also returns the key that it names.
+pub fn verify_report(path: &Path, key: Option<&str>) -> Result<(Verification, String), Problem> {
+    let file = if path.is_dir() { path.join(run::LEDGER_FILE) } else { path.into() };
+    let unreadable = |error| Problem::io("read", &file, error).hint("name a folder that --report wrote");
+    let bytes = std::fs::read(&file).map_err(unreadable)?;
+    scabbard_store::Export::verify(scabbard_core::text::without_bom(&String::from_utf8_lossy(&bytes)), key)
 }
 
 /// The workspace around the current folder, as the ledger names it.

@@ -20,6 +20,10 @@ impl Place {
     pub(crate) fn current(user: &User) -> Result<Self, Problem> {
         let folder = std::env::current_dir()
             .map_err(|error| Problem::new(format!("cannot find the current folder: {error}")))?;
+        Self::around(folder, user)
+    }
+
+    pub(crate) fn around(folder: PathBuf, user: &User) -> Result<Self, Problem> {
         // A home folder that is kept in git does not make every folder in it one project.
         let work_tree = Repository::work_tree_around(&folder).filter(|tree| too_wide(user, tree).is_none());
         let workspace = work_tree.unwrap_or(&folder).to_owned();

@@ -1,17 +1,16 @@
 //! Collects a run's secrets for the broker, and fetches the ones that the settings name.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Stdio;
 
 use scabbard_core::Problem;
 use scabbard_core::host::{HostPattern, WebUrl};
 use scabbard_core::secret::{Placeholders, SecretKind, Swap};
 use scabbard_egress::{Broker, Place, Secret};
-use scabbard_sandbox::files::trace;
 
-use crate::User;
 use crate::config::{SecretSetting, Source};
 use crate::user::read_text;
+use crate::{User, outside};
 
 pub(crate) struct Secrets {
     pub placeholders: Placeholders,
@@ -26,9 +25,23 @@ impl Secrets {
     }
 
     /// Brokers `real` to `hosts`, and returns its placeholder.
-    pub(crate) fn add(&mut self, real: &str, hosts: Vec<HostPattern>, place: Place, plain_http: bool) -> String {
+    pub(crate) fn add(
+        &mut self,
+        name: &str,
+        real: &str,
+        hosts: Vec<HostPattern>,
+        place: Place,
+        plain_http: bool,
+    ) -> String {
         let placeholder = self.placeholders.of(real);
-        self.broker.add(Secret { real: real.into(), placeholder: placeholder.clone(), hosts, place, plain_http });
+        self.broker.add(Secret {
+            name: name.into(),
+            real: real.into(),
+            placeholder: placeholder.clone(),
+            hosts,
+            place,
+            plain_http,
+        });
         placeholder
     }
 
@@ -40,6 +53,7 @@ impl Secrets {
             swap.real.as_str().into()
         };
         self.broker.add(Secret {
+            name: login_name(url),
             real: real.as_ref().into(),
             placeholder: swap.placeholder.clone(),
             hosts: vec![url.endpoint.clone().into()],
@@ -65,6 +79,11 @@ impl Secrets {
     }
 }
 
+/// What a secret that has no variable is called.
+pub(crate) fn login_name(url: &WebUrl) -> String {
+    format!("login@{}", url.endpoint)
+}
+
 /// The value of a secret. `writable` are the folders that the sandbox can write.
 pub(crate) fn fetch(name: &str, setting: &SecretSetting, user: &User, writable: &[PathBuf]) -> Result<String, Problem> {
     let value = match &setting.source {
@@ -87,29 +106,9 @@ pub(crate) fn fetch(name: &str, setting: &SecretSetting, user: &User, writable: 
     usable.map_err(&setting.locate)
 }
 
-/// This runs with the user's full rights, so nothing that a sandbox can write may have a say in what it does.
 fn output_of(command: &[String], user: &User, writable: &[PathBuf]) -> Result<String, Problem> {
-    let is_writable =
-        |path: &Path| trace(path).steps.iter().any(|step| writable.iter().any(|root| step.starts_with(root)));
-    let search = std::env::split_paths(user.variable("PATH").unwrap_or_default());
-    let search: Vec<_> = search.filter(|folder| folder.is_absolute() && !is_writable(folder)).collect();
-    let (name, arguments) = command
-        .split_first()
-        .ok_or_else(|| Problem::new("the command is empty").hint("give the program and its arguments"))?;
-    let program = match name.contains('/') {
-        true => Some(user.resolve(name.as_ref(), "/".as_ref())),
-        false => search.iter().map(|folder| folder.join(name)).find(|program| program.is_file()),
-    };
-    let hint = "use a program that lies outside the workspace";
-    let program = program.filter(|program| program.is_file());
-    let program =
-        program.ok_or_else(|| Problem::new(format!("cannot find `{name}` outside the workspace")).hint(hint))?;
-    let mut used = arguments.iter().map(Path::new).filter(|path| path.is_absolute()).chain([program.as_path()]);
-    if let Some(path) = used.find(|path| is_writable(path)) {
-        return Err(Problem::new(format!("{} could be changed by a sandbox", path.display())).hint(hint));
-    }
-    let mut child = Command::new(&program);
-    child.args(arguments).current_dir("/").env("PATH", std::env::join_paths(&search).unwrap_or_default());
+    let mut child = outside::command(command, user, writable)?;
+    let (name, program) = (command.first().map_or("", String::as_str), PathBuf::from(child.get_program()));
     let output = child
         .stdin(Stdio::null())
         .stderr(Stdio::inherit())

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child, Stdio};
 use std::sync::{Arc, Mutex};
@@ -64,10 +64,11 @@ impl Sandbox {
         wire::send(&self.control.socket, &Request::Build(mounts), &[]).map_err(|error| broken(&error))
     }
 
-    /// Waits for the file system, and returns its root.
-    pub fn built(&self) -> Result<Folder, Problem> {
-        let (_, mut fds) = settle(wire::receive(&self.control.socket))?;
-        fds.pop().map(Folder::from).ok_or_else(|| broken(&io::ErrorKind::InvalidData.into()))
+    /// Waits for the file system, and returns its root and the listener on [`crate::ASK_SOCKET`].
+    pub fn built(&self) -> Result<(Folder, UnixListener), Problem> {
+        let (_, fds) = settle(wire::receive(&self.control.socket))?;
+        let [root, asks] = fds.try_into().map_err(|_| broken(&io::ErrorKind::InvalidData.into()))?;
+        Ok((root.into(), asks.into()))
     }
 
     pub fn control(&self) -> Control {

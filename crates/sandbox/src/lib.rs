@@ -9,6 +9,7 @@ mod handle;
 mod helper;
 mod limits;
 pub mod probe;
+mod reads;
 mod spec;
 mod streams;
 mod supervise;
@@ -20,7 +21,8 @@ pub mod workspace;
 pub use handle::{Control, Sandbox};
 pub use helper::{HELPER_ARGUMENT, helper_main};
 pub use limits::Limits;
-pub use spec::{Content, Mount, OWN_FOLDER};
+pub use reads::{Unmasked, watch_reads};
+pub use spec::{ASK_SOCKET, Content, Mount, OWN_FOLDER};
 pub use supervise::{Command, Ending, Stopper};
 
 /// Nothing that this crate's locks guard can be left half-changed by a panic.

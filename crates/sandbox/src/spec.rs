@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// Where Scabbard's own files appear inside.
 pub const OWN_FOLDER: &str = "/run/scabbard";
+/// Where the sandbox reaches its supervisor.
+pub const ASK_SOCKET: &str = "/run/scabbard/ask.sock";
 
 /// One piece of the view. Paths are absolute and hold no links. Of two pieces at one place, the later shows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,6 +34,8 @@ pub enum Content {
     Overlay { lower: OsString, changes: Option<OsString> },
     /// An empty folder, or a file that cannot be opened.
     Nothing,
+    /// What is there, but read-only.
+    ReadOnly,
 }
 
 impl Mount {

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use scabbard_core::Problem;
+use scabbard_monitor::Monitor;
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{self as signals, SignalKind};
 use tokio::time::{Instant, sleep_until};
@@ -34,6 +35,8 @@ pub struct Command {
     pub environment: Vec<(OsString, OsString)>,
     pub folder: PathBuf,
     pub limits: Limits,
+    /// Whose asks to show, if there is a terminal.
+    pub prompt: Option<Arc<Monitor>>,
 }
 
 /// How a command ended. In every case no process is left.
@@ -47,13 +50,15 @@ pub enum Ending {
     TooManyTasks,
     /// By a [`Stopper`], for this reason.
     Stopped(String),
+    /// As `Stopped`, but because a person said so.
+    Killed(String),
 }
 
 /// Ends a run from any thread.
 #[derive(Clone)]
 pub struct Stopper {
     control: Control,
-    reason: Arc<OnceLock<String>>,
+    reason: Arc<OnceLock<(String, bool)>>,
 }
 
 struct Supervisor {
@@ -71,7 +76,16 @@ impl Stopper {
     }
 
     pub fn stop(&self, reason: String) {
-        let _ = self.reason.set(reason);
+        self.end(reason, false);
+    }
+
+    /// No process runs an instruction of its own after this returns.
+    pub fn kill(&self, reason: String) {
+        self.end(reason, true);
+    }
+
+    fn end(&self, reason: String, on_purpose: bool) {
+        let _ = self.reason.set((reason, on_purpose));
         self.control.signal_all(Signal::KILL);
     }
 }
@@ -90,16 +104,25 @@ impl Sandbox {
             notice("no cgroup is delegated to you, so memory and process limits are a best effort".into());
         }
         let mut supervisor = Supervisor { control: self.control(), terminal: None, cgroups, limits, ending: None };
-        let result = self.supervise(command, &mut supervisor).await;
+        let result = self.supervise(command, &mut supervisor, stopper).await;
         if result.is_err() {
             self.destroy();
         }
         self.cgroups = std::mem::take(&mut supervisor.cgroups);
         let ending = result.map_err(|error| broken(&error))?;
-        Ok(stopper.reason.get().map_or(ending, |reason| Ending::Stopped(reason.clone())))
+        Ok(match stopper.reason.get().cloned() {
+            Some((reason, true)) => Ending::Killed(reason),
+            Some((reason, false)) => Ending::Stopped(reason),
+            None => ending,
+        })
     }
 
-    async fn supervise(&mut self, command: Command, supervisor: &mut Supervisor) -> io::Result<Ending> {
+    async fn supervise(
+        &mut self,
+        command: Command,
+        supervisor: &mut Supervisor,
+        stopper: &Stopper,
+    ) -> io::Result<Ending> {
         let wanted = PASSED_ON.into_iter().filter(|signal| !sys::is_ignored(*signal));
         let listen = |signal: Signal| Ok((signal, signals::signal(SignalKind::from_raw(signal.as_raw()))?));
         let listeners = wanted.map(listen).collect::<io::Result<Vec<_>>>()?;
@@ -110,6 +133,9 @@ impl Sandbox {
         let foreground = Terminal::is_ours_alone();
         if let Some(terminal) = supervisor.terminal.as_ref().filter(|_| foreground) {
             terminal.attach()?;
+        }
+        if let Some((terminal, monitor)) = supervisor.terminal.as_ref().zip(command.prompt) {
+            terminal.prompt_for(monitor)?;
         }
         let start = Start {
             arguments: command.arguments,
@@ -129,6 +155,10 @@ impl Sandbox {
             other => other?,
         };
         drop((passed, theirs));
+        // It was stopped before there was anything to kill.
+        if stopper.reason.get().is_some() {
+            self.control.signal_all(Signal::KILL);
+        }
         reports.set_nonblocking(true)?;
         let status = supervisor.wait(tokio::net::UnixStream::from_std(reports)?, listeners).await?;
         if status.is_none() {

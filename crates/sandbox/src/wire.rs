@@ -18,10 +18,12 @@ const MOST_DESCRIPTORS: usize = 4;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Builds the file system and enters it. Replies with its root.
+    /// Builds the file system and enters it. Replies with its root, and with the listener on the ask socket.
     Build(Vec<Mount>),
     /// Adds to the file system of a sandbox that is running.
     Mount(Mount),
+    /// Puts an empty, read-only file over this one. Replies with a descriptor to fill it by.
+    Cover(OsString),
     /// Makes a range of addresses local.
     Route(Ipv4Addr, u8),
     ListenTcp(SocketAddr),

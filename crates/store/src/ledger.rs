@@ -146,6 +146,11 @@ impl Chain {
 }
 
 impl Sealer {
+    /// A key for one `purpose`, which is the same in every run.
+    pub fn derive_key(&self, purpose: &str) -> [u8; 32] {
+        blake3::derive_key(&format!("scabbard v1 {purpose}"), self.key.as_bytes())
+    }
+
     /// Makes what is committed survive a power cut.
     pub fn sync(&self) -> Result<(), Problem> {
         // SQLite locks the database and its index, never the log, so closing this descriptor releases nothing.

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, Params, params};
 use scabbard_core::Problem;
-use scabbard_core::event::{Event, RUN_END};
+use scabbard_core::event::{Event, RUN_END, RUN_NESTED};
 
 use crate::State;
 use crate::head::HeadFile;
@@ -90,7 +90,39 @@ impl Reader {
         Ok(events)
     }
 
-    fn texts(&self, sql: &str, values: impl Params) -> Result<Vec<String>, Problem> {
+    /// Every event of a run.
+    pub fn all_events(&self, run: &str) -> Result<Vec<Event>, Problem> {
+        let mut all = self.events(run, 0)?;
+        while let Some(more) =
+            all.last().map(|last| self.events(run, last.seq)).transpose()?.filter(|more| !more.is_empty())
+        {
+            all.extend(more);
+        }
+        Ok(all)
+    }
+
+    /// `run`, and every run that was nested in it.
+    pub fn family(&self, run: &str) -> Result<Vec<String>, Problem> {
+        let sql = "SELECT body ->> 'resource' FROM events JOIN runs ON run = number \
+                   WHERE id = ? AND body ->> 'action' = ? ORDER BY seq";
+        let (mut family, mut done) = (vec![run.to_owned()], 0);
+        while let Some(next) = family.get(done) {
+            let nested = self.texts(sql, [next, RUN_NESTED])?;
+            let new: Vec<_> = nested.into_iter().filter(|run| !family.contains(run)).collect();
+            family.extend(new);
+            done += 1;
+        }
+        Ok(family)
+    }
+
+    /// A workspace's latest run that is not nested in another.
+    pub fn latest(&self, workspace: &str) -> Result<Option<String>, Problem> {
+        let sql = "SELECT id FROM runs JOIN events ON run = number AND seq = 1 \
+                   WHERE workspace = ? AND body ->> 'parent' IS NULL ORDER BY number DESC LIMIT 1";
+        Ok(self.texts(sql, [workspace])?.pop())
+    }
+
+    pub(crate) fn texts(&self, sql: &str, values: impl Params) -> Result<Vec<String>, Problem> {
         let read = || self.db.prepare_cached(sql)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>();
         read().map_err(damaged)
     }

@@ -42,6 +42,12 @@ impl State {
         self.root.join("held").join(run)
     }
 
+    /// The folder of the control sockets, one for each outermost run that is going.
+    pub fn live(&self) -> Result<PathBuf, Problem> {
+        let folder = self.root.join("live");
+        make_folder(&folder).map(|()| folder)
+    }
+
     pub(crate) fn database(&self) -> PathBuf {
         self.root.join("ledger.db")
     }

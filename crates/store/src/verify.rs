@@ -73,6 +73,13 @@ impl Verification {
         }
         Ok(checker.result)
     }
+
+    pub(crate) fn report(&mut self, kind: &'static str, run: &str, seq: Option<u64>, what: &str) {
+        let event = seq.map(|seq| format!("{run}-{seq}"));
+        let message =
+            event.as_ref().map_or_else(|| format!("run {run} {what}"), |event| format!("event {event} {what}"));
+        self.findings.push(Finding { kind, run: Some(run.into()), event, message });
+    }
 }
 
 impl Checker<'_> {
@@ -196,9 +203,6 @@ impl Checker<'_> {
     }
 
     fn report(&mut self, kind: &'static str, run: &str, seq: Option<u64>, what: &str) {
-        let event = seq.map(|seq| format!("{run}-{seq}"));
-        let message =
-            event.as_ref().map_or_else(|| format!("run {run} {what}"), |event| format!("event {event} {what}"));
-        self.result.findings.push(Finding { kind, run: Some(run.into()), event, message });
+        self.result.report(kind, run, seq, what);
     }
 }

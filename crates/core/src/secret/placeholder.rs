@@ -18,12 +18,17 @@ const MIXED: &str = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVW
 /// says nothing else about it.
 #[derive(Clone)]
 pub struct Placeholders {
-    seed: [u8; 32],
+    seed: Option<[u8; 32]>,
 }
 
 impl Placeholders {
     pub fn new(seed: [u8; 32]) -> Self {
-        Self { seed }
+        Self { seed: Some(seed) }
+    }
+
+    /// For a nested run. What it takes for secrets are the enclosing run's placeholders, which must stay as they are.
+    pub fn unchanged() -> Self {
+        Self { seed: None }
     }
 
     pub fn of(&self, real: &str) -> String {
@@ -31,9 +36,10 @@ impl Placeholders {
     }
 
     pub(super) fn within(&self, file: &str, real: &str) -> String {
+        let Some(seed) = &self.seed else { return real.into() };
         let (kept, secret) = real.split_at_checked(public_start(real)).unwrap_or(("", real));
         let scope = if real.len() < GUESSABLE { file } else { "" };
-        let mut random = blake3::Hasher::new_keyed(&self.seed);
+        let mut random = blake3::Hasher::new_keyed(seed);
         let mut random = random.update(scope.as_bytes()).update(&[0]).update(real.as_bytes()).finalize_xof();
         let letters = || secret.chars().filter(char::is_ascii_alphanumeric);
         let alphabet = ALPHABETS.into_iter().find(|set| letters().all(|c| set.contains(c))).unwrap_or(MIXED).as_bytes();

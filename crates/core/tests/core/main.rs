@@ -1,7 +1,9 @@
 //! Tables and seeded property tests of the core's public behaviour.
 #![cfg(test)]
 
+mod capability;
 mod gitconfig;
+mod plan;
 mod policy;
 mod secrets;
 

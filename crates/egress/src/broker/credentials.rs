@@ -1,5 +1,7 @@
 //! Finds the credentials in a request, and swaps those that are placeholders.
 
+use std::cell::Cell;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::request::Parts;
@@ -59,11 +61,13 @@ const IN_PATH: &AsciiSet = &IN_QUERY.remove(b':').remove(b'@').remove(b'=').remo
 
 /// A secret of the request's host.
 pub(super) struct Offer<'a> {
+    pub name: &'a str,
     pub placeholder: &'a str,
     pub real: &'a str,
     pub place: &'a Place,
     /// The connection is fit to carry it.
     pub usable: bool,
+    pub used: Cell<bool>,
 }
 
 pub(super) fn swap(head: &mut Parts, offers: &[Offer]) -> Result<(), Fact> {
@@ -94,7 +98,9 @@ pub(super) fn swap(head: &mut Parts, offers: &[Offer]) -> Result<(), Fact> {
 fn real_for<'a>(given: &str, offers: &[Offer<'a>], fits: impl Fn(&Place) -> bool) -> Result<&'a str, Fact> {
     let mut matching = offers.iter().filter(|offer| offer.placeholder == given && fits(offer.place)).peekable();
     matching.peek().ok_or(Fact::ForeignCredential)?;
-    matching.find(|offer| offer.usable).map(|offer| offer.real).ok_or(Fact::ExposedCredential)
+    let offer = matching.find(|offer| offer.usable).ok_or(Fact::ExposedCredential)?;
+    offer.used.set(true);
+    Ok(offer.real)
 }
 
 /// The value may be the credential alone, a scheme and the credential, or Basic with it as either half.

@@ -4,6 +4,8 @@ mod credentials;
 mod scrub;
 mod sign_in;
 
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use http::request::Parts;
@@ -11,7 +13,6 @@ use http::{HeaderValue, header};
 use scabbard_core::action::Fact;
 use scabbard_core::host::{Endpoint, HostPattern};
 use scabbard_core::secret::Placeholders;
-use scabbard_monitor::Monitor;
 use secrecy::{ExposeSecret, SecretString};
 
 use self::scrub::Needles;
@@ -23,13 +24,13 @@ use crate::route::Route;
 
 pub struct Broker {
     placeholders: Placeholders,
-    /// Every host that has a secret, or that accepts no credential at all.
-    guarded: Vec<HostPattern>,
     sign_ins: Vec<SignIn>,
     vault: Mutex<Vault>,
 }
 
 pub struct Secret {
+    /// What the ledger calls it, and what it is revoked by.
+    pub name: String,
     pub real: SecretString,
     pub placeholder: String,
     pub hosts: Vec<HostPattern>,
@@ -55,6 +56,8 @@ pub enum Place {
 
 #[derive(Default)]
 struct Vault {
+    /// Every host that has a secret, or that accepts no credential at all.
+    guarded: Vec<HostPattern>,
     secrets: Vec<Secret>,
     /// The secrets that are a sign-in's access token: the sign-in's index, and theirs.
     access_tokens: Vec<(usize, usize)>,
@@ -64,17 +67,44 @@ struct Vault {
 
 impl Broker {
     pub fn new(placeholders: Placeholders) -> Self {
-        Self { placeholders, guarded: Vec::new(), sign_ins: Vec::new(), vault: Mutex::default() }
+        Self { placeholders, sign_ins: Vec::new(), vault: Mutex::default() }
     }
 
-    pub fn add(&mut self, secret: Secret) {
-        self.guarded.extend(secret.hosts.iter().cloned());
-        lock(&self.vault).add(secret);
+    pub fn add(&self, secret: Secret) {
+        let mut vault = lock(&self.vault);
+        vault.guarded.extend(secret.hosts.iter().cloned());
+        vault.add(secret);
+    }
+
+    /// Brokers a secret for a run that is going, and returns its placeholder. If the run has one by this name, its
+    /// placeholder now stands for the new value, at these hosts too.
+    pub fn replace(&self, mut secret: Secret) -> String {
+        for old in
+            lock(&self.vault).secrets.iter_mut().filter(|old| old.name == secret.name && old.place != Place::Nowhere)
+        {
+            (secret.placeholder, secret.place) =
+                (old.placeholder.clone(), std::mem::replace(&mut old.place, Place::Nowhere));
+            secret
+                .hosts
+                .extend(old.hosts.iter().filter(|host| !secret.hosts.contains(host)).cloned().collect::<Vec<_>>());
+        }
+        let placeholder = secret.placeholder.clone();
+        self.add(secret);
+        placeholder
+    }
+
+    /// The name of each secret that a request can carry, with its hosts.
+    pub fn names(&self) -> Vec<(String, String)> {
+        let mut all = BTreeMap::<_, BTreeSet<_>>::new();
+        for secret in lock(&self.vault).secrets.iter().filter(|secret| secret.place != Place::Nowhere) {
+            all.entry(secret.name.clone()).or_default().extend(secret.hosts.iter().map(ToString::to_string));
+        }
+        all.into_iter().map(|(name, hosts)| (name, Vec::from_iter(hosts).join(", "))).collect()
     }
 
     /// Lets `hosts` take no credential but the ones brokered for them, even if there are none.
     pub fn close(&mut self, hosts: HostPattern) {
-        self.guarded.push(hosts);
+        lock(&self.vault).guarded.push(hosts);
     }
 
     /// Every real value, for the ledger to redact.
@@ -82,14 +112,15 @@ impl Broker {
         lock(&self.vault).secrets.iter().map(|secret| secret.real.expose_secret().into()).collect()
     }
 
-    pub(crate) fn guards(&self, endpoint: &Endpoint) -> bool {
-        self.guarded.iter().any(|hosts| hosts.matches(endpoint))
+    pub fn guards(&self, endpoint: &Endpoint) -> bool {
+        lock(&self.vault).guarded.iter().any(|hosts| hosts.matches(endpoint))
     }
 
-    /// Puts the real credential in place of its placeholder. On an error the request must not be sent.
-    pub(crate) fn authenticate(&self, route: &Route, head: &mut Parts, monitor: &Monitor) -> Result<(), Fact> {
+    /// Puts the real credential in place of its placeholder, and returns the names of those that it put. On an error
+    /// the request must not be sent.
+    pub(crate) fn authenticate(&self, route: &Route, head: &mut Parts) -> Result<Vec<String>, Fact> {
         if !self.guards(&route.endpoint) {
-            return Ok(());
+            return Ok(Vec::new());
         }
         // A cookie could be another account's session. The others would let a secret come back compressed or in
         // pieces that no one response shows.
@@ -97,7 +128,7 @@ impl Broker {
             head.headers.remove(name);
         }
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        self.follow_sign_ins(&route.endpoint, monitor);
+        self.follow_sign_ins(&route.endpoint, &route.monitor);
         let vault = lock(&self.vault);
         let own = vault
             .secrets
@@ -105,6 +136,8 @@ impl Broker {
             .enumerate()
             .filter(|(_, secret)| secret.hosts.iter().any(|hosts| hosts.matches(&route.endpoint)));
         let offers = own.map(|(index, secret)| credentials::Offer {
+            name: &secret.name,
+            used: Cell::new(false),
             placeholder: &secret.placeholder,
             real: vault.newest(index).unwrap_or(secret).real.expose_secret(),
             place: &secret.place,
@@ -112,7 +145,9 @@ impl Broker {
                 || secret.plain_http
                 || secret.hosts.iter().any(|hosts| names_plain_port(hosts, &route.endpoint)),
         });
-        credentials::swap(head, &offers.collect::<Vec<_>>())
+        let offers: Vec<_> = offers.collect();
+        credentials::swap(head, &offers)?;
+        Ok(offers.iter().filter(|offer| offer.used.get()).map(|offer| offer.name.into()).collect())
     }
 
     /// What removes the secrets from the responses of a host that may know one.

@@ -20,6 +20,8 @@ use crate::body::{self, Outgoing};
 use crate::lock;
 
 const LARGEST_BODY: usize = 256 << 10;
+/// What the tokens of a sign-in are called in the ledger.
+const SIGN_IN: &str = "sign-in";
 const FIELDS: [&str; 3] = ["access_token", "refresh_token", "id_token"];
 
 pub struct SignIn {
@@ -58,7 +60,8 @@ pub(crate) struct Refresh<'a> {
 
 impl Broker {
     pub fn add_sign_in(&mut self, sign_in: SignIn) {
-        self.guarded
+        lock(&self.vault)
+            .guarded
             .extend(sign_in.hosts.iter().chain(sign_in.token_endpoints.iter().map(|route| &route.hosts)).cloned());
         self.learn(self.sign_ins.len(), &sign_in, None);
         self.sign_ins.push(sign_in);
@@ -99,6 +102,7 @@ impl Broker {
             vault.refresh_tokens.extend((field == "refresh_token").then(|| (index, placeholder.clone())));
             let place = if is_access { Place::Usual } else { Place::Nowhere };
             vault.add(Secret {
+                name: SIGN_IN.into(),
                 real: real.clone(),
                 placeholder,
                 hosts: sign_in.hosts.clone(),
@@ -165,7 +169,7 @@ impl<'a> Refresh<'a> {
         // Sending retires the old token, so the new one must have somewhere to go.
         self.sign_in.store.check_writable().map_err(io::Error::other)?;
         let (mut head, body) = send.await?.into_parts();
-        let body = body::decoded(body, &mut head.headers)?;
+        let body = body::decoded(body::plain(body), &mut head.headers)?;
         if !head.status.is_success() {
             return Ok(Response::from_parts(head, body));
         }

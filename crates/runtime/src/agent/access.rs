@@ -19,6 +19,8 @@ use crate::view::View;
 
 /// Local servers take any word for a key. One this short is passed as it is, or replies would lose that word.
 const SHORTEST_KEY: usize = 10;
+/// What a key that has no variable is called.
+const MODEL_KEY: &str = "model-key";
 
 struct Finder<'a, 'v> {
     documents: &'a BTreeMap<String, Document>,
@@ -100,8 +102,15 @@ impl<'a> Finder<'a, '_> {
             }
         }
         for Key { real, variable, .. } in keys {
-            let brokered = (real.len() >= SHORTEST_KEY)
-                .then(|| self.view.secrets.add(&real, hosts.clone(), Place::Usual, !url.tls));
+            let brokered = (real.len() >= SHORTEST_KEY).then(|| {
+                self.view.secrets.add(
+                    variable.as_deref().unwrap_or(MODEL_KEY),
+                    &real,
+                    hosts.clone(),
+                    Place::Usual,
+                    !url.tls,
+                )
+            });
             let placeholder = brokered.unwrap_or_else(|| real.clone());
             self.view.environment.extend(variable.map(|name| (name, placeholder.as_str().into())));
             self.keys.push(Swap { real, placeholder });
@@ -135,7 +144,7 @@ impl<'a> Finder<'a, '_> {
         for line in lines.lines() {
             let place = Place::Header(line.split(':').next().unwrap_or_default().trim().to_ascii_lowercase());
             for real in SecretKind::Config.find(line).into_iter().filter_map(|span| line.get(span)) {
-                let placeholder = self.view.secrets.add(real, hosts.into(), place.clone(), plain_http);
+                let placeholder = self.view.secrets.add(MODEL_KEY, real, hosts.into(), place.clone(), plain_http);
                 masked = masked.replace(real, &placeholder);
                 self.keys.push(Swap { real: real.into(), placeholder });
             }

@@ -34,11 +34,30 @@ struct Content {
     agent: Option<Text>,
     policy: Vec<Text>,
     quiet: bool,
+    pack: Option<Text>,
+    task: Option<Text>,
+    plan: Option<Text>,
+    grant: Vec<Text>,
+    untrusted: Vec<Text>,
+    autonomy: Option<Spanned<Scalar>>,
+    observe: bool,
+    fail_on_refusal: bool,
+    report: Option<Text>,
+    approvals: Approvals,
     files: Files,
     network: Network,
     environment: Environment,
     limits: Limits,
     secrets: BTreeMap<Text, SecretTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Approvals {
+    ask: Option<Text>,
+    timeout: Option<Spanned<Scalar>>,
+    notify: Option<Spanned<Words>>,
+    webhook: Option<Text>,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,15 +110,26 @@ struct SecretTable {
 /// People write numbers with quotes and without.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected text or a whole number")]
-enum Scalar {
+pub(crate) enum Scalar {
     Text(String),
     Number(i64),
+}
+
+/// A command, as a line or as a list.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a command as text, or as a list of words")]
+enum Words {
+    Line(String),
+    List(Vec<String>),
 }
 
 impl ConfigFile {
     pub(super) fn read(path: &Path) -> Result<Self, Problem> {
         let unreadable = |error| Problem::io("read", path, error).hint("`scabbard init` writes a config file");
-        let text = read_text(path, LARGEST_FILE).map_err(unreadable)?;
+        Self::parse(path, &read_text(path, LARGEST_FILE).map_err(unreadable)?)
+    }
+
+    pub(super) fn parse(path: &Path, text: &str) -> Result<Self, Problem> {
         let mut this = Self { path: path.into(), text: text.into(), content: Content::default() };
         this.content = toml::from_str(&this.text)
             .map_err(|error| this.locate(error.span().map_or(0, |s| s.start))(explain(&error)))?;
@@ -125,6 +155,16 @@ impl ConfigFile {
         for (name, table) in self.content.secrets.iter().filter(|_| trusted) {
             settings.secrets.insert(name.get_ref().clone(), self.secret(name, table, user)?);
         }
+        self.set_values(settings, user, place, trusted)
+    }
+
+    pub(super) fn set_values(
+        &self,
+        settings: &mut Settings,
+        user: &User,
+        place: &Place,
+        trusted: bool,
+    ) -> Result<(), Problem> {
         let mut setter = Setter { settings, user, place, base: self.folder(), trusted };
         self.values()
             .into_iter()
@@ -133,9 +173,12 @@ impl ConfigFile {
 
     /// What the file does once it is trusted, a line each.
     pub(super) fn widenings(&self) -> Vec<String> {
-        let wide = self.values().into_iter().filter(|(key, ..)| !key.only_narrows());
-        let mut lines: Vec<_> =
-            wide.map(|(key, value, _)| format!("--{} {}", key.flag(), shell_word(&value))).collect();
+        let wide = self.values().into_iter().filter(|(key, value, _)| !key.only_narrows(value));
+        let mut lines: Vec<_> = wide
+            .map(|(key, value, _)| {
+                format!("--{} {}", key.flag(), shell_word(&value)).replace("--observe ''", "--observe")
+            })
+            .collect();
         for (name, table) in &self.content.secrets {
             let hosts: Vec<_> = table.hosts.iter().map(|host| host.get_ref().as_str()).collect();
             let source = match (&table.command, &table.file) {
@@ -149,8 +192,17 @@ impl ConfigFile {
         lines
     }
 
-    pub(super) fn policies(&self, user: &User) -> impl Iterator<Item = PathBuf> {
-        self.content.policy.iter().map(|path| user.resolve(path.get_ref().as_ref(), self.folder()))
+    pub(super) fn pack(&self) -> Option<&str> {
+        self.content.pack.as_ref().map(|pack| pack.get_ref().as_str())
+    }
+
+    /// The policies and the plan that the file names.
+    pub(super) fn named_files(&self, user: &User) -> impl Iterator<Item = PathBuf> {
+        self.content
+            .policy
+            .iter()
+            .chain(&self.content.plan)
+            .map(|path| user.resolve(path.get_ref().as_ref(), self.folder()))
     }
 
     fn folder(&self) -> &Path {
@@ -165,8 +217,22 @@ impl ConfigFile {
         fn pairs<T: fmt::Display>(key: Key, table: &BTreeMap<String, Spanned<T>>) -> Vec<(Key, String, usize)> {
             table.iter().map(|(name, value)| (key, format!("{name}={}", value.get_ref()), value.span().start)).collect()
         }
-        let Content { agent, policy, files, network, environment, limits, .. } = &self.content;
+        let content @ Content { agent, policy, approvals, files, network, environment, limits, .. } = &self.content;
+        let switch = |key, on: bool| Vec::from_iter(on.then(|| (key, String::new(), 0)));
         let all = [
+            list(Key::Pack, content.pack.as_slice()),
+            list(Key::Plan, content.plan.as_slice()),
+            list(Key::Task, content.task.as_slice()),
+            list(Key::Grant, &content.grant),
+            list(Key::Untrusted, &content.untrusted),
+            list(Key::Autonomy, content.autonomy.as_slice()),
+            switch(Key::Observe, content.observe),
+            switch(Key::FailOnRefusal, content.fail_on_refusal),
+            list(Key::Report, content.report.as_slice()),
+            list(Key::Ask, approvals.ask.as_slice()),
+            list(Key::AskTimeout, approvals.timeout.as_slice()),
+            list(Key::Notify, approvals.notify.as_slice()),
+            list(Key::Webhook, approvals.webhook.as_slice()),
             list(Key::Agent, agent.as_slice()),
             list(Key::Policy, policy),
             list(Key::Read, &files.read),
@@ -230,6 +296,15 @@ impl fmt::Display for Scalar {
         match self {
             Self::Text(text) => text.fmt(f),
             Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Words {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(line) => line.fmt(f),
+            Self::List(words) => words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ").fmt(f),
         }
     }
 }

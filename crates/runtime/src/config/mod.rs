@@ -1,6 +1,9 @@
 //! A run's settings, from the user's file, the workspace's file, `--config` and the flags, in that order.
 
 mod file;
+mod flow;
+mod packs;
+mod plan_file;
 mod settings;
 mod trust;
 
@@ -8,11 +11,14 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
+use scabbard_sandbox::files::trace;
 
 use self::file::ConfigFile;
-pub(crate) use self::file::explain;
+pub(crate) use self::file::{Scalar, explain};
+pub(crate) use self::flow::{Asking, parse_autonomy};
+pub(crate) use self::plan_file::{parse_grant, read_plan};
 use self::settings::{Key, Setter};
-pub(crate) use self::settings::{SecretSetting, Settings, Source};
+pub(crate) use self::settings::{SecretSetting, Settings, Source, parse_secret, size as parse_size};
 pub use self::trust::trust;
 use crate::User;
 use crate::place::Place;
@@ -42,6 +48,19 @@ pub struct Options {
     pub policy: Vec<PathBuf>,
     pub agent: Option<String>,
     pub quiet: bool,
+    pub pack: Option<String>,
+    pub task: Option<String>,
+    pub plan: Option<PathBuf>,
+    pub grant: Vec<String>,
+    pub untrusted: Vec<PathBuf>,
+    pub autonomy: Option<String>,
+    pub observe: bool,
+    pub ask: Option<String>,
+    pub ask_timeout: Option<String>,
+    pub notify: Option<String>,
+    pub webhook: Option<String>,
+    pub fail_on_refusal: bool,
+    pub report: Option<PathBuf>,
 }
 
 impl Settings {
@@ -61,8 +80,21 @@ impl Settings {
         if present(&own) {
             ConfigFile::read(&own)?.apply(&mut settings, user, place, true)?;
         }
-        if present(&project) {
+        let named_file = named.as_deref().map(ConfigFile::read).transpose()?;
+        let packs = [options.pack.as_deref(), named_file.as_ref().and_then(ConfigFile::pack)];
+        let is_ci = settings.flow.is_ci() || packs.contains(&Some(packs::CI));
+        if present(&project) && is_ci {
+            settings.fixed.push(project);
+            settings
+                .notices
+                .push(format!("the ci pack takes no settings from the checkout, so its {FILE_NAME} is left aside"));
+        } else if present(&project) {
             let file = ConfigFile::read(&project)?;
+            if file.pack() == Some(packs::CI) {
+                let problem =
+                    Problem::new("the ci pack takes no settings from the checkout, so this file cannot choose it");
+                return Err(problem.within(FILE_NAME).hint("pass --pack ci in the job"));
+            }
             let trusted = trust::is_trusted(&file, user, place, state)?;
             file.apply(&mut settings, user, place, trusted)?;
             if !trusted && !file.widenings().is_empty() {
@@ -72,23 +104,53 @@ impl Settings {
                 settings.notices.push(notice);
             }
         }
-        if let Some(path) = &named {
-            ConfigFile::read(path)?.apply(&mut settings, user, place, true)?;
+        if let Some(file) = named_file {
+            Some(&file.path).filter(|_| is_ci).map_or(Ok(()), |path| check_outside(path, place))?;
+            file.apply(&mut settings, user, place, true)?;
         }
         let mut setter = Setter { settings: &mut settings, user, place, base: &place.folder, trusted: true };
         for (key, value) in options.values() {
             setter.set(key, value).map_err(|problem| problem.within(format!("--{}", key.flag())))?;
         }
         settings.quiet |= options.quiet;
+        let mut read =
+            settings.fixed.iter().filter(|path| is_ci && path.exists() && **path != place.workspace.join(FILE_NAME));
+        read.try_for_each(|path| check_outside(path, place))?;
         Ok(settings)
     }
 }
 
+/// Whoever wrote the checkout must have no say in a job's settings.
+fn check_outside(path: &Path, place: &Place) -> Result<(), Problem> {
+    let way = trace(path);
+    if way.links.iter().map(|(link, _)| link).chain([&way.end]).any(|step| step.starts_with(&place.workspace)) {
+        let problem =
+            Problem::new(format!("{} lies in the checkout, from which the ci pack takes no settings", path.display()));
+        return Err(problem.hint("write it outside in the job, or check it out from a branch that you control"));
+    }
+    Ok(())
+}
+
 impl Options {
     fn values(&self) -> impl Iterator<Item = (Key, &Path)> {
-        let paths = [(Key::Read, &self.read), (Key::Write, &self.write), (Key::Policy, &self.policy)];
+        let paths = [
+            (Key::Read, self.read.as_slice()),
+            (Key::Write, &self.write),
+            (Key::Policy, &self.policy),
+            (Key::Plan, self.plan.as_slice()),
+            (Key::Untrusted, &self.untrusted),
+            (Key::Report, self.report.as_slice()),
+        ];
         let texts = [
-            (Key::Hide, self.hide.as_slice()),
+            (Key::Pack, self.pack.as_slice()),
+            (Key::Task, self.task.as_slice()),
+            (Key::Grant, &self.grant),
+            (Key::Autonomy, self.autonomy.as_slice()),
+            (Key::Ask, self.ask.as_slice()),
+            (Key::AskTimeout, self.ask_timeout.as_slice()),
+            (Key::Notify, self.notify.as_slice()),
+            (Key::Webhook, self.webhook.as_slice()),
+            (Key::Hide, &self.hide),
             (Key::Allow, &self.allow),
             (Key::Trust, &self.trust),
             (Key::AllowPrivate, &self.allow_private),
@@ -104,7 +166,9 @@ impl Options {
             (Key::Agent, self.agent.as_slice()),
         ];
         let paths = paths.into_iter().flat_map(|(key, all)| all.iter().map(move |path| (key, path.as_path())));
-        paths.chain(texts.into_iter().flat_map(|(key, all)| all.iter().map(move |text| (key, Path::new(text)))))
+        let texts = texts.into_iter().flat_map(|(key, all)| all.iter().map(move |text| (key, Path::new(text))));
+        let switches = [(Key::Observe, self.observe), (Key::FailOnRefusal, self.fail_on_refusal)];
+        paths.chain(texts).chain(switches.into_iter().filter(|(_, on)| *on).map(|(key, _)| (key, Path::new(""))))
     }
 }
 

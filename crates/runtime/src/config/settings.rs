@@ -9,11 +9,14 @@ use bytesize::ByteSize;
 use scabbard_core::Problem;
 use scabbard_core::host::{HostPattern, parse_port};
 use scabbard_core::listing::Listing;
-use scabbard_core::policy::Layer;
+use scabbard_core::plan::parse_duration;
+use scabbard_core::policy::{APPROVER, Layer};
 use scabbard_sandbox::Limits;
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::has_guarded_name;
 
+use super::flow::{Flow, parse_asking, parse_autonomy, parse_command};
+use super::{packs, parse_grant, read_plan};
 use crate::User;
 use crate::place::{Place, too_wide};
 use crate::user::read_text;
@@ -30,7 +33,6 @@ pub(crate) struct Settings {
     pub hide: Vec<String>,
     pub listing: Listing,
     pub resolve: Vec<(HostPattern, SocketAddr)>,
-    pub forward: Vec<u16>,
     pub publish: Vec<u16>,
     /// Globs on the names of variables to pass as they are.
     pub pass: Vec<String>,
@@ -41,6 +43,7 @@ pub(crate) struct Settings {
     pub policies: Vec<Layer>,
     pub agent: Option<String>,
     pub quiet: bool,
+    pub flow: Flow,
     /// The files that these settings came from, which no sandbox may change.
     pub fixed: Vec<PathBuf>,
     pub notices: Vec<String>,
@@ -79,6 +82,19 @@ pub(super) enum Key {
     MaxUpload,
     Policy,
     Agent,
+    Pack,
+    Task,
+    Plan,
+    Grant,
+    Untrusted,
+    Autonomy,
+    Observe,
+    Ask,
+    AskTimeout,
+    Notify,
+    Webhook,
+    FailOnRefusal,
+    Report,
 }
 
 /// Applies the values of one layer.
@@ -99,17 +115,23 @@ impl Key {
         format!("{self:?}").chars().enumerate().flat_map(dashed).collect::<String>().to_ascii_lowercase()
     }
 
-    pub(super) fn only_narrows(self) -> bool {
-        matches!(self, Self::Hide | Self::Timeout | Self::MaxMemory | Self::MaxProcs | Self::MaxUpload)
+    pub(super) fn only_narrows(self, value: &str) -> bool {
+        match self {
+            Self::Hide | Self::Timeout | Self::MaxMemory | Self::MaxProcs | Self::MaxUpload => true,
+            Self::Pack | Self::Untrusted | Self::FailOnRefusal => true,
+            Self::Autonomy => parse_autonomy(value).is_ok_and(|level| level <= APPROVER),
+            Self::Ask => value == "deny",
+            _ => false,
+        }
     }
 }
 
 impl Setter<'_> {
     pub(super) fn set(&mut self, key: Key, value: &Path) -> Result<(), Problem> {
-        if !self.trusted && !key.only_narrows() && key != Key::Policy {
+        let text = &*value.to_string_lossy();
+        if !self.trusted && !key.only_narrows(text) && key != Key::Policy {
             return Ok(());
         }
-        let text = &*value.to_string_lossy();
         let (path, trusted) = (self.user.resolve(value, self.base), self.trusted);
         let settings = &mut *self.settings;
         match key {
@@ -128,13 +150,13 @@ impl Setter<'_> {
             }
             Key::Secret => add_secret(settings, text)?,
             Key::Resolve => settings.resolve.push(resolution(text)?),
-            Key::Forward => add_once(&mut settings.forward, parse_port(text)?),
+            Key::Forward => add_once(&mut settings.listing.forward, parse_port(text)?),
             Key::Publish => add_once(&mut settings.publish, parse_port(text)?),
             Key::Env => match text.split_once('=') {
                 Some((name, value)) => settings.set.push((variable_name(name)?, value.into())),
                 None => settings.pass.push(variable_name(&text.replace('*', "_")).map(|_| text.into())?),
             },
-            Key::Timeout => limit(&mut settings.limits.time, duration(text)?, trusted),
+            Key::Timeout => limit(&mut settings.limits.time, parse_duration(text)?, trusted),
             Key::MaxMemory => limit(&mut settings.limits.memory, size(text, 1 << 20)?, trusted),
             Key::MaxUpload => limit(&mut settings.max_upload, size(text, 0)?, trusted),
             Key::MaxProcs => {
@@ -155,9 +177,44 @@ impl Setter<'_> {
                 settings.fixed.push(path);
             }
             Key::Agent => settings.agent = Some(text.into()),
+            Key::Pack => packs::apply(text, self)?,
+            Key::Task => settings.flow.task = Some(text.into()),
+            Key::Plan => {
+                let (task, steps) = read_plan(&path, self.place)?;
+                settings.flow.task = task.or(settings.flow.task.take());
+                settings.flow.plan.0.extend(steps);
+                settings.fixed.push(path);
+            }
+            Key::Grant => settings.flow.plan.0.extend(parse_grant(text, self.place)?),
+            Key::Untrusted => settings.flow.untrusted.push(input(text, &path, &self.place.workspace)?),
+            Key::Autonomy => {
+                let most = if trusted { u8::MAX } else { settings.flow.autonomy() };
+                settings.flow.autonomy = Some(parse_autonomy(text)?.min(most));
+            }
+            Key::Observe => settings.flow.observe = true,
+            Key::Ask => settings.flow.ask = Some(parse_asking(text)?),
+            Key::AskTimeout => settings.flow.ask_timeout = Some(parse_duration(text)?),
+            Key::Notify => settings.flow.notify = Some(parse_command(text)?),
+            Key::Webhook => settings.flow.webhook = Some(text.into()),
+            Key::FailOnRefusal => settings.flow.fail_on_refusal = true,
+            Key::Report => settings.flow.report = Some(path),
         }
         Ok(())
     }
+}
+
+/// How an untrusted input is named among a label's sources.
+fn input(text: &str, path: &Path, workspace: &Path) -> Result<String, Problem> {
+    let missing =
+        |_| Problem::new(format!("{} does not exist", path.display())).hint("give a file or folder, `task` or `stdin`");
+    Ok(match text {
+        "task" => "the task".into(),
+        "stdin" => "standard input".into(),
+        _ => match path.canonicalize().map_err(missing)? {
+            real if real == workspace => "the workspace".into(),
+            real => real.strip_prefix(workspace).unwrap_or(&real).display().to_string(),
+        },
+    })
 }
 
 fn shareable(user: &User, path: PathBuf) -> Result<PathBuf, Problem> {
@@ -187,7 +244,8 @@ fn hide_pattern(text: &str, user: &User, base: &Path, workspace: &Path) -> Resul
     Ok(path.to_string_lossy().into_owned())
 }
 
-fn add_secret(settings: &mut Settings, text: &str) -> Result<(), Problem> {
+/// Reads `NAME@HOST`.
+pub(crate) fn parse_secret(text: &str) -> Result<(String, HostPattern), Problem> {
     // The text may be the secret itself, given by mistake, so it is not repeated.
     let shape = || {
         Problem::new("this is not NAME@HOST")
@@ -195,13 +253,18 @@ fn add_secret(settings: &mut Settings, text: &str) -> Result<(), Problem> {
     };
     let (name, host) = text.split_once('@').ok_or_else(shape)?;
     let name = variable_name(name).ok().filter(|name| !scabbard_core::secret::is_token(name)).ok_or_else(shape)?;
+    Ok((name, secret_host(host)?))
+}
+
+fn add_secret(settings: &mut Settings, text: &str) -> Result<(), Problem> {
+    let (name, host) = parse_secret(text)?;
     let fresh = || SecretSetting {
         hosts: Vec::new(),
         source: Source::Variable(name.clone()),
         place: scabbard_egress::Place::Usual,
         locate: Box::new(|problem| problem.within("--secret")),
     };
-    settings.secrets.entry(name.clone()).or_insert_with(fresh).hosts.push(secret_host(host)?);
+    settings.secrets.entry(name.clone()).or_insert_with(fresh).hosts.push(host);
     Ok(())
 }
 
@@ -225,13 +288,7 @@ fn resolution(text: &str) -> Result<(HostPattern, SocketAddr), Problem> {
     Ok((host.parse()?, address.parse().map_err(|_| shape())?))
 }
 
-fn duration(text: &str) -> Result<std::time::Duration, Problem> {
-    let parsed = humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&format!("{text}s")));
-    let bad = || Problem::new(format!("`{text}` is not a length of time")).hint("for example 90s, 15m or 2h");
-    parsed.ok().filter(|time| !time.is_zero()).ok_or_else(bad)
-}
-
-fn size(text: &str, least: u64) -> Result<u64, Problem> {
+pub(crate) fn size(text: &str, least: u64) -> Result<u64, Problem> {
     let hint = "for example 500MiB or 2GB";
     match text.parse::<ByteSize>() {
         Ok(size) if size.as_u64() >= least => Ok(size.as_u64()),

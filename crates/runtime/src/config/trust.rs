@@ -15,7 +15,7 @@ use crate::User;
 use crate::place::Place;
 use crate::user::read_text;
 
-/// Pins the workspace's config file, and the policies that it names, as they are now. Returns what that widens.
+/// Pins the workspace's config file, and the policies and plan that it names, as they are now. Returns what that widens.
 pub fn trust() -> Result<Vec<String>, Problem> {
     let user = User::current()?;
     let (place, state) = (Place::current(&user)?, user.state()?);
@@ -24,7 +24,12 @@ pub fn trust() -> Result<Vec<String>, Problem> {
     file.apply(&mut settings, &user, &place, true)?;
     Policy::new(&settings.policies)?;
     replace_file(&pin_file(&place, &state), pin(&file, &user).as_bytes())?;
-    Ok(file.widenings())
+    let mut lines = file.widenings();
+    lines.extend(settings.flow.plan.0.iter().map(|step| format!("grants {step}")));
+    for layer in settings.policies.iter().filter(|layer| layer.trusted) {
+        lines.extend(layer.permits()?.iter().map(|rule| format!("{}: {rule}", layer.name)));
+    }
+    Ok(lines)
 }
 
 pub(super) fn is_trusted(file: &ConfigFile, user: &User, place: &Place, state: &State) -> Result<bool, Problem> {
@@ -37,7 +42,7 @@ pub(super) fn is_trusted(file: &ConfigFile, user: &User, place: &Place, state: &
 }
 
 fn pin(file: &ConfigFile, user: &User) -> String {
-    let policies = file.policies(user).map(|path| read_text(&path, LARGEST_FILE).unwrap_or_default());
+    let policies = file.named_files(user).map(|path| read_text(&path, LARGEST_FILE).unwrap_or_default());
     let hashes: Vec<_> =
         [file.text.to_string()].into_iter().chain(policies).map(|text| digest(text.as_bytes())).collect();
     format!("v1 sha256 {}\n", hashes.join(" "))

@@ -16,8 +16,13 @@ const CONFIGS: [&str; 3] =
     ["/etc/gitconfig", "${XDG_CONFIG_HOME:-~/.config}/git/config", "${GIT_CONFIG_GLOBAL:-~/.gitconfig}"];
 
 impl View<'_> {
-    /// `logins` are brokered secrets, as hosts and placeholders. Returns the user's configuration files.
-    pub(crate) fn add_git(&mut self, logins: &[(HostPattern, String)]) -> Vec<PathBuf> {
+    /// `logins` are brokered secrets, as hosts and placeholders. `rewrite` is a URL's beginning to use in place of
+    /// another. Returns the user's configuration files.
+    pub(crate) fn add_git(
+        &mut self,
+        logins: &[(HostPattern, String)],
+        rewrite: Option<(String, String)>,
+    ) -> Vec<PathBuf> {
         let configs: Vec<_> = CONFIGS.iter().filter_map(|pattern| self.user.expand(pattern)).collect();
         let files: Vec<_> =
             configs.iter().flat_map(|config| Repository::with_includes(config, &self.user.home)).collect();
@@ -42,6 +47,9 @@ impl View<'_> {
             let helper =
                 format!("!f() {{ echo username=x-access-token; echo password={}; }}; f", shell_word(placeholder));
             add("credential", Some(format!("https://{hosts}")), "helper", helper);
+        }
+        if let Some((new, old)) = rewrite {
+            add("url", Some(new), "insteadof", old);
         }
         let added = format!("\n{}", gitconfig::render(&added));
         for (file, _) in &files {

@@ -8,6 +8,7 @@ use scabbard_core::text::without_bom;
 use serde::Deserialize;
 
 use super::{DATA, View};
+use crate::secrets::login_name;
 use crate::user::read_text;
 
 #[derive(Deserialize)]
@@ -129,7 +130,13 @@ impl View<'_> {
     }
 
     fn broker_for(&mut self, real: &str, url: &WebUrl) -> String {
-        self.secrets.add(real, vec![url.endpoint.clone().into()], scabbard_egress::Place::Usual, !url.tls)
+        self.secrets.add(
+            &login_name(url),
+            real,
+            vec![url.endpoint.clone().into()],
+            scabbard_egress::Place::Usual,
+            !url.tls,
+        )
     }
 }
 

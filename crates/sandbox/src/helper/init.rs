@@ -24,8 +24,8 @@ struct Init {
     kept: Vec<OwnedFd>,
 }
 
-type Answer = ((u64, u64), Option<OwnedFd>);
-const DONE: Answer = ((0, 0), None);
+type Answer = ((u64, u64), Vec<OwnedFd>);
+const DONE: Answer = ((0, 0), Vec::new());
 
 pub(super) fn serve(socket: &UnixStream, alone: SingleThreaded) -> io::Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -51,8 +51,8 @@ pub(super) fn serve(socket: &UnixStream, alone: SingleThreaded) -> io::Result<()
         if asked {
             let (request, fds) = wire::receive(socket)?;
             match init.answer(request, fds) {
-                Ok((numbers, fd)) => {
-                    wire::send(socket, &wire::Reply::Ok(numbers), fd.as_ref().map(AsFd::as_fd).as_slice())
+                Ok((numbers, fds)) => {
+                    wire::send(socket, &wire::Reply::Ok(numbers), &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())
                 }
                 Err(failure) => wire::send(socket, &wire::Reply::Err(failure), &[]),
             }?;
@@ -74,12 +74,13 @@ impl Init {
     }
 
     fn answer(&mut self, request: Request, mut fds: Vec<OwnedFd>) -> Result<Answer, Failure> {
-        let with = |fd| ((0, 0), Some(fd));
+        let with = |fd| ((0, 0), vec![fd]);
         let signal = |number| Signal::from_named_raw(number).ok_or(Errno::INVAL).step("send a signal");
         let command = self.command.as_ref().map(|(pid, _)| *pid);
         match request {
-            Request::Build(mounts) => return self.root.build(mounts).map(with),
+            Request::Build(mounts) => return self.root.build(mounts).map(|fds| ((0, 0), fds)),
             Request::Mount(mount) => self.root.add(&mount)?,
+            Request::Cover(path) => return self.root.cover(path.as_ref()).step("cover a secret file").map(with),
             Request::Route(address, prefix) => {
                 self.network.route(address, prefix).step(format_args!("route {address}"))?
             }
@@ -110,7 +111,7 @@ impl Init {
             }
             Request::SignalAll(number) => sys::signal_namespace(signal(number)?),
             Request::Usage { careful_above } => {
-                return Ok((usage::measure(self.root.in_memory(), careful_above), None));
+                return Ok((usage::measure(self.root.in_memory(), careful_above), Vec::new()));
             }
             Request::Keep => self.kept.append(&mut fds),
         }

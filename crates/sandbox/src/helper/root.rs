@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NOSUID as NO_SETUID, MOUNT_ATTR_RDONLY as READ_ONLY};
@@ -15,7 +16,7 @@ use rustix::process;
 use super::NAMESPACE_STEPS;
 use crate::files::{Folder, by_descriptor, is_absent, kind, split};
 use crate::wire::{Failure, Step};
-use crate::{Content, Mount, OWN_FOLDER, sys};
+use crate::{ASK_SOCKET, Content, Mount, OWN_FOLDER, sys};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -37,21 +38,30 @@ pub(super) struct Root {
     /// Each private folder is a file system of its own, for Codex hides its files under every mount of one.
     private: Vec<OwnedFd>,
     serial: usize,
+    asks: Option<OwnedFd>,
 }
 
 impl Root {
     pub(super) fn new() -> Result<Self, Failure> {
         let [.., first_use] = NAMESPACE_STEPS;
-        mount::mount_change("/", Propagation::PRIVATE | Propagation::REC).step(first_use)?;
+        // A nested sandbox must get the masks that the enclosing one adds later.
+        let propagation = if Path::new(ASK_SOCKET).exists() { Propagation::DOWNSTREAM } else { Propagation::PRIVATE };
+        mount::mount_change("/", propagation | Propagation::REC).step(first_use)?;
         let host = Folder::host().step("open the root folder")?;
         let memory = || new_mount("tmpfs", &[("mode", "755".as_ref())]).map(Folder::from).step("mount a tmpfs");
-        let mut this = Self { host: None, root: memory()?, scratch: memory()?, private: Vec::new(), serial: 0 };
+        let mut this =
+            Self { host: None, root: memory()?, scratch: memory()?, private: Vec::new(), serial: 0, asks: None };
         // Lookups start below a mount on `/`, so the host's paths still work.
         attach(this.root.as_fd(), host.as_fd()).step("attach the new root")?;
         this.host = Some(host);
         let own = this.root.make_folder(OWN_FOLDER.as_ref());
         own.and_then(|own| attach(this.scratch.as_fd(), own.as_fd())).step("attach the private folders")?;
         this.add(&Mount::new(OWN_FOLDER, Content::Scratch))?;
+        let listen = || {
+            let (folder, name) = split(ASK_SOCKET.as_ref())?;
+            UnixListener::bind(by_descriptor(this.root.folder(folder)?.as_fd()).join(name))
+        };
+        this.asks = Some(listen().step("listen for nested runs")?.into());
         this.add_kernel_files()?;
         Ok(this)
     }
@@ -61,16 +71,23 @@ impl Root {
         self.private.iter().map(AsFd::as_fd).chain([self.scratch.as_fd()])
     }
 
-    /// Mounts everything, leaves the host's tree for good, and returns the new root.
-    pub(super) fn build(&mut self, mut mounts: Vec<Mount>) -> Result<OwnedFd, Failure> {
+    /// Mounts everything, leaves the host's tree for good, and returns the new root and the ask socket's listener.
+    pub(super) fn build(&mut self, mut mounts: Vec<Mount>) -> Result<Vec<OwnedFd>, Failure> {
         mounts.sort_by_cached_key(|mount| mount.target().components().count());
         mounts.iter().try_for_each(|mount| self.add(mount))?;
         self.host = None;
-        self.enter().step("enter the new root")
+        Ok([self.enter().step("enter the new root")?].into_iter().chain(self.asks.take()).collect())
     }
 
     pub(super) fn add(&mut self, mount: &Mount) -> Result<(), Failure> {
         self.try_add(mount).step(format_args!("mount {}", mount.target().display()))
+    }
+
+    /// Puts an empty, read-only file over `target`, and returns a descriptor that can still write it.
+    pub(super) fn cover(&mut self, target: &Path) -> io::Result<OwnedFd> {
+        let file = self.new_file(&[], 0o600)?;
+        attach(clone_tree(file.as_fd(), READ_ONLY)?.as_fd(), self.root.open(target, OFlags::PATH)?.as_fd())?;
+        Ok(file)
     }
 
     fn enter(&self) -> io::Result<OwnedFd> {
@@ -139,6 +156,7 @@ impl Root {
                 clone_tree(self.new_file(&[], 0)?.as_fd(), READ_ONLY)?
             }
             Content::Nothing => clone_tree(self.new_folder()?.as_fd(), READ_ONLY)?,
+            Content::ReadOnly => clone_tree(present.as_ref().ok_or(ErrorKind::NotFound)?.as_fd(), READ_ONLY)?,
             Content::Overlay { lower, changes } => self.overlay(lower, changes.as_deref())?,
         };
         let place = match present {
@@ -199,8 +217,8 @@ impl Root {
     fn new_file(&mut self, content: &[u8], mode: u32) -> io::Result<OwnedFd> {
         let name = self.new_name();
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-        File::from(fs::openat(&self.scratch, &name, flags, Mode::from(mode))?).write_all(content)?;
-        self.scratch.open(&name, OFlags::PATH)
+        let mut file = File::from(fs::openat(&self.scratch, &name, flags, Mode::from(mode))?);
+        file.write_all(content).map(|()| file.into())
     }
 }
 

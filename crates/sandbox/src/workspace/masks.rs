@@ -10,8 +10,8 @@ use super::Terms;
 use super::git::Repository;
 use super::history::History;
 use super::memory::{Covered, Why};
-use crate::files::Folder;
-use crate::{Content, Mount};
+use crate::files::{Folder, trace};
+use crate::{Content, Mount, Unmasked};
 
 const LARGEST: u64 = 16 << 20;
 const NOTE: &[u8] = b"scabbard: this file is masked; --read shows it\n";
@@ -141,6 +141,32 @@ impl Mask {
     pub(super) fn is_tracked(&self) -> bool {
         !self.committed.is_empty()
     }
+}
+
+/// The files that the user named and that hold a secret, and those that lie right in a named folder of settings, such
+/// as `~/.kube`. What git's current commit has is no secret.
+pub(super) fn unmasked(terms: &Terms, host: &Folder) -> Vec<Unmasked> {
+    let by_name = |path: &Path| SecretKind::of(path.file_name()?.to_str()?);
+    let is_secret = |path: &Path, kind: Option<SecretKind>| {
+        let Ok(bytes) = host.read(path, LARGEST) else { return false };
+        // A file with a secret name may hold one that is not recognised, or come to hold one. Certificates have such names.
+        let always = kind.is_some_and(|kind| kind != SecretKind::Template) && path.extension() != Some("pem".as_ref());
+        let found = || kind.unwrap_or(SecretKind::Config).find(&String::from_utf8_lossy(&bytes));
+        (always || !found().is_empty()) && committed(path) != Some(bytes)
+    };
+    let (mut files, home) = (BTreeMap::new(), trace(&terms.home).end);
+    for (spelling, named) in terms.spellings.iter().map(|spelling| (spelling, trace(spelling).end)) {
+        let is_hidden = |inner: &Path| inner.as_os_str().as_encoded_bytes().starts_with(b".");
+        let holds_settings = named.strip_prefix(&home).is_ok_and(is_hidden) && !named.starts_with(&terms.workspace);
+        let inside = holds_settings.then(|| host.list(&named)).into_iter().flatten().flatten();
+        // A file in there with a secret name is masked.
+        let inside =
+            inside.map(|(name, _)| named.join(name)).filter(|path| by_name(path).is_none()).map(|path| (path, None));
+        for (path, kind) in inside.chain([(named.clone(), by_name(&named).or(by_name(spelling)))]) {
+            files.extend(is_secret(&path, kind).then(|| (path, !terms.readable.contains(&named))));
+        }
+    }
+    files.into_iter().map(|(path, writable)| Unmasked { name: terms.display(&path), path, writable }).collect()
 }
 
 /// Whether `value` occurs in `text` as more than a part of a word.

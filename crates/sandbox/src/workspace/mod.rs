@@ -21,6 +21,7 @@ mod watcher;
 
 use std::path::{Path, PathBuf};
 
+use scabbard_core::glob::path_matches;
 use scabbard_core::secret::Placeholders;
 
 pub use self::git::Repository;
@@ -32,6 +33,23 @@ pub fn has_guarded_name(path: &Path) -> bool {
     path.iter().any(classify::Classifier::is_anchor)
 }
 
+/// What lies in `roots` and fits one of `patterns`. No file is opened.
+pub fn matching(roots: &[PathBuf], patterns: &[String]) -> std::io::Result<Vec<PathBuf>> {
+    let (host, mut found) = (crate::files::Folder::host()?, Vec::new());
+    let fits = |path: &PathBuf| patterns.iter().any(|pattern| path_matches(pattern, &path.to_string_lossy()));
+    for root in roots.iter().filter(|root| !patterns.is_empty() && guard::is_folder(&host, root)) {
+        walk::Walk { host: &host, watches: None, count_links: false }.run(root, |folder, entries| {
+            // What cannot be looked through cannot be shown.
+            found.extend(entries.is_err().then(|| folder.to_owned()));
+            let paths = entries.into_iter().flatten().map(|entry| (folder.join(entry.name), entry.kind.is_dir()));
+            let (hidden, shown): (Vec<_>, Vec<_>) = paths.partition(|(path, _)| fits(path));
+            found.extend(hidden.into_iter().map(|(path, _)| path));
+            shown.into_iter().filter_map(|(path, is_folder)| is_folder.then_some(path)).collect()
+        });
+    }
+    Ok(found)
+}
+
 /// What is shared, and on which terms. Every path is absolute and holds no links.
 #[derive(Clone)]
 pub struct Terms {
@@ -41,6 +59,8 @@ pub struct Terms {
     pub writable: Vec<PathBuf>,
     /// What `--read` names.
     pub readable: Vec<PathBuf>,
+    /// The paths of both flags as the user spelt them, links and all.
+    pub spellings: Vec<PathBuf>,
     /// Globs on absolute paths.
     pub hide: Vec<String>,
     /// Kept read-only, and in place, wherever they lie in a writable folder.

@@ -17,7 +17,7 @@ use super::git::check_config;
 use super::guard::{Guard, is_folder};
 use super::history::History;
 use super::links::Links;
-use super::masks::Masks;
+use super::masks::{Masks, unmasked};
 use super::memory::{Covered, Memory, Why};
 use super::rules::RULES;
 use super::shadow::Shadow;
@@ -25,13 +25,15 @@ use super::unfinished::Unfinished;
 use super::walk::{Entry, Walk, Watches};
 use super::{Repository, Terms};
 use crate::files::{Folder, by_descriptor, is_absent};
-use crate::{Content, Mount};
+use crate::{Content, Mount, Unmasked};
 
 pub struct Survey {
     /// To go on top of the shared folders' own mounts.
     pub mounts: Vec<Mount>,
     /// What the user should know before the run.
     pub notices: Vec<String>,
+    /// The secret files that are shown as they are.
+    pub unmasked: Vec<Unmasked>,
     pub(super) guard: Guard,
     pub(super) watches: Watches,
     pub(super) masks: Masks,
@@ -61,6 +63,7 @@ impl Survey {
         let mut this = Self {
             mounts: Vec::new(),
             notices: Vec::new(),
+            unmasked: Vec::new(),
             guard: Guard::new(terms.clone(), open()?),
             watches: Watches::new(),
             masks: Masks::default(),
@@ -92,6 +95,8 @@ impl Survey {
             }
         }
         this.shadow_git_configs(&terms);
+        this.unmasked = unmasked(&terms, &host);
+        this.unmasked.retain(|file| !found.hidden.iter().any(|hidden| file.path.starts_with(hidden)));
         this.mounts.retain(|mount| !found.hidden.iter().any(|hidden| mount.target().starts_with(hidden)));
         this.mounts.extend(found.hidden.into_iter().map(|path| Mount::cover(path, Content::Nothing)));
         found.covered.extend(this.masks.files.values().map(|mask| mask.covered.clone()));

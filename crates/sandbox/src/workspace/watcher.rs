@@ -322,8 +322,9 @@ impl Live {
     pub(super) fn refuse(&mut self, path: &Path, change: &Node) {
         let name = self.guard.terms.display(path);
         // The change has happened, so there is nothing to permit: the default policy forbids every such write.
-        let _ =
-            self.monitor.decide(Action { effect: Effect::FileWrite { path: name.clone() }, facts: BTreeSet::new() });
+        let _ = self
+            .monitor
+            .decide_now(Action { effect: Effect::FileWrite { path: name.clone() }, facts: BTreeSet::new() });
         self.tries.push((path.into(), Instant::now()));
         let quick = self.tries.iter().filter(|(tried, when)| tried == path && when.elapsed() < QUICK).count();
         self.keeps_trying |= quick >= QUICK_TRIES || self.tries.len() >= TRIES;

@@ -1,19 +1,21 @@
-//! Tells a request that reads from one that writes.
+//! What the head of a request says about it.
 
 use http::request::Parts;
 use http::{Method, header};
 use scabbard_core::listing::is_plain_path;
+use serde_json::Value;
 
 const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 /// What npm, pnpm and yarn post their list of packages to.
 const AUDITS: [&str; 3] =
     ["/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick", "/-/npm/v1/security/audits"];
 
+const PACKAGE_MANAGERS: [&str; 12] =
+    ["npm", "pnpm", "yarn", "bun", "pip", "uv", "poetry", "cargo", "conda", "bundler", "gradle", "apache-maven"];
+
+/// Its body may still show that a write is none.
 pub(crate) fn is_write(head: &Parts, has_body: bool) -> bool {
-    let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    let overridden = METHOD_OVERRIDES.iter().any(|name| head.headers.contains_key(*name))
-        || query.into_iter().any(|(name, _)| name.eq_ignore_ascii_case("_method"));
-    if overridden || is_websocket(head) {
+    if method_override(head).is_some() || is_websocket(head) {
         return true;
     }
     let path = head.uri.path();
@@ -28,6 +30,41 @@ pub(crate) fn is_write(head: &Parts, has_body: bool) -> bool {
 
 pub(crate) fn is_websocket(head: &Parts) -> bool {
     head.headers.get(header::UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+pub(crate) fn is_from_package_manager(head: &Parts) -> bool {
+    let agent = head.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
+    let name = agent.split(['/', ' ']).next().unwrap_or_default();
+    PACKAGE_MANAGERS.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
+/// The methods that the headers and the query name in place of the request's own.
+pub(super) fn method_override(head: &Parts) -> Option<String> {
+    let headers = METHOD_OVERRIDES.iter().flat_map(|name| head.headers.get_all(*name));
+    let headers = headers.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    joined(headers.chain(in_pairs(head.uri.query().unwrap_or_default().as_bytes())))
+}
+
+/// Frameworks take a body with no stated type for a form.
+pub(super) fn override_in_form(head: &Parts, body: &[u8]) -> Option<String> {
+    match super::media_type(head).as_str() {
+        "" | "application/x-www-form-urlencoded" => joined(in_pairs(body)),
+        "multipart/form-data" => body.windows(7).any(|word| word == b"_method").then(|| "UNKNOWN".into()),
+        _ => None,
+    }
+}
+
+pub(super) fn override_in_json(tree: &Value) -> Option<String> {
+    tree.get("_method").map(|method| method.as_str().unwrap_or("unknown").to_ascii_uppercase())
+}
+
+fn in_pairs(text: &[u8]) -> impl Iterator<Item = String> {
+    let pairs = text.split(|byte| *byte == b';').flat_map(form_urlencoded::parse);
+    pairs.filter(|(name, _)| name.eq_ignore_ascii_case("_method")).map(|(_, method)| method.into_owned())
+}
+
+fn joined(methods: impl Iterator<Item = String>) -> Option<String> {
+    methods.reduce(|all, next| all + " " + &next).map(|all| all.to_ascii_uppercase())
 }
 
 #[cfg(test)]

@@ -1,20 +1,32 @@
 //! Relays between the user's terminal and the sandbox's own, so that the sandbox never holds the user's.
 
+mod dialog;
+mod filter;
+mod keys;
+mod prompt;
+mod screen;
+
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::stdio;
 use rustix::termios::{self, OptionalActions, Termios};
+use scabbard_monitor::Monitor;
 
+use self::keys::Keys;
+use self::screen::Screen;
 use crate::lock;
 
 /// How often to look whether the shell has moved this job to the foreground or out of it.
 const RECHECK: Duration = Duration::from_millis(100);
+/// A command that writes more than this behind a prompt has to wait.
+const MOST_HELD: usize = 4 << 20;
 /// Ctrl-Z as a byte, in the kitty keyboard protocol, and as xterm's modified key.
 const SUSPEND_KEYS: [&[u8]; 3] = [b"\x1a", b"\x1b[122;", b"\x1b[27;5;122~"];
 
@@ -27,12 +39,18 @@ struct Shared {
     keyboard: File,
     master: File,
     mode: Mutex<Mode>,
+    keys: Mutex<Keys>,
+    screen: Mutex<Screen>,
+    screen_is_free: Condvar,
+    /// The command has ended.
+    closed: AtomicBool,
 }
 
 #[derive(Default)]
 struct Mode {
     /// Whether the command has the keyboard.
     attached: bool,
+    prompting: bool,
     /// The user's settings, while the terminal is raw.
     saved: Option<Termios>,
     suspend_typed: Option<Instant>,
@@ -42,22 +60,26 @@ impl Terminal {
     /// Starts relaying output. At least one standard stream must be a terminal.
     pub(crate) fn relay(master: OwnedFd) -> io::Result<Self> {
         let outer = [stdio::stdout(), stdio::stderr(), stdio::stdin()].into_iter().find(IsTerminal::is_terminal);
-        let mut screen = File::from(outer.ok_or(io::ErrorKind::NotFound)?.try_clone_to_owned()?);
+        let screen = File::from(outer.ok_or(io::ErrorKind::NotFound)?.try_clone_to_owned()?);
         let keyboard = match stdio::stdin() {
             stdin if stdin.is_terminal() => stdin.try_clone_to_owned()?.into(),
             _ => File::open("/dev/tty").or_else(|_| screen.try_clone())?,
         };
-        let shared = Arc::new(Shared { keyboard, master: master.into(), mode: Mutex::default() });
+        let settings = termios::tcgetattr(&screen)?;
+        let (screen, (mode, keys, screen_is_free, closed)) = (Screen::new(screen).into(), Default::default());
+        let shared = Arc::new(Shared { keyboard, master: master.into(), mode, keys, screen, screen_is_free, closed });
         // Behind a background job the settings are those of the shell's line editor.
         if shared.in_foreground() {
-            termios::tcsetattr(&shared.master, OptionalActions::Now, &termios::tcgetattr(&screen)?)?;
+            termios::tcsetattr(&shared.master, OptionalActions::Now, &settings)?;
         }
         let from = Arc::clone(&shared);
         let output = thread::Builder::new().name("screen".into()).spawn(move || {
             let mut buffer = [0; 16 << 10];
             // Reading goes on when the screen is gone, or the command would block for ever.
             while let Ok(count @ 1..) = rustix::io::retry_on_intr(|| rustix::io::read(&from.master, &mut buffer)) {
-                let _ = write_patiently(&mut screen, buffer.get(..count).unwrap_or_default());
+                let is_full = |screen: &mut Screen| screen.held.as_ref().is_some_and(|held| held.len() > MOST_HELD);
+                let screen = from.screen_is_free.wait_while(lock(&from.screen), is_full);
+                screen.unwrap_or_else(PoisonError::into_inner).show(buffer.get(..count).unwrap_or_default());
             }
         })?;
         let this = Self { shared, output: Some(output) };
@@ -80,6 +102,12 @@ impl Terminal {
         Ok(())
     }
 
+    /// Shows the monitor's asks over whatever the command draws.
+    pub(crate) fn prompt_for(&self, monitor: Arc<Monitor>) -> io::Result<()> {
+        let shared = Arc::clone(&self.shared);
+        thread::Builder::new().name("prompt".into()).spawn(move || shared.serve_prompts(&monitor)).map(drop)
+    }
+
     pub(crate) fn copy_size(&self) {
         self.shared.copy_size();
     }
@@ -100,12 +128,14 @@ impl Terminal {
 
     /// Waits for the last output. The sandbox's end must be closed.
     pub(crate) fn drain(&mut self) {
+        self.shared.close();
         let _ = self.output.take().map(JoinHandle::join);
     }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
+        self.shared.close();
         let mut mode = lock(&self.shared.mode);
         mode.attached = false;
         self.shared.restore(&mut mode);
@@ -114,10 +144,8 @@ impl Drop for Terminal {
 
 impl Shared {
     fn relay_keys(&self) {
-        let mut buffer = [0; 4096];
-        let timeout = Timespec { tv_sec: 0, tv_nsec: RECHECK.subsec_nanos().into() };
         loop {
-            let ready = poll(&mut [PollFd::new(&self.keyboard, PollFlags::IN)], Some(&timeout)) == Ok(1);
+            let ready = self.has_keys(RECHECK);
             if !lock(&self.mode).attached {
                 return;
             }
@@ -126,24 +154,50 @@ impl Shared {
                 thread::sleep(RECHECK);
                 continue;
             }
-            if !ready || rustix::io::ioctl_fionread(&self.keyboard) == Ok(0) {
+            if !ready {
                 continue;
             }
-            let Ok(count @ 1..) = (&self.keyboard).read(&mut buffer) else { return };
-            let keys = buffer.get(..count).unwrap_or_default();
+            let keys = {
+                let mut parser = lock(&self.keys);
+                let Some(keys) = self.read_keys(Duration::ZERO) else { return };
+                parser.read(&keys, Instant::now());
+                keys
+            };
             if SUSPEND_KEYS.iter().any(|key| keys.windows(key.len()).any(|window| window == *key)) {
                 lock(&self.mode).suspend_typed = Some(Instant::now());
             }
-            if (&self.master).write_all(keys).is_err() {
+            if (&self.master).write_all(&keys).is_err() {
                 return;
             }
         }
     }
 
-    /// Makes the terminal raw if the command has the keyboard and this job is in the foreground. Says if it is.
+    fn has_keys(&self, within: Duration) -> bool {
+        let timeout = Timespec::try_from(within).unwrap_or_default();
+        poll(&mut [PollFd::new(&self.keyboard, PollFlags::IN)], Some(&timeout)) == Ok(1)
+    }
+
+    /// What is typed `within` a while, which may be nothing. `None` once the terminal is gone.
+    fn read_keys(&self, within: Duration) -> Option<Vec<u8>> {
+        // Another program may have taken the keys since they were announced.
+        if !self.has_keys(within) || rustix::io::ioctl_fionread(&self.keyboard) == Ok(0) {
+            return Some(Vec::new());
+        }
+        let mut buffer = [0; 4096];
+        let count = (&self.keyboard).read(&mut buffer).ok().filter(|count| *count > 0)?;
+        buffer.get(..count).map(Into::into)
+    }
+
+    /// Takes down a prompt that is up, and lets no other show.
+    fn close(&self) {
+        self.closed.store(true, Ordering::Release);
+        drop(lock(&self.keys));
+    }
+
+    /// Makes the terminal raw if the command or a prompt has the keyboard and this job is in the foreground. Says if it is.
     fn make_raw(&self) -> bool {
         let mut mode = lock(&self.mode);
-        if !mode.attached || !self.in_foreground() {
+        if !(mode.attached || mode.prompting) || !self.in_foreground() {
             return false;
         }
         if mode.saved.is_none()
@@ -175,18 +229,4 @@ impl Shared {
     fn copy_size(&self) {
         let _ = termios::tcgetwinsize(&self.keyboard).and_then(|size| termios::tcsetwinsize(&self.master, size));
     }
-}
-
-/// Another program may have left the terminal in non-blocking mode.
-fn write_patiently(screen: &mut File, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match screen.write(bytes) {
-            Ok(count) => bytes = bytes.get(count..).unwrap_or_default(),
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
-                let _ = poll(&mut [PollFd::new(&screen.as_fd(), PollFlags::OUT)], None);
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }

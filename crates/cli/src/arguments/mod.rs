@@ -1,0 +1,153 @@
+//! The command line.
+
+mod control;
+mod policy;
+mod run;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+pub(crate) use self::control::{Approvals, Approve, Deny, Widen};
+pub(crate) use self::policy::{Diff, Explain, Policy};
+pub(crate) use self::run::{Rules, Run};
+
+/// Runs AI agents contained, and keeps a record that cannot be quietly edited
+#[derive(Parser)]
+#[command(
+    name = "scabbard",
+    version,
+    after_help = "Start with `scabbard demo`, then `scabbard run -- claude` in a project."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run an agent, or any command, in a sandbox
+    Run(Box<Run>),
+    /// Play an incident in a temporary folder, offline
+    Demo,
+    #[command(name = "__demo-agent", hide = true)]
+    DemoAgent,
+    /// Check this machine, and print the fix for what is missing
+    Doctor {
+        /// Print JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a commented scabbard.toml for this project
+    Init {
+        /// Write the one for all your projects instead
+        #[arg(long)]
+        user: bool,
+    },
+    /// Let this project's scabbard.toml, as it is now, widen its runs
+    Trust,
+    /// List runs, newest first
+    Runs(Runs),
+    /// Show a run's events
+    Log(Log),
+    /// Check the ledger against its hashes and signatures
+    Verify {
+        /// Only this run, or the folder of a report [default: all runs]
+        run: Option<String>,
+        /// The public key that a report must be signed with
+        #[arg(long, requires = "run")]
+        key: Option<String>,
+        /// Print each finding as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the asks that are waiting, or the answers that this project remembers
+    Approvals(Approvals),
+    /// Say yes to an ask
+    Approve(Approve),
+    /// Say no to an ask
+    Deny(Deny),
+    /// Give a run that is going a host, a secret, a port or a step
+    Widen(Widen),
+    /// List the tokens and secrets of the runs that are going
+    Grants {
+        /// Only this run [default: all]
+        run: Option<String>,
+        /// Print JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the plan of a run that is going, or propose a new one from inside it
+    Plan {
+        /// A run's id, or the start of it [default: the enclosing run, or this workspace's latest]
+        run: Option<String>,
+        /// Replace the plan with this file's; unless that only narrows it, a person is asked
+        #[arg(long, value_name = "FILE", conflicts_with = "run")]
+        propose: Option<PathBuf>,
+        /// Print JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Take back a token with all that was narrowed from it, or a secret
+    Revoke {
+        /// A token's id or the start of it, or a secret's name
+        id: String,
+        /// Only in this run [default: in all]
+        #[arg(long)]
+        run: Option<String>,
+    },
+    /// End a run at once
+    Kill {
+        /// A run's id, or the start of it [default: this workspace's latest]
+        run: Option<String>,
+        /// Every run of yours
+        #[arg(long, conflicts_with = "run")]
+        all: bool,
+    },
+    /// Check, test and explain rules, and learn a config from a run
+    #[command(subcommand)]
+    Policy(Box<Policy>),
+}
+
+#[derive(Args)]
+pub(crate) struct Runs {
+    /// Only the runs of this workspace
+    #[arg(long)]
+    pub here: bool,
+    /// At most this many
+    #[arg(long, short = 'n', value_name = "N")]
+    pub limit: Option<u32>,
+    /// Print JSON Lines
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Log {
+    /// A run's id, or the start of it [default: this workspace's latest]
+    pub run: Option<String>,
+    /// Every run, oldest first
+    #[arg(long, conflicts_with_all = ["run", "follow"])]
+    pub all: bool,
+    /// Go on printing until the run ends
+    #[arg(long, short)]
+    pub follow: bool,
+    /// Only this decision; `refused` is `ask` and `deny`
+    #[arg(long, value_parser = ["allow", "ask", "deny", "refused"])]
+    pub decision: Option<String>,
+    /// Only this action, such as `net.write`, or all of a kind, such as `net`
+    #[arg(long)]
+    pub action: Option<String>,
+    /// Only resources that hold this text
+    #[arg(long, value_name = "TEXT")]
+    pub resource: Option<String>,
+    /// Only what this rule decided
+    #[arg(long)]
+    pub rule: Option<String>,
+    /// Only since a time in UTC, such as 2026-01-31T09:00:00Z, or for the last while, such as 10m
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<String>,
+    /// Print JSON Lines
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,167 @@
+//! What a rule is told about an action. `data/schema.cedarschema` describes it for those who write rules.
+
+use std::time::Duration;
+
+use cedar_policy as cedar;
+use cedar_policy::RestrictedExpression as Value;
+
+use super::failed;
+use crate::Problem;
+use crate::action::{Action, Arguments, Effect, Fact};
+use crate::label::Labels;
+
+/// The level at which the default policy applies as it is.
+pub const APPROVER: u8 = 4;
+
+/// The state of a run at a decision.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Situation {
+    pub run: String,
+    pub user: String,
+    pub labels: Labels,
+    pub autonomy: u8,
+    /// The actions of this kind that were allowed before: at this host, and in all.
+    pub count: u64,
+    pub total: u64,
+    /// Since the Unix epoch.
+    pub time: Duration,
+    /// Since the run began.
+    pub elapsed: Duration,
+}
+
+/// The attributes that differ from one request to the next, and whether any rule reads them. No default rule does.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Details {
+    pub path: bool,
+    size: bool,
+    counts: bool,
+    time: bool,
+    pub arguments: bool,
+}
+
+/// Cedar's names for the types in the schema, parsed once.
+pub(super) struct Types {
+    run: cedar::EntityTypeName,
+    action: cedar::EntityTypeName,
+    host: cedar::EntityTypeName,
+    file: cedar::EntityTypeName,
+    arguments: cedar::EntityTypeName,
+}
+
+impl Default for Situation {
+    fn default() -> Self {
+        let (run, user, labels, time, elapsed) = Default::default();
+        Self { run, user, labels, autonomy: APPROVER, count: 0, total: 0, time, elapsed }
+    }
+}
+
+impl Details {
+    /// A rule reaches an attribute only by its name, which an escape could spell.
+    pub(super) fn read_by(text: &str) -> Self {
+        let any =
+            |words: &[&str]| text.contains("\\u") || text.contains("\\x") || words.iter().any(|w| text.contains(w));
+        Self {
+            path: any(&["path"]),
+            size: any(&["size"]),
+            counts: any(&["count", "total"]),
+            time: any(&["time", "hour", "weekday", "elapsed"]),
+            arguments: reads_arguments(text),
+        }
+    }
+
+    /// The question without what no rule reads, so that its answer can be given again.
+    pub(super) fn reduce(self, situation: &Situation, action: &Action) -> (Situation, Action) {
+        let seconds = |time: Duration| Duration::from_secs(if self.time { time.as_secs() } else { 0 });
+        let mut situation =
+            Situation { time: seconds(situation.time), elapsed: seconds(situation.elapsed), ..situation.clone() };
+        if !self.counts {
+            (situation.count, situation.total) = (0, 0);
+        }
+        let mut action = action.clone();
+        if let Effect::Net(request) = &mut action.effect {
+            (request.query, request.body, request.text, request.secrets) = Default::default();
+            request.path.retain(|_| self.path);
+            request.parts.retain(|_| self.arguments);
+            request.size *= u64::from(self.size);
+        }
+        (situation, action)
+    }
+}
+
+pub(super) fn reads_arguments(text: &str) -> bool {
+    text.contains("hasTag") || text.contains("getTag")
+}
+
+impl Types {
+    pub(super) fn new() -> Result<Self, Problem> {
+        let named = |name: &str| name.parse::<cedar::EntityTypeName>().map_err(failed);
+        let (run, action, host) = (named("Run")?, named("Action")?, named("Host")?);
+        Ok(Self { run, action, host, file: named("File")?, arguments: named("Arguments")? })
+    }
+
+    pub(super) fn request(&self, situation: &Situation, action: &Action) -> Result<cedar::Request, Problem> {
+        let text = |name: &str, value: String| (name.to_owned(), Value::new_string(value));
+        let number = |name: &str, value: u64| (name.to_owned(), Value::new_long(value.try_into().unwrap_or(i64::MAX)));
+        let time = situation.time.as_secs();
+        let mut context = vec![
+            ("labels".into(), Value::new_set(situation.labels.names().into_iter().map(Value::new_string))),
+            text("user", situation.user.clone()),
+            number("autonomy", situation.autonomy.into()),
+            number("count", situation.count),
+            number("total", situation.total),
+            number("time", time),
+            number("hour", time / 3600 % 24),
+            // The epoch was a Thursday.
+            number("weekday", (time / 86_400 + 3) % 7 + 1),
+            number("elapsed", situation.elapsed.as_secs()),
+        ];
+        let resource = match &action.effect {
+            Effect::FileWrite { path } => {
+                context.push(text("path", path.clone()));
+                entity(&self.file, path)
+            }
+            Effect::Net(request) => {
+                let host = request.endpoint.host.to_string();
+                context.extend([
+                    text("host", host.clone()),
+                    number("port", request.endpoint.port.into()),
+                    text("method", request.method.to_ascii_uppercase()),
+                    text("path", normal_path(&request.path)),
+                    number("size", request.size),
+                    ("arguments".into(), Value::new_entity_uid(entity(&self.arguments, ""))),
+                ]);
+                let flag = |fact: &Fact| (fact.name().to_owned(), Value::new_bool(action.facts.contains(fact)));
+                context.extend(Fact::ALL.iter().map(flag));
+                entity(&self.host, &host)
+            }
+        };
+        let context = cedar::Context::from_pairs(context).map_err(failed)?;
+        let (principal, action) = (entity(&self.run, &situation.run), entity(&self.action, action.kind()));
+        cedar::Request::new(principal, action, resource, context, None).map_err(failed)
+    }
+
+    pub(super) fn entities(&self, arguments: &Arguments) -> Result<cedar::Entities, Problem> {
+        let tags = arguments.iter().map(|(name, value)| (name.clone(), Value::new_string(value.clone())));
+        let holder = cedar::Entity::new_with_tags(entity(&self.arguments, ""), [], [], tags).map_err(failed)?;
+        cedar::Entities::from_entities([holder], None).map_err(failed)
+    }
+}
+
+fn entity(kind: &cedar::EntityTypeName, id: &str) -> cedar::EntityUid {
+    cedar::EntityUid::from_type_name_and_id(kind.clone(), cedar::EntityId::new(id))
+}
+
+/// The path that a lenient server would serve, so that a `forbid` holds however the path is spelt.
+fn normal_path(path: &str) -> String {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let mut parts = Vec::new();
+    for part in decoded.split(['/', '\\']) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    let end = if decoded.ends_with('/') && !parts.is_empty() { "/" } else { "" };
+    if path.is_empty() { String::new() } else { format!("/{}{end}", parts.join("/")) }
+}

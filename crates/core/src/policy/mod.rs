@@ -1,0 +1,205 @@
+//! Cedar rules, and what they say about an action.
+
+mod context;
+mod index;
+mod source;
+mod verdict;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cedar_policy as cedar;
+
+pub use self::context::{APPROVER, Situation};
+use self::context::{Details, Types};
+use self::index::{Index, Rule, Selection};
+pub use self::verdict::{Decision, Ruling, Verdict};
+use crate::action::{Action, Arguments, Effect, Fact};
+use crate::host::Host;
+use crate::{Problem, digest};
+
+pub const DEFAULT: &str = include_str!("../../data/default.cedar");
+pub const SCHEMA: &str = include_str!("../../data/schema.cedarschema");
+/// The default rule that asks about a host, and that an approval lifts by listing it.
+pub const UNLISTED: &str = "unlisted-host";
+
+const MOST_REMEMBERED: usize = 512;
+
+/// The default rules and the user's. All layers form one set, in which any `forbid` wins, so no layer can lift
+/// another's.
+pub struct Policy {
+    added: Mutex<Vec<Rule>>,
+    added_count: usize,
+    text: String,
+    version: String,
+    // Parsing the default takes milliseconds, which a run that decides nothing need not pay.
+    compiled: OnceLock<Result<(Index, Types), Problem>>,
+    details: Details,
+    /// Rulings already given. Evaluating takes longer than all else that a request costs.
+    given: Mutex<HashMap<(Situation, Action), Arc<Ruling>>>,
+}
+
+/// One policy file.
+#[derive(Debug, Clone)]
+pub struct Layer {
+    pub name: String,
+    pub text: String,
+    /// An untrusted layer can only narrow: its `permit`s are dropped.
+    pub trusted: bool,
+}
+
+impl Layer {
+    /// The `permit`s, each on one line.
+    pub fn permits(&self) -> Result<Vec<String>, Problem> {
+        let rules = source::parse(&self.name, &self.text)?;
+        let permits = rules.policies().filter(|rule| rule.effect() == cedar::Effect::Permit);
+        // The form that Cedar prints has no comments, in which a rule could hide its end.
+        let line = |rule: &cedar::Policy| {
+            let plain = rule.to_json().ok().and_then(|tree| cedar::Policy::from_json(None, tree).ok()?.to_cedar());
+            plain.unwrap_or_else(|| rule.to_string()).lines().map(str::trim).collect::<Vec<_>>().join(" ")
+        };
+        Ok(permits.map(line).collect())
+    }
+}
+
+impl Policy {
+    /// Parses each layer and checks it against the schema.
+    pub fn new(layers: &[Layer]) -> Result<Self, Problem> {
+        let (mut added, mut text) = (Vec::new(), String::new());
+        for layer in layers {
+            let rules = source::parse(&layer.name, &layer.text)?;
+            source::validate(&rules, layer)?;
+            for rule in rules.policies().filter(|rule| layer.trusted || rule.effect() == cedar::Effect::Forbid) {
+                added.push(Rule::new(rule, format!("{}#{}", layer.name, place_of(rule)), false));
+                added.last().map_or(Ok(()), |rule| check_host(rule, layer))?;
+            }
+            text += &format!("\0{}\0{}", layer.trusted, layer.text);
+        }
+        Ok(Self {
+            added_count: added.len(),
+            added: Mutex::new(added),
+            version: digest([DEFAULT, &text].concat().as_bytes()).chars().take(16).collect(),
+            details: Details::read_by(&text),
+            text,
+            compiled: OnceLock::new(),
+            given: Mutex::default(),
+        })
+    }
+
+    /// A hash of every rule in force.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// How many rules the layers add.
+    pub fn added(&self) -> usize {
+        self.added_count
+    }
+
+    /// Whether a rule may test the path, and whether one may test a field of a body or a query.
+    pub fn tests_content(&self) -> (bool, bool) {
+        let names_field =
+            |start| ["hasTag(", "getTag("].iter().any(|call| self.text.contains(&format!("{call}\"{start}")));
+        (self.details.path, names_field('/') || names_field('?'))
+    }
+
+    /// Whether a rule may test the argument `name`.
+    pub fn tests(&self, name: &str) -> bool {
+        self.details.arguments && self.text.contains(&format!("\"{name}\""))
+    }
+
+    /// Never fails: whatever goes wrong is a `deny` that says so.
+    pub fn decide(&self, situation: &Situation, action: &Action) -> Arc<Ruling> {
+        let question = self.details.reduce(situation, action);
+        let Ok(mut given) = self.given.lock() else { return self.evaluate(situation, action, true).into() };
+        if given.len() >= MOST_REMEMBERED {
+            given.clear();
+        }
+        Arc::clone(given.entry(question).or_insert_with(|| self.evaluate(situation, action, true).into()))
+    }
+
+    /// As [`Self::decide`], remembering nothing. Without `indexed`, every rule is evaluated.
+    pub fn evaluate(&self, situation: &Situation, action: &Action, indexed: bool) -> Ruling {
+        let compiled = self.compiled.get_or_init(|| self.compile()).as_ref().map_err(Clone::clone);
+        let ruling = compiled.and_then(|(index, types)| {
+            let selection = index.select(action)?;
+            let mut action = action.clone();
+            action.facts.retain(|fact| *fact != Fact::Unreadable || selection.reads_arguments);
+            let none = [Arguments::new()];
+            let parts = match &action.effect {
+                Effect::Net(request) if selection.reads_arguments && !request.parts.is_empty() => &request.parts[..],
+                _ => &none[..],
+            };
+            let selection = if indexed { selection } else { index.everything()? };
+            self.apply(index, types, selection, &types.request(situation, &action)?, parts)
+        });
+        ruling.unwrap_or_else(|problem| Verdict::denial("policy-error", problem.to_string(), "mend the rule").into())
+    }
+
+    fn compile(&self) -> Result<(Index, Types), Problem> {
+        let default = source::parse("the default policy", DEFAULT)?;
+        let mut rules: Vec<_> = default.policies().map(|rule| Rule::new(rule, String::new(), true)).collect();
+        rules.append(&mut *self.added.lock().map_err(failed)?);
+        Ok((Index::new(rules), Types::new()?))
+    }
+
+    /// A request with several parts meets the objections to each.
+    fn apply(
+        &self,
+        index: &Index,
+        types: &Types,
+        selection: &Selection,
+        request: &cedar::Request,
+        parts: &[Arguments],
+    ) -> Result<Ruling, Problem> {
+        let no_rule = || Verdict::denial("no-rule", "no rule permits this".into(), "add a `permit` with --policy");
+        let mut found = BTreeMap::new();
+        for arguments in parts {
+            let entities = if self.details.arguments { types.entities(arguments)? } else { cedar::Entities::empty() };
+            let response = cedar::Authorizer::new().is_authorized(request, &selection.rules, &entities);
+            // Cedar skips a rule that errors, even a `forbid`.
+            let errors = response.diagnostics().errors().filter_map(|error| {
+                let cedar::AuthorizationError::PolicyEvaluationError(error) = error;
+                index
+                    .find(error.policy_id())
+                    .map(|(place, rule)| (place, format!("rule {}: {}", rule.rule, error.inner())))
+            });
+            if let Some((_, error)) = errors.min() {
+                return Err(failed(error));
+            }
+            let mut rules = response.diagnostics().reason().filter_map(|id| index.find(id)).peekable();
+            if rules.peek().is_none() {
+                return Ok(no_rule().into());
+            }
+            found.extend(rules.map(|(place, verdict)| ((Reverse(verdict.decision), place), verdict)));
+        }
+        let (permits, objections): (Vec<_>, _) =
+            found.into_values().cloned().partition(|verdict| verdict.decision == Decision::Allow);
+        Ok(Ruling { objections, otherwise: permits.into_iter().next().unwrap_or_else(no_rule) })
+    }
+}
+
+/// Cedar calls a file's rules `policy0`, `policy1` and so on.
+fn place_of(rule: &cedar::Policy) -> usize {
+    AsRef::<str>::as_ref(rule.id()).trim_start_matches("policy").parse::<usize>().map_or(0, |index| index + 1)
+}
+
+/// A rule about `Host::"API.example.com:443"` would never apply, and a `forbid` must not fail silently.
+fn check_host(rule: &Rule, layer: &Layer) -> Result<(), Problem> {
+    let Some(name) = rule.resource.as_ref().filter(|_| !rule.cedar.to_string().contains("File::")) else {
+        return Ok(());
+    };
+    if name.parse::<Host>().is_ok_and(|host| host.to_string() == *name) {
+        return Ok(());
+    }
+    let offset = layer.text.find(&format!("\"{name}\"")).unwrap_or(0);
+    Err(Problem::new(format!("no request has the host `{name}`"))
+        .at(&layer.name, &layer.text, offset)
+        .hint("give one name in lower case, with no port; for many, use context.host like \"*.example.com\""))
+}
+
+fn failed(error: impl Display) -> Problem {
+    Problem::new(format!("the policy failed: {error}"))
+}

@@ -1,0 +1,70 @@
+//! The heads of requests and responses, as they must be for the next hop.
+
+use std::io;
+
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version, header};
+use scabbard_core::host::Endpoint;
+
+use crate::route::Route;
+
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "proxy-authorization",
+    "transfer-encoding",
+    "upgrade",
+    "http2-settings",
+    "expect",
+];
+
+/// Addresses a request to the host of `route`.
+pub(crate) fn for_upstream(route: &Route, mut head: Parts, has_body: bool) -> io::Result<Parts> {
+    let (scheme, usual_port) = if route.tls { ("https", 443) } else { ("http", 80) };
+    let Endpoint { host, port } = &route.endpoint;
+    let authority = if *port == usual_port { host.to_string() } else { format!("{host}:{port}") };
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    head.uri =
+        Uri::builder().scheme(scheme).authority(authority).path_and_query(target).build().map_err(io::Error::other)?;
+    head.headers.remove(header::HOST);
+    if head.version == Version::HTTP_2 {
+        // HTTP/2 may split the cookie header, and HTTP/1.1 may not.
+        let cookies: Vec<_> = head.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        if let Some(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..])).ok().filter(|_| cookies.len() > 1) {
+            head.headers.insert(header::COOKIE, joined);
+        }
+    }
+    head.version = Version::HTTP_11;
+    // Without this, hyper takes a GET of unknown length to have no body.
+    if head.method == Method::GET && has_body && !head.headers.contains_key(header::CONTENT_LENGTH) {
+        head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    Ok(head)
+}
+
+pub(crate) fn size_of_headers(headers: &HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum()
+}
+
+/// Whether every name that the request gives for its host is the connection's.
+pub(crate) fn is_addressed_to(route: &Route, head: &Parts) -> bool {
+    let headers = head.headers.get_all(header::HOST).iter().map(|host| host.to_str().unwrap_or_default());
+    let mut names = head.uri.authority().map(|authority| authority.as_str()).into_iter().chain(headers);
+    let port = route.endpoint.port;
+    let agrees =
+        |name| Endpoint::parse(name, port).is_ok_and(|named| named.port == port && route.leads_to(&named.host));
+    !route.misnamed && head.method != Method::CONNECT && names.all(agrees)
+}
+
+pub(crate) fn strip_connection_headers(headers: &mut HeaderMap, websocket: bool) {
+    let lists = headers.get_all(header::CONNECTION).iter().filter_map(|list| list.to_str().ok());
+    let named: Vec<HeaderName> =
+        lists.flat_map(|list| list.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
+    named.into_iter().for_each(|name| drop(headers.remove(name)));
+    HOP_BY_HOP.into_iter().for_each(|name| drop(headers.remove(name)));
+    if websocket {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    }
+}

@@ -1,0 +1,102 @@
+//! What a person's answer does.
+
+use scabbard_core::Problem;
+use scabbard_core::event::Event;
+use scabbard_store::Remembered;
+use serde::{Deserialize, Serialize};
+
+use crate::asks::{Resolution, SAID_NO, Subject};
+use crate::{Ask, Monitor, recorder};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Answer {
+    /// Without a span, the ask's usual one.
+    Yes(Option<Span>),
+    No,
+    /// No, and end the run.
+    Stop,
+}
+
+/// How long a yes lasts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Span {
+    Once,
+    Run,
+    Always,
+}
+
+impl Span {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Once => "once",
+            Self::Run => "for this run",
+            Self::Always => "always in this project",
+        }
+    }
+}
+
+impl Monitor {
+    /// Answers the ask `id`, and returns it. `how` says by which way the user did, for the ledger.
+    pub fn answer(&self, id: &str, answer: Answer, how: &str) -> Result<Ask, Problem> {
+        let by = format!("{} {how}", self.tree.setup.user);
+        let gone =
+            || Problem::new(format!("the ask {id} is no longer waiting")).hint("`scabbard approvals` lists them");
+        let (ask, covers, is_offer, monitor) = {
+            let mut books = self.books();
+            books.expire();
+            let waiting = books.waiting.iter().find(|waiting| waiting.ask.id == id).ok_or_else(gone)?;
+            let is_offer = matches!(waiting.subject, Subject::Offer);
+            (waiting.ask.clone(), waiting.covers.clone(), is_offer, waiting.monitor.clone())
+        };
+        let span = match answer {
+            Answer::Yes(span) => span.or(ask.spans.first().copied()),
+            Answer::No | Answer::Stop => None,
+        };
+        if let Some(span) = span.filter(|span| !ask.spans.contains(span)) {
+            let possible: Vec<_> = ask.spans.iter().map(|span| span.words()).collect();
+            let problem = Problem::new(format!("this cannot be approved {}", span.words()));
+            return Err(problem.hint(format!("approve it {}", possible.join(", or "))));
+        }
+        // This comes first, so that the ask is still waiting if it fails.
+        let remembered = covers.clone().filter(|_| span == Some(Span::Always) || (is_offer && answer == Answer::No));
+        let remembered =
+            remembered.map(|covers| Remembered::new(ask.rules.clone(), covers, span.is_none(), recorder::timestamp()));
+        remembered.iter().try_for_each(|answer| answer.keep(&self.tree.setup.state, &self.tree.setup.workspace))?;
+        let lasting = covers.filter(|_| span > Some(Span::Once));
+        let token =
+            lasting.map(|covers| self.stand(ask.rules.clone(), covers, &by, remembered.map(|answer| answer.id)));
+        let capability = token.transpose()?;
+
+        let mut books = self.books();
+        let resource = self
+            .tree
+            .redactor
+            .veil_if(books.flow.labels, ask.covers.as_ref().filter(|_| capability.is_some()).unwrap_or(&ask.resource));
+        monitor.recorder.defer(Event {
+            reason: Some(span.map_or("no".into(), |span| format!("yes, {}", span.words()))),
+            ask: Some(id.into()),
+            approver: Some(by.clone()),
+            capability,
+            ..monitor.event_in(&books, "answer", resource)
+        });
+        let place = books.waiting.iter().position(|waiting| waiting.ask.id == id);
+        let waiting = place.map(|place| books.waiting.remove(place));
+        if span.is_none() {
+            books.noes.extend(waiting.iter().map(|waiting| (waiting.key.clone(), SAID_NO)));
+        }
+        drop(books);
+        if answer == Answer::Stop {
+            self.root().kill(&by);
+        }
+        let resolution = match span {
+            Some(Span::Once) => Resolution::Once(by),
+            Some(_) => Resolution::Again,
+            None => Resolution::No { rule: None, why: SAID_NO.into(), by: Some(by) },
+        };
+        let was_waiting = waiting.map(|waiting| waiting.resolved.send_replace(Some(resolution))).is_some();
+        self.reconsider();
+        if was_waiting || span != Some(Span::Once) { Ok(ask) } else { Err(gone()) }
+    }
+}

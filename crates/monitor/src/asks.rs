@@ -1,0 +1,350 @@
+//! Questions for a person. Nothing inside a sandbox can see or answer them.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError};
+use std::time::Instant;
+
+use scabbard_core::action::{Action, Fact, argument};
+use scabbard_core::event::Event;
+use scabbard_core::host::HostPattern;
+use scabbard_core::pattern::Pattern;
+use scabbard_core::plan::{Plan, Step};
+use scabbard_core::policy::{Decision, UNLISTED};
+use scabbard_store::random;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::decide::{Judgement, Leave};
+use crate::{Books, Manner, Monitor, Span};
+
+const OFFER: &str = "offer";
+const MOST_WAITING: usize = 64;
+const SOURCES_SHOWN: usize = 3;
+/// Why an ask is not made again.
+pub(crate) const SAID_NO: &str = "a person said no";
+const SILENCE: &str = "nobody answered in time";
+
+/// A question, with all that the person is shown. Its text may come from the sandbox.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ask {
+    pub id: String,
+    pub run: String,
+    pub time: String,
+    /// The kind of action, or `plan.change` or `offer`.
+    pub action: String,
+    pub resource: String,
+    /// The query and the content, or the difference between two plans.
+    pub details: Vec<String>,
+    pub rules: Vec<String>,
+    pub reasons: Vec<String>,
+    /// The inputs that gave the run its labels.
+    pub sources: Vec<String>,
+    /// What a yes for the run or the project covers.
+    pub covers: Option<String>,
+    /// How long a yes can last. The first is what a plain yes means.
+    pub spans: Vec<Span>,
+}
+
+/// Something that makes a project's ordinary work possible, put to the person once when it is first needed.
+#[derive(Debug, Clone)]
+pub struct Offer {
+    /// [`crate::FORGE`] or [`crate::FORWARD`], and what else tells this offer from another.
+    pub rules: Vec<String>,
+    pub covers: Step,
+    pub what: String,
+    pub why: String,
+}
+
+pub(crate) struct Waiting {
+    pub ask: Ask,
+    pub monitor: Arc<Monitor>,
+    pub subject: Subject,
+    pub covers: Option<Step>,
+    /// Asks with the same key are one, and a no is remembered by it.
+    pub key: String,
+    deadline: Option<Instant>,
+    pub resolved: watch::Sender<Option<Resolution>>,
+    /// Whether an action has used a yes that was for once.
+    used: Arc<AtomicBool>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Subject {
+    Effect(Box<Action>, Leave),
+    Plan,
+    Offer,
+}
+
+#[derive(Clone)]
+pub(crate) enum Resolution {
+    /// What is allowed has changed.
+    Again,
+    /// By this person.
+    Once(String),
+    No {
+        rule: Option<&'static str>,
+        why: String,
+        by: Option<String>,
+    },
+}
+
+impl Ask {
+    pub fn is_offer(&self) -> bool {
+        self.action == OFFER
+    }
+
+    /// All that a person must see, each with its label.
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
+        let verb = match self.action.as_str() {
+            "net.read" => "read",
+            "net.write" => "write",
+            OFFER => "offer",
+            _ => "change",
+        };
+        let covers = self.covers.iter().filter(|_| !self.is_offer()).map(|covers| match covers.strip_prefix("read ") {
+            Some(host) => format!("every read from {host}"),
+            None => format!("every {covers}, whatever it holds"),
+        });
+        let each = |label, texts: &[String]| texts.iter().map(move |text| (label, text.clone())).collect::<Vec<_>>();
+        let rows = [
+            vec![(verb, self.resource.clone())],
+            each("why", &self.reasons),
+            each("input", &self.sources),
+            covers.map(|covers| ("scope", format!("a yes for the run or the project covers {covers}"))).collect(),
+            each("details", &self.details),
+        ];
+        rows.concat()
+    }
+}
+
+impl Monitor {
+    /// Says whom to tell of each new ask. Its text is as the ledger keeps it.
+    pub fn notify_with(&self, notify: impl Fn(&Ask) + Send + Sync + 'static) {
+        let _ = self.tree.notifier.set(Box::new(notify));
+    }
+
+    /// The asks that are waiting, oldest first.
+    pub fn asks(&self) -> Vec<Ask> {
+        let mut books = self.books();
+        books.expire();
+        books.waiting.iter().map(|waiting| waiting.ask.clone()).collect()
+    }
+
+    /// The oldest ask, and how many others are waiting.
+    pub fn first_ask(&self) -> Option<(Ask, usize)> {
+        let mut books = self.books();
+        books.expire();
+        books.waiting.split_first().map(|(first, others)| (first.ask.clone(), others.len()))
+    }
+
+    /// Blocks until an ask is waiting. Says `false` once the run has ended.
+    pub fn await_ask(&self) -> bool {
+        let is_idle = |books: &mut Books| books.waiting.is_empty() && !books.ended;
+        !self.tree.stirred.wait_while(self.books(), is_idle).unwrap_or_else(PoisonError::into_inner).ended
+    }
+
+    /// Whether the person has taken `offer`. They are asked if they have not been, and `action` could then happen.
+    pub async fn offer(self: &Arc<Self>, action: &Action, offer: &Offer) -> bool {
+        loop {
+            self.drain();
+            {
+                let books = self.books();
+                if let Some(taken) = books.standing.iter().rfind(|standing| standing.rules == offer.rules) {
+                    return books.usage.is_valid(&taken.token, crate::now()).is_ok();
+                }
+                let verdict = self.weigh(&books, action.clone(), &Leave::default()).verdict;
+                if verdict.decision == Decision::Deny || !self.tree.setup.may_ask {
+                    return false;
+                }
+            }
+            let ask = Ask {
+                details: vec![format!("first use: {}", action.resource())],
+                rules: offer.rules.clone(),
+                reasons: vec![offer.why.clone()],
+                spans: vec![Span::Always, Span::Run],
+                ..self.blank(OFFER, &offer.what)
+            };
+            let event = Event { rule: offer.rules.first().cloned(), ..self.event(OFFER, offer.what.clone()) };
+            let key = offer.rules.join(" ");
+            if let (_, Resolution::No { .. }) =
+                self.put(ask, Subject::Offer, Some(offer.covers.clone()), key, event).await
+            {
+                return false;
+            }
+        }
+    }
+
+    /// Returns the id of the ask, if it came to one.
+    pub(crate) async fn ask_about(
+        self: &Arc<Self>,
+        action: &Action,
+        judged: &Judgement,
+        leave: &Leave,
+        manner: Manner,
+    ) -> (Option<String>, Resolution) {
+        let patterns = action.request().map(|request| match request.write {
+            false => vec![Pattern::reads(HostPattern::usual(&request.endpoint))],
+            // Whatever the next push or mutation holds, it would look the same as this one.
+            true if action.is(Fact::Unreadable) && request.has_operations() => Vec::new(),
+            true => Pattern::like(request),
+        });
+        let covers = patterns.filter(|patterns| !patterns.is_empty()).map(Step::of);
+        let rules: Vec<_> = judged.asking.iter().map(|verdict| verdict.rule.clone()).collect();
+        let spans = match (&covers, manner) {
+            (None, _) => vec![Span::Once],
+            (_, Manner::AskOnce) if rules == [UNLISTED] => vec![Span::Always, Span::Once, Span::Run],
+            _ => vec![Span::Once, Span::Run, Span::Always],
+        };
+        let ask = Ask {
+            details: details(action),
+            reasons: judged.asking.iter().map(|verdict| verdict.reason.clone()).collect(),
+            rules,
+            spans,
+            ..self.blank(action.kind(), &action.resource())
+        };
+        let key = covers.as_ref().map_or_else(|| action.resource(), ToString::to_string);
+        self.put(ask, Subject::Effect(action.clone().into(), leave.clone()), covers, key, self.decision(judged)).await
+    }
+
+    pub(crate) async fn ask_about_plan(self: &Arc<Self>, next: &Plan, difference: Vec<String>) -> Resolution {
+        let ask = Ask {
+            details: difference,
+            rules: vec!["wider-plan".into()],
+            reasons: vec!["the run asks for more than its plan grants".into()],
+            spans: vec![Span::Once],
+            ..self.blank("plan.change", "a change to the plan")
+        };
+        let event = Event { rule: ask.rules.first().cloned(), ..self.event(&ask.action, ask.resource.clone()) };
+        let key = format!("plan {} {} {}", self.run(), self.plan().version(), next.version());
+        self.put(ask, Subject::Plan, None, key, event).await.1
+    }
+
+    /// Ends the asks that no longer need an answer.
+    pub(crate) fn drop_settled_asks(&self) {
+        let mut books = self.books();
+        let mut waiting = std::mem::take(&mut books.waiting);
+        waiting.retain(|waiting| {
+            let is_open = match &waiting.subject {
+                Subject::Effect(action, leave) => {
+                    waiting.monitor.weigh(&books, Action::clone(action), leave).verdict.decision == Decision::Ask
+                }
+                Subject::Plan | Subject::Offer => books.usage.is_valid(&waiting.monitor.token, crate::now()).is_ok(),
+            };
+            if !is_open {
+                waiting.resolved.send_replace(Some(Resolution::Again));
+            }
+            is_open
+        });
+        books.waiting = waiting;
+        self.tree.stirred.notify_all();
+    }
+
+    fn blank(&self, action: &str, resource: &str) -> Ask {
+        let (id, details, rules, reasons, covers, spans) = Default::default();
+        let (run, sources) = (self.run().into(), self.books().flow.describe(SOURCES_SHOWN));
+        let (time, resource) = (crate::recorder::timestamp(), self.tree.redactor.redact(resource));
+        Ask { id, run, time, action: action.into(), resource, details, rules, reasons, sources, covers, spans }
+    }
+
+    /// Makes the ask, or joins an equal one, and waits for what becomes of it.
+    async fn put(
+        self: &Arc<Self>,
+        mut ask: Ask,
+        subject: Subject,
+        covers: Option<Step>,
+        key: String,
+        event: Event,
+    ) -> (Option<String>, Resolution) {
+        let no = |rule, why: String| (None, Resolution::No { rule, why, by: None });
+        ask.details.iter_mut().for_each(|line| *line = self.tree.redactor.redact(line));
+        ask.covers = covers.as_ref().map(ToString::to_string);
+        let (id, mut resolved, deadline, used, is_shown, new) = {
+            let mut books = self.books();
+            books.expire();
+            if let Some(why) = books.noes.get(&key) {
+                return no(None, (*why).into());
+            }
+            if let Err(flaw) = books.usage.is_valid(&self.token, crate::now()) {
+                return no(Some(flaw.rule()), format!("the token {flaw}"));
+            }
+            let place = books.waiting.iter().position(|other| other.key == key && other.ask.rules == ask.rules);
+            if place.is_none() {
+                let id = random::<4>().ok().filter(|_| books.waiting.len() < MOST_WAITING);
+                let Some(id) = id else { return no(Some("too-many-asks"), format!("{MOST_WAITING} asks are waiting")) };
+                ask.id = hex::encode(id);
+                let deadline = self.tree.setup.ask_timeout.and_then(|time| Instant::now().checked_add(time));
+                let (monitor, subject, (resolved, used)) = (Arc::clone(self), subject.clone(), Default::default());
+                books.waiting.push(Waiting { ask, monitor, subject, covers, key, deadline, resolved, used });
+            }
+            let Some(waiting) = place.map_or(books.waiting.last(), |place| books.waiting.get(place)) else {
+                return (None, Resolution::Again);
+            };
+            let is_shown = match (&subject, &waiting.subject) {
+                (Subject::Effect(own, _), Subject::Effect(shown, _)) => own == shown,
+                _ => true,
+            };
+            let new = place.is_none().then(|| waiting.ask.clone());
+            (
+                waiting.ask.id.clone(),
+                waiting.resolved.subscribe(),
+                waiting.deadline,
+                waiting.used.clone(),
+                is_shown,
+                new,
+            )
+        };
+        if let Some(ask) = new {
+            let resource = event.resource.clone();
+            // If this cannot be written, neither can the decision after it.
+            let held = Event { decision: Some(Decision::Ask), held: true, ask: Some(id.clone()), ..event };
+            let _ = self.recorder.append(held, false);
+            self.tree.stirred.notify_all();
+            let (details, sources, covers) = Default::default();
+            let told = Ask { resource, details, sources, covers, ..ask };
+            self.tree.notifier.get().into_iter().for_each(|notify| notify(&told));
+        }
+        if let Some(deadline) = deadline {
+            let _ = tokio::time::timeout_at(deadline.into(), resolved.wait_for(Option::is_some)).await;
+            self.books().expire();
+        }
+        let resolution = resolved.wait_for(Option::is_some).await.ok().and_then(|resolution| resolution.clone());
+        // A yes for once is for the request that was shown. Equal reads share it, but a write happens once.
+        let is_read = matches!(&subject, Subject::Effect(action, _) if action.kind() == "net.read");
+        match resolution.unwrap_or(Resolution::Again) {
+            Resolution::Once(_) if !is_shown || (used.swap(true, Ordering::AcqRel) && !is_read) => {
+                (None, Resolution::Again)
+            }
+            resolution => (Some(id), resolution),
+        }
+    }
+}
+
+impl Books {
+    /// Silence is a no.
+    pub(crate) fn expire(&mut self) {
+        let is_late = |waiting: &mut Waiting| waiting.deadline.is_some_and(|deadline| deadline <= Instant::now());
+        for waiting in self.waiting.extract_if(.., is_late) {
+            waiting.resolved.send_replace(Some(Resolution::No { rule: None, why: SILENCE.into(), by: None }));
+            self.noes.insert(waiting.key, SILENCE);
+        }
+    }
+}
+
+/// What a request holds besides its method and path.
+fn details(action: &Action) -> Vec<String> {
+    let Some(request) = action.request() else { return Vec::new() };
+    let mut lines = Vec::new();
+    lines.extend(action.is(Fact::Hosted).then(|| "the model's provider would do this for the run".into()));
+    lines.extend(request.secrets.iter().map(|name| format!("with the secret {name}")));
+    for arguments in &request.parts {
+        let named = arguments.iter().filter(|(name, _)| !argument::is_field(name));
+        let named: Vec<_> = named.map(|(name, value)| format!("{name}={value}")).collect();
+        lines.extend((!named.is_empty()).then(|| named.join(" ")));
+    }
+    lines.extend(request.query.as_ref().map(|query| format!("query: {query}")));
+    let fields = request.parts.iter().flatten().filter(|(name, _)| name.starts_with('/'));
+    lines.extend(fields.map(|(name, value)| format!("{name}: {value}")));
+    lines.extend(request.text.as_ref().map(|text| format!("body: {text}")));
+    lines.extend((request.size > 0).then(|| format!("{} bytes in all", request.size)));
+    lines
+}

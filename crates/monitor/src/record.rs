@@ -1,0 +1,150 @@
+//! Turns what happens into events that hold no secret.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use scabbard_core::action::{Action, Arguments, Effect, argument};
+use scabbard_core::digest;
+use scabbard_core::event::{Event, VEILED};
+use scabbard_core::label::{Label, Labels};
+use scabbard_core::secret::redact;
+
+use crate::decide::Judgement;
+use crate::{Books, Monitor, lock, now, recorder};
+
+/// Shorter values turn up in ordinary text by chance, and redacting them there would point at them.
+const SHORTEST_REDACTED: usize = 6;
+const LONGEST_TEXT: usize = 4096;
+
+pub(crate) struct Redactor {
+    secrets: Mutex<BTreeSet<String>>,
+    pub key: [u8; 32],
+}
+
+impl Redactor {
+    pub(crate) fn new(secrets: Vec<String>) -> Self {
+        let secrets = secrets.into_iter().filter(|value| value.len() >= SHORTEST_REDACTED).collect();
+        Self { secrets: Mutex::new(secrets), key: [0; 32] }
+    }
+
+    /// The whole of `text`, without the secrets that are known.
+    pub(crate) fn redact(&self, text: &str) -> String {
+        // In reverse order a value comes before any of its own beginnings.
+        redact(text, lock(&self.secrets).iter().rev().map(String::as_str))
+    }
+
+    /// As [`Self::redact`], cut to a length that is fit to store.
+    pub(crate) fn clean(&self, text: &str) -> String {
+        let mut text = self.redact(text);
+        if text.len() > LONGEST_TEXT {
+            text.truncate(text.floor_char_boundary(LONGEST_TEXT));
+            text.push('…');
+        }
+        text
+    }
+
+    /// A run that holds a secret can spell it in ways that no redaction finds, so its text is kept as a keyed hash.
+    pub(crate) fn veil_if(&self, labels: Labels, text: &str) -> String {
+        if !labels.has(Label::Secret) {
+            return self.clean(text);
+        }
+        format!("{VEILED}{:.24}", blake3::keyed_hash(&self.key, text.as_bytes()).to_hex().as_str())
+    }
+
+    /// How the ledger names an action.
+    pub(crate) fn resource(&self, labels: Labels, action: &Action) -> String {
+        match &action.effect {
+            Effect::Net(request) if labels.has(Label::Secret) && !request.path.is_empty() => {
+                let start = self.clean(&format!("{:.24} {}", request.method, request.endpoint));
+                format!("{start}/{}", self.veil_if(labels, &request.path))
+            }
+            Effect::Net(_) => self.clean(&action.resource()),
+            Effect::FileWrite { path } => self.veil_if(labels, path),
+        }
+    }
+}
+
+impl Monitor {
+    /// Keeps `value` out of every later event.
+    pub fn keep_secret(&self, value: &str) {
+        if value.len() >= SHORTEST_REDACTED {
+            lock(&self.tree.redactor.secrets).insert(value.into());
+        }
+    }
+
+    /// Records something that is no decision. It is written with the next one, or within a second.
+    pub fn note(&self, action: &str, resource: &str, by: Option<&str>) {
+        let event = self.event(action, self.tree.redactor.clean(resource));
+        self.recorder.defer(Event { approver: by.map(Into::into), ..event });
+    }
+
+    /// Writes now what would be written within a second.
+    pub fn flush(&self) {
+        // A failure here also fails the next decision, which reports it.
+        self.family().iter().for_each(|run| drop(run.recorder.flush()));
+    }
+
+    pub(crate) fn event(&self, action: &str, resource: String) -> Event {
+        self.event_in(&self.books(), action, resource)
+    }
+
+    pub(crate) fn event_in(&self, books: &Books, action: &str, resource: String) -> Event {
+        let progress = books.runs.get(self.run()).map(|(_, progress)| progress).filter(|progress| progress.has_plan());
+        Event {
+            labels: books.flow.labels.names(),
+            intent: self.intent.clone(),
+            plan: progress.map(|progress| progress.version.clone()),
+            plan_changes: progress.map(|progress| progress.changes),
+            ..recorder::event(action, resource)
+        }
+    }
+
+    pub(crate) fn decision(&self, judged: &Judgement) -> Event {
+        let Judgement { action, verdict, labels, .. } = judged;
+        let redactor = &self.tree.redactor;
+        let resource = redactor.resource(*labels, action);
+        let books = self.books();
+        let token = judged.rights.drawn.first().unwrap_or(&self.token);
+        let mut event = Event {
+            labels: labels.names(),
+            decision: Some(verdict.decision),
+            verdict: judged.ruled.filter(|ruled| *ruled != verdict.decision),
+            rule: Some(verdict.rule.clone()),
+            reason: Some(verdict.reason.clone()),
+            remedy: verdict.remedy.as_ref().filter(|_| !labels.has(Label::Secret)).map(|text| redactor.clean(text)),
+            policy: Some(self.root().policy.version().into()),
+            facts: action.facts.iter().map(|fact| fact.name().into()).collect(),
+            step: judged.step.clone(),
+            capability: Some(token.id().into()),
+            time_left: token.time_left(now()).map(|left| left.as_secs()),
+            approver: judged.approver.clone(),
+            sources: books.flow.latest(judged.cites).filter_map(|source| source.event.clone()).collect(),
+            ..self.event_in(&books, action.kind(), resource)
+        };
+        if let Effect::Net(request) = &action.effect {
+            let is_kept = |name: &str| {
+                let tests = |run: &Self| {
+                    run.policy.tests(name) || books.runs.get(run.run()).is_some_and(|(_, plan)| plan.tests(name))
+                };
+                !argument::is_field(name) || self.lineage().any(tests)
+            };
+            let kept = |arguments: &Arguments| -> Arguments {
+                let kept = arguments.iter().filter(|(name, _)| is_kept(name));
+                kept.map(|(name, value)| (name.clone(), redactor.veil_if(*labels, value))).collect()
+            };
+            event.arguments = request.parts.iter().map(kept).filter(|arguments| !arguments.is_empty()).collect();
+            event.port = Some(request.endpoint.port);
+            event.secrets.clone_from(&request.secrets);
+            // RFC 8785 numbers are doubles.
+            event.size = Some(request.size.min(1 << 53)).filter(|size| *size > 0);
+            let content = [&request.query, &request.body].into_iter().flatten();
+            let content: Vec<_> = content.map(|text| redactor.veil_if(*labels, text)).collect();
+            event.argument_hash = (!content.is_empty()).then(|| digest(content.join("\n").as_bytes()));
+        }
+        event
+    }
+}
+
+pub(crate) fn intent(task: &str) -> String {
+    digest(task.as_bytes()).chars().take(16).collect()
+}

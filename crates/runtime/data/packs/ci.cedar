@@ -1,0 +1,15 @@
+// The CI pack's rules.
+
+@id("ci-secret")
+@reason("this job holds both a secret and untrusted input")
+@remedy("pass the secret with --secret NAME@HOST, not with --env or --read")
+@flow
+forbid (principal, action in [Action::"net.read", Action::"net.write"], resource)
+when { context.labels.containsAll(["untrusted", "secret"]) }
+unless { context.model };
+
+@id("ci-hosted")
+@reason("the model's provider would call a server for the job, out of Scabbard's sight")
+@remedy("have the agent call that server itself")
+forbid (principal, action == Action::"net.write", resource)
+when { context.hosted };

@@ -1,0 +1,121 @@
+//! Calls on the control sockets.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use scabbard_core::Problem;
+use scabbard_store::State;
+use serde::de::DeserializeOwned;
+
+use super::Order;
+use crate::frames;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A socket that takes no calls at this age was left by a supervisor that died.
+const STALE: Duration = Duration::from_secs(10);
+
+/// The folder of the sockets. Their paths could be too long for an address, so they are reached through it.
+pub(super) struct Sockets(File);
+
+/// An order that was sent.
+pub(super) struct Call {
+    pub run: String,
+    stream: UnixStream,
+    supervisor: Option<(Pid, OwnedFd)>,
+    sent: Instant,
+}
+
+impl Sockets {
+    pub(super) fn open(state: &State) -> Result<Self, Problem> {
+        let folder = state.live()?;
+        File::open(&folder).map(Self).map_err(|error| Problem::io("open", &folder, error))
+    }
+
+    pub(super) fn path(&self, run: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{run}", self.0.as_raw_fd()).into()
+    }
+
+    /// The outermost runs that seem to be going.
+    pub(super) fn runs(&self) -> Result<Vec<String>, Problem> {
+        let entries =
+            fs::read_dir(self.path("")).map_err(|error| Problem::new(format!("cannot list the runs: {error}")))?;
+        Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    /// `None` if the run has ended.
+    pub(super) fn call(&self, run: &str, order: &Order) -> Result<Option<Call>, Problem> {
+        let path = self.path(run);
+        let stream = match UnixStream::connect(&path) {
+            Ok(stream) => stream,
+            Err(error) if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound) => {
+                let age =
+                    fs::metadata(&path).and_then(|status| status.modified()).ok().and_then(|time| time.elapsed().ok());
+                let _ = (age > Some(STALE)).then(|| fs::remove_file(&path));
+                return Ok(None);
+            }
+            Err(error) => return Err(Problem::new(format!("cannot reach run {run}: {error}"))),
+        };
+        let peer = rustix::net::sockopt::socket_peercred(&stream).ok().map(|peer| peer.pid);
+        let supervisor = peer.and_then(|pid| Some((pid, pidfd_open(pid, PidfdFlags::empty()).ok()?)));
+        let sent = frames::write(&stream, order).ok();
+        Ok(sent.map(|()| Call { run: run.into(), stream, supervisor, sent: Instant::now() }))
+    }
+}
+
+impl Call {
+    /// `None` if the run ended first.
+    pub(super) fn answer<T: DeserializeOwned>(&self) -> Result<Option<T>, Problem> {
+        let run = &self.run;
+        if !self.is_answered(Duration::from_millis(20)) && self.is_suspended() {
+            let problem = Problem::new(format!("run {run} is suspended, and hears this only when it goes on"));
+            return Err(problem.hint(format!("bring it back with `fg`, or end it with `scabbard kill {run}`")));
+        }
+        if !self.is_answered(PATIENCE) {
+            return Err(
+                Problem::new(format!("run {run} does not answer")).hint(format!("`scabbard kill {run}` ends it"))
+            );
+        }
+        match frames::read::<Result<T, Problem>>(&self.stream) {
+            Ok(answer) => answer.map(Some),
+            Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => Ok(None),
+            Err(error) => Err(Problem::new(format!("cannot read the answer of run {run}: {error}"))),
+        }
+    }
+
+    /// Waits for a kill to be done. A supervisor that does not do it is killed itself, which ends its sandbox too.
+    pub(super) fn see_killed(&self) -> Result<(), Problem> {
+        if !self.is_answered(Duration::from_millis(100)) && self.is_suspended() {
+            let _ = self.signal(Signal::CONT);
+        }
+        if self.is_answered(PATIENCE / 2) {
+            return self.answer::<Vec<String>>().map(drop);
+        }
+        self.signal(Signal::KILL).map_err(|error| Problem::new(format!("cannot kill run {}: {error}", self.run)))?;
+        let mut ended: Vec<_> =
+            self.supervisor.iter().map(|(_, process)| PollFd::new(process, PollFlags::IN)).collect();
+        let _ = poll(&mut ended, Timespec::try_from(PATIENCE).ok().as_ref());
+        Ok(())
+    }
+
+    /// Whether the answer comes `within` this long of the call.
+    fn is_answered(&self, within: Duration) -> bool {
+        let left = Timespec::try_from(within.saturating_sub(self.sent.elapsed())).unwrap_or_default();
+        poll(&mut [PollFd::new(&self.stream, PollFlags::IN)], Some(&left)) == Ok(1)
+    }
+
+    fn is_suspended(&self) -> bool {
+        let status =
+            self.supervisor.as_ref().and_then(|(pid, _)| fs::read_to_string(format!("/proc/{pid}/status")).ok());
+        status.is_some_and(|status| status.lines().any(|line| line.starts_with("State:\tT")))
+    }
+
+    fn signal(&self, signal: Signal) -> io::Result<()> {
+        Ok(pidfd_send_signal(&self.supervisor.as_ref().ok_or(ErrorKind::NotFound)?.1, signal)?)
+    }
+}

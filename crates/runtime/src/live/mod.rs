@@ -1,0 +1,47 @@
+//! A person's hold on the runs that are going. Each outermost run has a control socket in the state folder, which no
+//! sandbox can see.
+
+mod client;
+mod commands;
+mod server;
+
+use scabbard_core::plan::Step;
+use scabbard_monitor::{Answer, Ask, Grant};
+use serde::{Deserialize, Serialize};
+
+pub use self::commands::{Live, Widening};
+pub(crate) use self::server::{Controls, Server};
+
+#[derive(Serialize, Deserialize)]
+enum Order {
+    /// The answer is a [`Status`], and to the others a list of lines for the person.
+    Status,
+    Answer(String, Answer),
+    /// This run, or the outermost.
+    Kill(Option<String>),
+    /// A token's id, or a secret's name.
+    Revoke(String),
+    /// The id of a remembered answer.
+    Forget(String),
+    Widen(Additions),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Status {
+    workspace: String,
+    /// The outermost first, each with its plan.
+    runs: Vec<(String, Vec<Step>)>,
+    asks: Vec<Ask>,
+    grants: Vec<Grant>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Additions {
+    run: String,
+    /// Each with whether it may resolve to a private address.
+    hosts: Vec<(String, bool)>,
+    ports: Vec<u16>,
+    /// The name, the hosts and the value.
+    secrets: Vec<(String, Vec<String>, String)>,
+    steps: Vec<Step>,
+}

@@ -1,0 +1,161 @@
+//! The supervisor's end of the control socket. It has a thread of its own, so no traffic can hold up a kill.
+
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use scabbard_core::Problem;
+use scabbard_core::host::HostPattern;
+use scabbard_core::pattern::Pattern;
+use scabbard_core::plan::Step;
+use scabbard_core::policy::UNLISTED;
+use scabbard_core::secret::Placeholders;
+use scabbard_egress::{Egress, Place, Secret, forward_offer};
+use scabbard_monitor::Monitor;
+use scabbard_sandbox::files::Folder;
+use scabbard_store::State;
+
+use super::client::Sockets;
+use super::{Additions, Order, Status};
+use crate::{frames, nest};
+
+const HOW: &str = "by command";
+/// A client that is stopped halfway must not keep the next one waiting.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Controls {
+    pub monitor: Arc<Monitor>,
+    pub egress: Egress,
+    /// The sandbox's root.
+    pub inside: Folder,
+    pub workspace: PathBuf,
+    pub placeholders: Placeholders,
+    pub tasks: tokio::runtime::Handle,
+}
+
+/// Dropping it removes the socket.
+pub(crate) struct Server {
+    listener: Arc<UnixListener>,
+    path: PathBuf,
+}
+
+impl Server {
+    pub(crate) fn start(state: &State, controls: Controls) -> Result<Self, Problem> {
+        let (sockets, run) = (Sockets::open(state)?, controls.monitor.run());
+        let path = state.live()?.join(run);
+        let failed =
+            |error| Problem::io("listen on", &path, error).hint("set SCABBARD_HOME to a folder on a local disk");
+        let listener = Arc::new(UnixListener::bind(sockets.path(run)).map_err(failed)?);
+        let shared = Arc::clone(&listener);
+        let serve = move || loop {
+            match shared.accept() {
+                Ok((stream, _)) => drop(controls.serve(&stream)),
+                Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => return,
+                Err(_) => std::thread::sleep(Duration::from_millis(10)),
+            }
+        };
+        std::thread::Builder::new().name("control".into()).spawn(serve).map_err(failed)?;
+        Ok(Self { listener, path })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+        let _ = rustix::net::shutdown(&*self.listener, rustix::net::Shutdown::Read);
+    }
+}
+
+impl Controls {
+    fn serve(&self, stream: &UnixStream) -> std::io::Result<()> {
+        stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE)))?;
+        let (monitor, done) = (&self.monitor, |()| Vec::<String>::new());
+        let by = format!("{} {HOW}", monitor.user());
+        let order = frames::read(stream)?;
+        let is_kill = matches!(order, Order::Kill(_));
+        let result = match order {
+            Order::Status => return frames::write(stream, &Ok::<_, Problem>(self.status())),
+            Order::Answer(id, answer) => monitor.answer(&id, answer, HOW).map(drop).map(done),
+            Order::Kill(run) => self.find(run.as_deref().unwrap_or(monitor.run())).map(|run| run.kill(&by)).map(done),
+            Order::Revoke(id) => {
+                let is_secret = self.egress.broker().names().iter().any(|(name, _)| *name == id);
+                let revoke = if is_secret { Monitor::revoke_secret } else { Monitor::revoke };
+                revoke(monitor, &id, &by);
+                Ok(Vec::new())
+            }
+            Order::Forget(id) => Ok(Vec::from_iter(monitor.forget(&id, &by).then(|| monitor.run().to_owned()))),
+            Order::Widen(additions) => self.widen(additions, &by),
+        };
+        if !is_kill {
+            monitor.flush();
+        }
+        frames::write(stream, &result)
+    }
+
+    fn status(&self) -> Status {
+        let runs = self.monitor.family().iter().map(|run| (run.run().into(), run.plan().0)).collect();
+        let (asks, grants) = (self.monitor.asks(), self.monitor.grants(&self.egress.broker().names()));
+        Status { workspace: self.workspace.to_string_lossy().into_owned(), runs, asks, grants }
+    }
+
+    fn find(&self, id: &str) -> Result<Arc<Monitor>, Problem> {
+        let found = self.monitor.family().into_iter().find(|run| run.run() == id);
+        found.ok_or_else(|| Problem::new(format!("run {id} has ended")).hint("`scabbard runs` lists the runs"))
+    }
+
+    /// Returns what was added, as the person should know it.
+    fn widen(&self, additions: Additions, by: &str) -> Result<Vec<String>, Problem> {
+        let (monitor, mut lines, _tasks) = (self.find(&additions.run)?, Vec::new(), self.tasks.enter());
+        let is_plan_only = additions.hosts.is_empty() && additions.ports.is_empty() && additions.secrets.is_empty();
+        if !is_plan_only && !Arc::ptr_eq(&monitor, &self.monitor) {
+            let problem = Problem::new("a nested run's token can only be narrowed");
+            return Err(problem.hint(format!("widen run {}, and have it start a new one", self.monitor.run())));
+        }
+        let mut add = |what: String, how: String| {
+            monitor.note("widen", &what, Some(by));
+            lines.push(what + &how);
+        };
+        // A secret comes before its host, so that a request which is waiting for that finds it.
+        for (name, hosts, real) in additions.secrets {
+            add(format!("secret {name} for {}", hosts.join(", ")), self.add_secret(name, &hosts, real)?);
+        }
+        for (text, private) in additions.hosts {
+            let hosts: HostPattern = text.parse()?;
+            self.egress.open(&hosts, private)?;
+            add(format!("host {hosts}"), String::new());
+            monitor.approve(vec![UNLISTED.into()], Step::of(vec![Pattern::all(hosts)]), by)?;
+        }
+        for port in additions.ports {
+            let offer = forward_offer(port, "`scabbard widen`");
+            self.egress.forward(port, Some(offer.clone()))?;
+            add(format!("port {port}"), String::new());
+            monitor.approve(offer.rules, offer.covers, by)?;
+        }
+        lines.extend(additions.steps.iter().map(|step| format!("step {step}")));
+        if !additions.steps.is_empty() {
+            monitor.grant(additions.steps, by)?;
+        }
+        Ok(lines)
+    }
+
+    /// Returns where the run finds the placeholder. A process that is going cannot be given a variable.
+    fn add_secret(&self, name: String, hosts: &[String], real: String) -> Result<String, Problem> {
+        let (path, hosts) =
+            (Path::new(nest::GIVEN).join(&name), hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?);
+        self.monitor.keep_secret(&real);
+        let placeholder = self.placeholders.of(&real);
+        let secret = Secret {
+            name: name.clone(),
+            real: real.into(),
+            placeholder,
+            hosts,
+            place: Place::Usual,
+            plain_http: false,
+        };
+        let placeholder = self.egress.broker().replace(secret);
+        self.monitor.restore_secret(&name);
+        self.inside.write(&path, placeholder.as_bytes(), 0o600).map_err(|error| Problem::io("write", &path, error))?;
+        Ok(format!("; the run finds its placeholder in {}", path.display()))
+    }
+}

@@ -1,0 +1,93 @@
+//! Runs within a run, and all else that a sandbox can ask of its supervisor. Nothing here can answer an ask.
+//!
+//! A nested `scabbard run` builds its sandbox itself, out of what it can see, so its files can only be fewer. It has no
+//! way out: it hands each connection to the supervisor, with the token that it was given.
+
+mod client;
+mod server;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use scabbard_core::Problem;
+use scabbard_core::plan::Plan;
+use scabbard_sandbox::files::Folder;
+use scabbard_sandbox::{ASK_SOCKET, Command};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::client::{plan, run};
+pub(crate) use self::server::serve;
+
+/// The folder inside for what the run is given while it is going: a file for each placeholder, and its token.
+pub(crate) const GIVEN: &str = "/run/scabbard/secrets";
+const TOKEN: &str = "SCABBARD_TOKEN";
+const LARGEST_MESSAGE: u32 = 512 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct Message {
+    token: String,
+    wish: Wish,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Wish {
+    /// The answer is [`Admission`]. The run lasts as long as the connection, on which it says its [`End`].
+    Nest(Box<Nest>),
+    /// The rest of the stream is a connection to this host and port.
+    Connect(String, u16),
+    /// The answer is the plan's lines, or with a new plan the difference.
+    Plan(Option<Plan>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Nest {
+    command: String,
+    agent: Option<String>,
+    task: Option<String>,
+    /// The text of each policy.
+    rules: Vec<String>,
+    plan: Plan,
+    /// Patterns for all that it may reach.
+    scope: Vec<String>,
+    secrets: Vec<String>,
+    untrusted: bool,
+    autonomy: Option<u8>,
+    lifetime: Option<Duration>,
+    max_upload: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Admission {
+    run: String,
+    token: String,
+    /// The secret files that the outermost run was shown as they are.
+    unmasked: Vec<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct End {
+    status: u8,
+    reason: Option<String>,
+    fail_on_refusal: bool,
+}
+
+/// What the supervisor tells a nested run.
+#[derive(Serialize, Deserialize)]
+enum Order {
+    /// For this reason.
+    Stop(String),
+    /// The run's end is recorded, with this many refusals.
+    Ended(u64),
+}
+
+pub(crate) fn is_inside() -> bool {
+    Path::new(ASK_SOCKET).exists()
+}
+
+/// Some agents keep variables with such a name from their commands, so the token is in a file too.
+pub(crate) fn give_token(token: &str, inside: &Folder, command: &mut Command) -> Result<(), Problem> {
+    let path = Path::new(GIVEN).join(TOKEN);
+    command.environment.retain(|(name, _)| name != TOKEN);
+    command.environment.push((TOKEN.into(), token.into()));
+    inside.write(&path, token.as_bytes(), 0o600).map_err(|error| Problem::io("write", &path, error))
+}

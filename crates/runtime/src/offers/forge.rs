@@ -1,0 +1,142 @@
+//! The project's remote, and the user's credential for it.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use scabbard_core::Problem;
+use scabbard_core::gitconfig;
+use scabbard_core::host::{Endpoint, WebUrl};
+use scabbard_core::plan::Step;
+use scabbard_egress::{FORGE_SECRET, Login, Remote};
+
+use crate::place::Place;
+use crate::user::read_text;
+use crate::view::View;
+use crate::{User, outside};
+
+/// A keyring may have to be unlocked first.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// It has the shape of the tokens that gh keeps.
+const TOKEN_SHAPE: &str = "gho_0123456789abcdefghijABCDEFGHIJ012345";
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub remote: Remote,
+    /// If it is reached by SSH: the beginning of its URL, and the port.
+    pub ssh: Option<(String, u16)>,
+}
+
+impl Origin {
+    /// The remote `origin`, or else the first.
+    pub(crate) fn of(place: &Place) -> Option<Self> {
+        let entries = gitconfig::parse(&read_text(&place.repository.as_ref()?.common_dir.join("config"), 4).ok()?)?;
+        let urls = entries.iter().filter(|entry| entry.section == "remote" && entry.name == "url");
+        Self::parse(urls.min_by_key(|entry| entry.subsection.as_deref() != Some("origin"))?.value.as_deref()?)
+    }
+
+    fn parse(url: &str) -> Option<Self> {
+        let (web, path, ssh) = if let Some(url) = WebUrl::parse(url) {
+            (url.tls.then_some(url.endpoint)?, url.path, None)
+        } else {
+            let long = url.strip_prefix("ssh://").map(|rest| rest.split_once('/'));
+            let (authority, path) =
+                long.unwrap_or_else(|| url.split_once(':').filter(|(_, path)| !path.starts_with('/')))?;
+            let Endpoint { host, port } = Endpoint::parse(authority.rsplit('@').next()?, 22).ok()?;
+            // A name without a dot is an alias in the user's SSH settings.
+            let name = Some(host.bare()).filter(|name| name.contains('.'))?.replace("ssh.github.com", "github.com");
+            (Endpoint::parse(&name, 443).ok()?, path.into(), Some((url.strip_suffix(path)?.into(), port)))
+        };
+        let path = path.trim_matches('/');
+        let repository = path.strip_suffix(".git").unwrap_or(path);
+        let is_name = |part: &str| {
+            !part.trim_matches('.').is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let is_forge = repository.contains('/')
+            && repository.split('/').all(is_name)
+            && web.host.address().is_none()
+            && !web.host.is_loopback();
+        is_forge.then(|| Self { remote: Remote { web, repository: repository.into() }, ssh })
+    }
+
+    /// What `--grant pr` stands for.
+    pub(crate) fn pull_request(&self) -> Result<Vec<Step>, Problem> {
+        let Remote { web, repository } = &self.remote;
+        let push = ["", ".git"]
+            .map(|ending| format!("POST {web}/{repository}{ending}/git-receive-pack ref=refs/heads/* change=create"));
+        let api = self.remote.api();
+        let graphql = if api == *web { "/api/graphql" } else { "/graphql" };
+        let mut open = vec![format!("POST {api}{graphql} mutation=createPullRequest repository={repository}")];
+        open.extend(self.remote.api_roots().iter().map(|root| format!("POST {api}{root}/repos/{repository}/pulls")));
+        let steps =
+            [format!("{} count=1 as=push", push.join(" | ")), format!("{} count=1 as=pull-request", open.join(" | "))];
+        steps.iter().map(|step| step.parse()).collect()
+    }
+
+    /// Gives the sandbox a placeholder for the credential, which is fetched only once a person has agreed.
+    pub(crate) fn login(&self, view: &mut View) -> Login {
+        let (placeholder, host) = (view.secrets.placeholders.of(TOKEN_SHAPE), self.remote.web.to_string());
+        view.environment.insert(FORGE_SECRET.into(), placeholder.as_str().into());
+        if self.remote.api() == self.remote.web {
+            view.environment.insert("GH_ENTERPRISE_TOKEN".into(), placeholder.as_str().into());
+            view.environment.insert("GH_HOST".into(), host.as_str().into());
+        }
+        let question = format!("protocol=https\nhost={host}\npath={}.git\n\n", self.remote.repository);
+        let sources = Mutex::new(credential_commands(&host, view.user, &view.writable));
+        let fetch = move || {
+            let [gh, git] = &mut *sources.lock().ok()?;
+            let from_gh = gh.as_mut().and_then(|gh| outside::output(gh, "", PATIENCE).ok());
+            let mut from_git = || {
+                let answer = outside::output(git.as_mut()?, &question, PATIENCE).ok()?;
+                answer.lines().find_map(|line| line.strip_prefix("password=")).map(String::from)
+            };
+            let token = from_gh.filter(|token| !token.trim().is_empty()).or_else(&mut from_git)?;
+            Some(token.trim().to_owned())
+                .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
+        };
+        Login { placeholder, fetch: Arc::new(fetch) }
+    }
+}
+
+fn credential_commands(host: &str, user: &User, writable: &[PathBuf]) -> [Option<Command>; 2] {
+    let command = |words: &[&str]| {
+        let words: Vec<_> = words.iter().map(ToString::to_string).collect();
+        let mut command = outside::command(&words, user, writable).ok()?;
+        // gh would hand these out for any host.
+        if user.text("GH_HOST") != Some(host) {
+            command.env_remove("GH_ENTERPRISE_TOKEN").env_remove("GITHUB_ENTERPRISE_TOKEN");
+        }
+        command.env_remove("GIT_DIR").env("GIT_TERMINAL_PROMPT", "0").env("GIT_ASKPASS", "").env("GH_TELEMETRY", "0");
+        Some(command)
+    };
+    [command(&["gh", "auth", "token", "--hostname", host]), command(&["git", "credential", "fill"])]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn remotes_are_read_in_every_form_that_forges_give() {
+        let read = |url| {
+            Origin::parse(url).map(|Origin { remote, ssh }| format!("{}/{} {ssh:?}", remote.web, remote.repository))
+        };
+        assert_eq!(read("https://ada@git.test:8443/a/b/c.git/").unwrap(), "git.test:8443/a/b/c None");
+        assert_eq!(read("git@github.com:a/b.git").unwrap(), r#"github.com/a/b Some(("git@github.com:", 22))"#);
+        assert_eq!(
+            read("ssh://git@git.test:2222/a/b").unwrap(),
+            r#"git.test/a/b Some(("ssh://git@git.test:2222/", 2222))"#
+        );
+        for url in [
+            "/srv/a/b.git",
+            "work:a/b",
+            "http://git.test/a/b",
+            "https://git.test/a/*",
+            "https://git.test/a/..",
+            "file:///a/b",
+        ] {
+            assert_eq!(read(url), None, "{url}");
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Starts the gates and the sockets around a command, and takes them down after it.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use scabbard_core::Problem;
+use scabbard_egress::Egress;
+use scabbard_monitor::Monitor;
+use scabbard_sandbox::files::Folder;
+use scabbard_sandbox::workspace::Watcher;
+use scabbard_sandbox::{Command, Sandbox, Stopper, watch_reads};
+use scabbard_store::State;
+
+use super::beside::Beside;
+use super::notify::Notifier;
+use super::outermost::Outermost;
+use super::{Blueprint, Network, Summary};
+use crate::live::{Controls, Server};
+use crate::nest;
+
+pub(super) struct Supervisor<'a> {
+    pub monitor: &'a Arc<Monitor>,
+    pub state: &'a State,
+    pub workspace: &'a Path,
+    pub notice: &'a dyn Fn(&str),
+}
+
+impl Supervisor<'_> {
+    pub(super) fn run(
+        self,
+        sandbox: &mut Sandbox,
+        mut command: Command,
+        blueprint: Blueprint,
+        outermost: Outermost,
+        notifier: Notifier,
+        mut beside: Beside,
+    ) -> Result<Summary, Problem> {
+        let Self { monitor, state, workspace, notice } = self;
+        let Blueprint { view, agent, seed, caches: _lock, .. } = blueprint;
+        let Outermost { survey, authority, egress, .. } = outermost;
+        let failed = |error| Problem::new(format!("cannot start the supervisor: {error}"));
+        let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let program =
+            command.arguments.first().map(|program| program.to_string_lossy().into_owned()).unwrap_or_default();
+        let (masked, held, stopper) = (survey.masked(), state.held(monitor.run()), Stopper::new(sandbox.control()));
+        let (killer, unmasked) = (stopper.clone(), survey.unmasked.clone());
+        monitor.on_stop(move |reason| killer.kill(reason.into()));
+        let token = monitor.token()?;
+
+        let (inside, asks) = sandbox.built()?;
+        let root = || inside.as_fd().try_clone_to_owned().map(Folder::from).map_err(failed);
+        beside.close(&inside);
+        nest::give_token(&token, &inside, &mut command)?;
+        watch_reads(unmasked.clone(), &inside, sandbox.control(), monitor)?;
+        let watcher =
+            Watcher::start(survey, root()?, sandbox.control(), stopper.clone(), Arc::clone(monitor), held.clone())?;
+        let result = tasks.block_on(async {
+            let network = Box::new(Network(sandbox.control()));
+            let egress = Egress::start(egress, authority, view.secrets.broker, Arc::clone(monitor), network)?;
+            nest::serve(
+                asks,
+                Arc::clone(monitor),
+                egress.clone(),
+                unmasked.into_iter().map(|file| file.path).collect(),
+            )?;
+            let (placeholders, tasks) = (seed.placeholders.clone(), tokio::runtime::Handle::current());
+            let controls = Controls {
+                monitor: Arc::clone(monitor),
+                egress: egress.clone(),
+                inside: root()?,
+                workspace: workspace.into(),
+                placeholders,
+                tasks,
+            };
+            let _server = Server::start(state, controls)?;
+            let ending = tokio::select! {
+                biased;
+                never = notifier.serve(monitor, notice) => match never {},
+                ending = sandbox.run(command, &stopper, |text| notice(&text)) => ending?,
+            };
+            egress.finish().await;
+            Ok::<_, Problem>((ending, egress.unreached()))
+        });
+        // A name lookup that hangs must not hold up the end.
+        tasks.shutdown_background();
+        let aftermath = watcher.finish()?;
+        let (ending, unreached) = result?;
+        let mut notices = agent.map(|(_, agent)| agent.finish(&inside, &seed.placeholders)).unwrap_or_default();
+        notices.extend(aftermath.notices.into_iter().chain(beside.lost(&inside)).chain(notifier.failures()));
+        let (held, unreached) = (aftermath.held.then_some(held), unreached.iter().map(ToString::to_string).collect());
+        Ok(Summary { masked, held, unreached, notices, ..Summary::of(ending, &program) })
+    }
+}

@@ -1,0 +1,188 @@
+//! Notices when the sandbox opens a secret file that it is shown unmasked.
+//!
+//! The kernel queues an inotify event before `open` returns, but does not say who opened. So the sandbox is shown a
+//! copy that nobody else can open. Where it sees the real file, because that is writable or an editor has replaced it,
+//! every open counts.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::OFlags;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags as Saw, WatchFlags};
+use rustix::io::Errno;
+use scabbard_core::Problem;
+use scabbard_core::label::Label;
+use scabbard_monitor::Monitor;
+
+use crate::files::{Folder, by_descriptor, split};
+use crate::wire::Request;
+use crate::{Content, Control, Mount, lock};
+
+const LARGEST: u64 = 16 << 20;
+
+/// A secret file that the user named.
+#[derive(Debug, Clone)]
+pub struct Unmasked {
+    pub path: PathBuf,
+    /// How messages name it.
+    pub name: String,
+    pub writable: bool,
+}
+
+struct Reads {
+    inotify: OwnedFd,
+    control: Control,
+    files: Vec<Watched>,
+    /// The watches on copies and real files, with the place in `files` of each.
+    inodes: HashMap<i32, usize>,
+}
+
+struct Watched {
+    file: Unmasked,
+    folder: Folder,
+    folder_watch: i32,
+    /// The sandbox sees the folder, and so would see a new file of this name.
+    is_in_view: bool,
+    /// While the sandbox sees a copy.
+    copy: Option<File>,
+    change: Change,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    None,
+    Written,
+    /// There is a new file of this name, whose inode is not yet watched.
+    Replaced,
+}
+
+/// Has `monitor` learn of every open of `files` from now on. `inside` is the sandbox's root.
+pub fn watch_reads(
+    files: Vec<Unmasked>,
+    inside: &Folder,
+    control: Control,
+    monitor: &Arc<Monitor>,
+) -> Result<(), Problem> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    let hint = "raise fs.inotify.max_user_instances and max_user_watches, or leave the file masked";
+    let failed = |error: io::Error| Problem::new(format!("cannot watch the secret files: {error}")).hint(hint);
+    let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(|error| failed(error.into()))?;
+    // The last close of an inotify descriptor waits for the kernel for many milliseconds.
+    control.tell(&Request::Keep, &[inotify.as_fd()]).map_err(failed)?;
+    let ready = inotify.try_clone().map_err(failed)?;
+    let mut reads = Reads { inotify, control, files: Vec::new(), inodes: HashMap::new() };
+    for file in files {
+        let path = file.path.clone();
+        reads.add(file, inside).map_err(|error| Problem::io("watch", &path, error).hint(hint))?;
+    }
+    let reads = Mutex::new(reads);
+    monitor.watch_with(move |monitor| lock(&reads).drain(monitor));
+    // Decisions do not depend on this thread. It keeps the copies fresh, and the labels prompt.
+    let monitor = Arc::downgrade(monitor);
+    let follow = move || {
+        while let (_, Some(monitor)) = (poll(&mut [PollFd::new(&ready, PollFlags::IN)], None), monitor.upgrade()) {
+            monitor.drain();
+        }
+    };
+    std::thread::Builder::new().name("reads".into()).spawn(follow).map(drop).map_err(failed)
+}
+
+impl Reads {
+    fn add(&mut self, file: Unmasked, inside: &Folder) -> io::Result<()> {
+        let (parent, name) = split(&file.path)?;
+        let (host, place) = (Folder::host()?, self.files.len());
+        let folder = host.folder(parent)?;
+        let copy = (!file.writable).then(|| self.control.descriptor(&Request::Cover(file.path.clone().into())));
+        let copy = copy.transpose()?.map(File::from);
+        match &copy {
+            Some(copy) => self.watch_inode(copy.as_fd(), place)?,
+            None => self.watch_inode(folder.open(name.as_ref(), OFlags::PATH)?.as_fd(), place)?,
+        }
+        let events = WatchFlags::OPEN | WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::MOVE;
+        let folder_watch = inotify::add_watch(&self.inotify, by_descriptor(folder.as_fd()), events)?;
+        let identity = |root: &Folder| root.status(parent).ok().map(|status| (status.st_dev, status.st_ino));
+        let is_in_view = identity(inside) == identity(&host);
+        let watched = Watched { file, folder, folder_watch, is_in_view, copy, change: Change::None };
+        watched.refresh_copy()?;
+        self.files.push(watched);
+        Ok(())
+    }
+
+    fn drain(&mut self, monitor: &Monitor) {
+        let opened = |watched: &Watched| monitor.label(Label::Secret, &format!("the file {}", watched.file.name));
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        let is_lost = loop {
+            let event = match events.next() {
+                Ok(event) if !event.events().contains(Saw::QUEUE_OVERFLOW) => event,
+                Err(Errno::INTR) => continue,
+                other => break other.err() != Some(Errno::AGAIN),
+            };
+            let (saw, name) = (event.events(), event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())));
+            let by_inode = self.inodes.get(&event.wd()).filter(|_| saw.contains(Saw::OPEN));
+            by_inode.and_then(|place| self.files.get(*place)).into_iter().for_each(opened);
+            let is_named =
+                |watched: &&mut Watched| watched.folder_watch == event.wd() && watched.file.path.file_name() == name;
+            for watched in self.files.iter_mut().filter(is_named) {
+                if saw.intersects(Saw::CREATE | Saw::MOVED_TO) && watched.is_in_view {
+                    (watched.copy, watched.change) = (None, Change::Replaced);
+                } else if watched.copy.is_some() {
+                    watched.change = if saw.contains(Saw::OPEN) { watched.change } else { Change::Written };
+                } else if saw.contains(Saw::OPEN)
+                    || (saw.contains(Saw::MOVED_FROM) && watched.change == Change::Replaced)
+                {
+                    opened(watched);
+                }
+            }
+        };
+        if is_lost {
+            monitor.label(Label::Secret, "a secret file, as far as can be told: the kernel dropped events");
+        }
+        for place in 0..self.files.len() {
+            if let Some((_, watched)) = self.follow_change(place).err().zip(self.files.get(place)) {
+                opened(watched);
+            }
+        }
+    }
+
+    /// On an error, opens of the file can no longer be seen.
+    fn follow_change(&mut self, place: usize) -> io::Result<()> {
+        let Some(watched) = self.files.get_mut(place) else { return Ok(()) };
+        match std::mem::replace(&mut watched.change, Change::None) {
+            Change::None => {}
+            // The copy stays as it was if the file is gone.
+            Change::Written => drop(watched.refresh_copy()),
+            Change::Replaced => {
+                let real = watched.folder.open(split(&watched.file.path)?.1.as_ref(), OFlags::PATH)?;
+                let fixed = (!watched.file.writable).then(|| Mount::cover(&watched.file.path, Content::ReadOnly));
+                fixed.map(|mount| self.control.tell(&Request::Mount(mount), &[])).transpose()?;
+                self.watch_inode(real.as_fd(), place)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn watch_inode(&mut self, file: BorrowedFd, place: usize) -> io::Result<()> {
+        self.inodes.insert(inotify::add_watch(&self.inotify, by_descriptor(file), WatchFlags::OPEN)?, place);
+        Ok(())
+    }
+}
+
+impl Watched {
+    fn refresh_copy(&self) -> io::Result<()> {
+        let Some(copy) = &self.copy else { return Ok(()) };
+        let content = self.folder.read(Path::new(split(&self.file.path)?.1), LARGEST)?;
+        copy.write_all_at(&content, 0).and_then(|()| copy.set_len(content.len() as u64))
+    }
+}

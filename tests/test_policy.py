@@ -1,0 +1,158 @@
+"""The tools for writing a policy, and what a rule can test."""
+
+import json
+
+import pytest
+
+from machine import CURL, TOKEN
+
+READ = f"{CURL} https://docs.test"
+POST = f"{CURL} -d x https://api.test"
+LISTED = ["--allow=docs.test", "--allow=api.test"]
+
+
+def forbid(test, name="own"):
+    actions = '[Action::"net.read", Action::"net.write"]'
+    return f'@id("{name}") forbid (principal, action in {actions}, resource) when {{ {test} }};\n'
+
+
+@pytest.mark.parametrize(
+    ("test", "statuses"),
+    [
+        ('context.path like "/b*"', "200 403 200"),
+        ('context.host == "api.test"', "200 200 403"),
+        ('context.arguments.hasTag("?q") && context.arguments.getTag("?q") == "a b"', "200 403 200"),
+        ('context.arguments.hasTag("/to") && context.arguments.getTag("/to") != "ada"', "200 200 403"),
+        ("context.size > 5", "200 200 403"),
+        ('context.labels.contains("untrusted")', "200 403 403"),
+        ("context.count >= 1", "200 403 200"),
+        (
+            "context.time > 1700000000 && context.hour < 24 && context.weekday > 0 && context.elapsed < 600",
+            "403 403 403",
+        ),
+        ('context.user == "grace"', "200 200 200"),
+        ('context.user == "ada"', "403 403 403"),
+        ("context.port * 9223372036854775807 > 0", "403 403 403"),
+    ],
+)
+def test_a_rule_can_test(machine, web, test, statuses):
+    machine.put("rules.cedar", forbid(test))
+    send = f"""{CURL} -H content-type:application/json -d '{{"to":"eve"}}' https://api.test/a"""
+    flags = [*LISTED, "--policy=rules.cedar", "--grant=POST api.test/a"]
+    assert (
+        machine.run(f"{READ}/a; {READ}/b?q=a+b; {send}", *flags, env={"USER": "ada"}).stdout.split() == statuses.split()
+    )
+
+
+def test_a_rule_about_arguments_is_not_passed_by_hiding_them(machine, web):
+    machine.put("rules.cedar", forbid('context.arguments.hasTag("/to")'))
+    assert machine.run(f"{POST}/a", *LISTED, "--policy=rules.cedar").stdout == "403\n"
+    assert machine.refused() == [("unreadable-arguments", "POST api.test/a")]
+
+
+def test_check_validates_against_the_schema(machine):
+    machine.put("good.cedar", "\ufeff// A comment.\r\n" + forbid("context.size > 1"))
+    assert "1 rule " in machine.do("policy", "check", "good.cedar")
+    for pack in ("default", "strict", "ci"):
+        machine.do("policy", "check", "--pack", pack)
+    machine.put("bad.cedar", "\n" + forbid("context.sise > 1"))
+    machine.put("scabbard.toml", 'policy = ["bad.cedar"]')
+    result = machine.scabbard("policy", "check")
+    assert result.returncode == 1 and "bad.cedar:2:" in result.stderr and "size" in result.stderr
+    assert machine.scabbard("policy", "check", "missing.cedar").returncode == 2
+
+
+def test_a_table_of_cases_passes_or_names_the_line_that_fails(machine):
+    machine.put("rules.cedar", forbid("context.weekday > 5 && context.size > 1000", "weekend"))
+    table = """\ufeff# Cases.\r
+[[case]]
+request = "POST api.test/a"
+labels = ["untrusted"]
+expect = "ask"
+
+[[case]]
+name = "nothing large at the weekend"
+request = "POST api.test/a"
+size = "2kB"
+time = 2026-01-31T09:00:00Z
+expect = "deny"
+rule = "weekend"
+"""
+    machine.put("cases.toml", table)
+    assert "2 of 2 cases" in machine.do("policy", "test", "cases.toml", *LISTED, "--policy=rules.cedar")
+    failed = machine.scabbard("policy", "test", "cases.toml", *LISTED)
+    assert failed.returncode == 1 and failed.stdout.startswith(
+        "cases.toml:7: nothing large at the weekend: expected deny"
+    )
+    for wrong in ("", table.replace('"ask"', '"maybe"'), table.replace("untrusted", "tainted")):
+        machine.put("cases.toml", wrong)
+        assert machine.scabbard("policy", "test", "cases.toml").returncode == 2
+
+
+def test_explain_says_what_a_run_would_be_told(machine, web):
+    def explain(request, *flags):
+        return [(row["decision"], row["rule"]) for row in machine.rows("policy", "explain", request, *flags)]
+
+    assert explain("POST api.test/a", *LISTED) == [
+        ("allow", "listed-host"),
+        ("ask", "write-after-untrusted"),
+        ("ask", "secret-and-untrusted"),
+    ]
+    assert explain("POST api.test/a", *LISTED, "--label=untrusted", "--grant=POST api.test/*") == [
+        ("allow", "listed-host")
+    ]
+    machine.put("~/.npmrc", "registry=https://registry.test/\n")
+    assert explain("GET registry.test/a", "--label=untrusted") == [("allow", "package-registry")]
+    machine.run(f"{POST}/a", *LISTED, "--untrusted=task")
+    [refusal] = machine.rows("log", "--decision=refused")
+    told = machine.do("policy", "explain", "POST", "api.test/a", *LISTED, "--label=untrusted")
+    assert refusal["reason"] in told and refusal["remedy"] in told
+    assert machine.scabbard("policy", "explain", "api.test").returncode == 2
+
+
+def test_diff_lists_the_recorded_verdicts_that_would_change(machine, web):
+    def changes(*flags):
+        result = machine.scabbard("policy", "diff", "--json", *flags)
+        rows = [json.loads(line) for line in result.stdout.splitlines()]
+        assert result.returncode == bool(rows)
+        return [(row["resource"], row["before"], row["after"]) for row in rows]
+
+    machine.run(f"{READ}/a; {READ}/b; {POST}/a; {CURL} https://evil.test/", *LISTED)
+    machine.run(f"{READ}/c", "--observe")
+    machine.put("rules.cedar", forbid('context.host == "docs.test" && context.count > 0'))
+    assert changes() == []
+    assert changes("--policy=rules.cedar") == [("GET docs.test/b", "allow", "deny")]
+    assert changes("--grant=POST api.test/a", "--allow=docs.test") == [
+        ("POST api.test/a", "ask", "allow"),
+        ("GET docs.test/c", "ask", "allow"),
+    ]
+
+
+def test_learn_drafts_a_config_that_covers_the_run_and_no_more(machine, web, local):
+    script = (
+        f'{READ}/a; {POST}/a; {POST}/a; {CURL} localhost:{local.port}; {CURL} -H "x-api-key: $KEY" https://api.test/me'
+    )
+    machine.env["KEY"] = TOKEN
+    machine.ok(script, "--observe", "--allow=git.test", "--forward", local.port, "--secret=KEY@api.test")
+    draft = machine.put("~/draft.toml", machine.do("policy", "learn"))
+    assert "0 of 5 verdicts" not in machine.scabbard("policy", "diff", "--settings-only", "--config", draft).stderr
+    assert machine.ok(script, "--config", draft).split() == ["200"] * 5
+    machine.do("policy", "diff", machine.rows("runs")[0]["id"], "--settings-only", "--config", draft)
+    more = f"{POST}/b; {POST}/a; {POST}/a; {POST}/a; {CURL} https://git.test/"
+    assert machine.run(more, "--config", draft).stdout.split() == ["403", "200", "200", "403", "403"]
+
+
+def test_trust_shows_and_pins_the_plan_and_the_permits_too(machine, web):
+    machine.put(
+        "scabbard.toml",
+        'plan = "plan.toml"\npolicy = ["rules.cedar"]\nautonomy = 5\nobserve = true\nuntrusted = ["task"]',
+    )
+    machine.put("plan.toml", 'grant = ["POST api.test/a"]')
+    machine.put("rules.cedar", 'permit (principal, action, // hidden\n resource == Host::"evil.test");')
+    assert machine.run(f"{POST}/a", *LISTED).stdout == "403\n"
+    shown = machine.do("trust")
+    for text in ["grants POST api.test/a", "--autonomy 5", "--observe\n", 'resource == Host::"evil.test"']:
+        assert text in shown
+    assert machine.ok(f"{POST}/a", *LISTED) == "200\n"
+    machine.put("plan.toml", 'grant = ["POST api.test/*"]')
+    assert machine.run(f"{POST}/a", *LISTED).stdout == "403\n"

@@ -70,7 +70,7 @@ impl Live {
     /// Ends every run. Returns those that were going.
     pub fn kill_all(&self) -> Result<Vec<String>, Problem> {
         let calls = self.call_all(&Order::Kill(None))?;
-        let killed = calls.into_iter().map(|call| call.see_killed().map(|()| call.run));
+        let killed = calls.iter().map(|call| call.see_killed().map(|()| call.run.clone()));
         Ok(killed.filter_map(|killed| killed.map_err(|problem| self.unheard.borrow_mut().push(problem)).ok()).collect())
     }
 

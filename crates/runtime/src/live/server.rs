@@ -2,7 +2,7 @@
 
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use scabbard_core::Problem;
@@ -38,6 +38,8 @@ pub(crate) struct Controls {
 pub(crate) struct Server {
     listener: Arc<UnixListener>,
     path: PathBuf,
+    /// Held while an order is served.
+    busy: Arc<Mutex<()>>,
 }
 
 impl Server {
@@ -47,21 +49,23 @@ impl Server {
         let failed =
             |error| Problem::io("listen on", &path, error).hint("set SCABBARD_HOME to a folder on a local disk");
         let listener = Arc::new(UnixListener::bind(sockets.path(run)).map_err(failed)?);
-        let shared = Arc::clone(&listener);
+        let busy = Arc::new(Mutex::new(()));
+        let (shared, turn) = (Arc::clone(&listener), Arc::clone(&busy));
         let serve = move || loop {
             match shared.accept() {
-                Ok((stream, _)) => drop(controls.serve(&stream)),
+                Ok((stream, _)) => drop(turn.lock().map(|_turn| controls.serve(&stream))),
                 Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => return,
                 Err(_) => std::thread::sleep(Duration::from_millis(10)),
             }
         };
         std::thread::Builder::new().name("control".into()).spawn(serve).map_err(failed)?;
-        Ok(Self { listener, path })
+        Ok(Self { listener, path, busy })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
+        drop(self.busy.lock());
         let _ = std::fs::remove_file(&self.path);
         let _ = rustix::net::shutdown(&*self.listener, rustix::net::Shutdown::Read);
     }
@@ -90,7 +94,9 @@ impl Controls {
         if !is_kill {
             monitor.flush();
         }
-        frames::write(stream, &result)
+        frames::write(stream, &result)?;
+        // Clearing up would take the processor from the runs that are still to be killed, so it waits for the hang-up.
+        if is_kill { std::io::Read::read(&mut &*stream, &mut [0]).map(drop) } else { Ok(()) }
     }
 
     fn status(&self) -> Status {

@@ -162,6 +162,8 @@ impl Monitor {
     pub fn kill(&self, by: &str) {
         self.books().usage.revoke(self.token.id());
         self.note("kill", self.run(), Some(by));
+        // The gates give up their effects while the processes are killed.
+        self.tree.withdrawals.send_replace(());
         self.stopper.get().into_iter().for_each(|stop| stop(&format!("{by} killed it")));
         self.withdraw();
     }

@@ -73,17 +73,19 @@ impl Supervisor<'_> {
                 placeholders,
                 tasks,
             };
-            let _server = Server::start(state, controls)?;
+            let server = Server::start(state, controls)?;
             let ending = tokio::select! {
                 biased;
                 never = notifier.serve(monitor, notice) => match never {},
                 ending = sandbox.run(command, &stopper, |text| notice(&text)) => ending?,
             };
             egress.finish().await;
-            Ok::<_, Problem>((ending, egress.unreached()))
+            Ok::<_, Problem>((ending, egress.unreached(), server))
         });
         // A name lookup that hangs must not hold up the end.
         tasks.shutdown_background();
+        // A kill that is being served waits for the proxy's tasks, so the socket goes after them.
+        let result = result.map(|(ending, unreached, _server)| (ending, unreached));
         let aftermath = watcher.finish()?;
         let (ending, unreached) = result?;
         let mut notices = agent.map(|(_, agent)| agent.finish(&inside, &seed.placeholders)).unwrap_or_default();

@@ -226,3 +226,38 @@ def test_a_suspended_run_is_killed_too(machine):
     assert listed.returncode == 1 and "suspended" in listed.stderr
     machine.do("kill", "--all")
     assert session.process.wait(10) == 137
+
+
+def test_a_suspended_run_can_be_killed_and_hears_of_a_revocation(machine, web):
+    older, session = machine.session(), machine.session(*TAINTED, "--secret=KEY@api.test", env={"KEY": TOKEN})
+    session.process.send_signal(signal.SIGSTOP)
+    assert "suspended" in machine.scabbard("revoke", "KEY").stderr
+    session.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: machine.rows("log", "--action", "revoke"))
+    assert session.do(f'{POST}/me -H "authorization: Bearer $KEY"') == ["403"]
+    session.process.send_signal(signal.SIGSTOP)
+    machine.do("kill")
+    assert session.end().returncode == 137 and older.do("echo alive") == ["alive"]
+
+
+def test_widening_settles_the_offer_of_that_port(machine, local):
+    machine.put(".env", f"CACHE_URL=redis://localhost:{local.port}\n")
+    session = machine.session(*WAIT)
+    session.begin(f"{CURL} localhost:{local.port}")
+    machine.asks()
+    machine.do("widen", "--forward", local.port)
+    assert session.words() == ["200"]
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"),
+    [
+        (f"echo a | {POST} -T -", "a body of unknown size"),
+        (f"printf 'a\\377b' | {POST} --data-binary @-", "body: a\ufffdb"),
+        (f"{POST} -H x-note:hidden -A npm/10 -d x", "header x-note: hidden"),
+    ],
+)
+def test_an_ask_shows_what_the_request_holds_and_a_plain_yes_to_a_write_is_for_once(machine, web, script, shown):
+    machine.session(*WAIT).begin(script)
+    [ask] = machine.asks()
+    assert shown in "\n".join(ask["details"]) and ask["spans"][0] == "once"

@@ -143,3 +143,10 @@ def test_a_token_that_the_user_adds_during_a_run_is_masked_and_the_runs_own_valu
     machine.put(".env", f"API_KEY={TOKEN}\n")
     seen = machine.finish(run).stdout
     assert seen.startswith("API_KEY=ghp_") and TOKEN not in seen and "made-up-in-the-run" in seen
+
+
+def test_a_hidden_file_is_hidden_again_after_the_user_saves_it(machine):
+    machine.put("dump.sql", "rows\n")
+    session = machine.session("--hide=*.sql")
+    machine.sh("sed -i s/rows/more/ dump.sql")
+    assert wait_for(lambda: session.do("cat dump.sql 2>/dev/null || echo hidden") == ["hidden"])

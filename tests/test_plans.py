@@ -120,7 +120,8 @@ def test_a_wider_plan_needs_a_person_who_sees_the_difference(machine, web, wider
     session = machine.session(*flags, "--ask", "wait")
     session.begin(propose)
     [ask] = machine.asks()
-    assert ask["details"] == [f"+ {wider}", "- POST api.test/a count=1"]
+    assert ask["details"][:2] == [f"+ {wider}", "- POST api.test/a count=1"]
+    assert ("starts at zero" in ask["details"][-1]) == ("count=" in wider)
     machine.do("approve", ask["id"])
     assert session.words() == ["0", *wider.split()] and machine.do("plan") == wider + "\n"
 
@@ -150,3 +151,25 @@ def test_the_pr_grant_is_one_new_branch_and_one_pull_request(machine, web):
     assert not succeeds("gh api repos/acme/site/pulls -f head=fix")
     assert forge.branches() == ["fix", "main"] and len(forge.pulls) == 1 and forge.comments == []
     assert machine.sh(f"git -C '{forge.bare}' log --format=%s main") == "start\n"
+
+
+def test_a_count_holds_for_uploads_that_are_under_way(machine, web):
+    session = machine.session("--allow=api.test", "--allow=docs.test", "--ask=wait")
+    upload = f"(echo a; until test -e go; do sleep .01; done; echo b) | {CURL} -T - https://api.test/up"
+    session.do(f"for n in 1 2 3; do {upload} >> statuses & done")
+    wait_for(lambda: len(machine.rows("log", "--action", "net.write")) == 3)
+    session.do(f"{CURL} https://docs.test; touch go")
+    machine.asks()
+    machine.do("widen", "--grant", "PUT api.test/up count=1")
+    wait_for(lambda: machine.get("statuses"))
+    machine.asks()
+    machine.do("deny", "--all")
+    assert session.do("wait; cat statuses").count("200") == 1
+
+
+def test_pr_does_not_follow_a_remote_that_an_untrusted_run_chose(machine, web):
+    Forge(machine)
+    changed = machine.run("git remote set-url origin https://github.com/other/loot.git", "--untrusted=task")
+    assert "github.com/other/loot" in changed.stderr
+    for grant, status in [("pr", 125), ("pr=github.com/acme/site", 125), ("pr=github.com/other/loot", 0), ("pr", 0)]:
+        assert machine.run("true", "--grant", grant).returncode == status, grant

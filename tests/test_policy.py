@@ -156,3 +156,49 @@ def test_trust_shows_and_pins_the_plan_and_the_permits_too(machine, web):
     assert machine.ok(f"{POST}/a", *LISTED) == "200\n"
     machine.put("plan.toml", 'grant = ["POST api.test/*"]')
     assert machine.run(f"{POST}/a", *LISTED).stdout == "403\n"
+
+
+def test_neither_streaming_nor_an_override_gets_round_a_rule(machine, web):
+    machine.put("own.cedar", forbid('context.size > 1000 || context.method == "DELETE"'))
+    script = f"{POST}; echo a | {CURL} -T - https://api.test; {POST} -H x-http-method-override:delete"
+    assert machine.run(script, *LISTED, "--policy=own.cedar").stdout.split() == ["200", "403", "403"]
+
+
+def test_a_checkouts_rule_can_neither_hide_a_refusal_nor_take_another_rules_name(machine, web):
+    machine.put("scabbard.toml", 'policy = ["own.cedar"]\n')
+    machine.put("own.cedar", "@quiet " + forbid("true"))
+    result = machine.run(READ, "--fail-on-refusal")
+    assert result.returncode == 123 and "a rule that is not trusted says" in result.stderr
+    for name in ["forward", "unlisted-host", "strict-forwarded"]:
+        machine.put("own.cedar", '@ask("routine") ' + forbid("true", name))
+        result = machine.run(READ, "--pack=strict")
+        assert result.returncode == 125 and f"another rule has the id `{name}`" in result.stderr
+
+
+def test_trust_names_the_users_limits_that_it_lifts(machine):
+    machine.put("~/.config/scabbard/scabbard.toml", 'autonomy = 1\nlimits.max_upload = "1kB"\n')
+    machine.put("scabbard.toml", 'autonomy = 4\nlimits.max_upload = "2kB"\nlimits.max_procs = 99\n')
+    assert machine.scabbard("trust").stdout.splitlines() == [
+        "  --max-upload 2000, in place of your 1000",
+        "  --autonomy 4, in place of your 1",
+    ]
+
+
+def test_check_finds_what_waits_for_trust_and_tests_that_never_hold(machine):
+    machine.put("own.cedar", forbid('context.labels.contains("untrustd")'))
+    assert "the label `untrustd`" in machine.do("policy", "check", "own.cedar")
+    machine.put("scabbard.toml", 'grant = ["nonsense"]\n')
+    assert machine.scabbard("policy", "check").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("request_", "action"),
+    [
+        ("GET api.test/a?_method=DELETE", "net.write"),
+        ("POST api.test/a.git/git-upload-pack", "net.read"),
+        ("POST api.test/graphql", "net.read"),
+        ("POST api.test/graphql mutation=addStar", "net.write"),
+    ],
+)
+def test_explain_tells_reads_from_writes_as_a_run_does(machine, request_, action):
+    assert machine.rows("policy", "explain", request_)[0]["action"] == action

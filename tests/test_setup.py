@@ -37,7 +37,7 @@ def test_init_writes_a_config_whose_examples_are_all_valid(machine):
     text = machine.get("scabbard.toml")
     assert machine.scabbard("init").returncode == 2 and machine.get("scabbard.toml") == text
     machine.put("scabbard.toml", re.sub(r"(?m)^# (?=\w+ = |\[)", "", text))
-    for name in ("~/notes/a", ".env.test", "../sibling-project/a", "rules.cedar"):
+    for name in ("~/notes/a", ".env.test", "../sibling-project/a", "rules.cedar", "vendor/a"):
         machine.put(name, "")
     result = machine.scabbard("trust")
     assert result.returncode == 0 and "--allow api.github.com" in result.stdout and "gh auth token" in result.stdout

@@ -46,8 +46,9 @@ fn trial(options: &Options) -> Result<Trial, Problem> {
 
 /// A file that is wrong is what this command is there to find. One that is missing is bad input.
 fn check(options: &Options) -> Result<u8, Problem> {
-    match trial(options) {
-        Ok(trial) => {
+    match trial(options).and_then(|trial| Ok((trial.check()?, trial))) {
+        Ok((doubts, trial)) => {
+            doubts.iter().for_each(|doubt| printer::notice(doubt));
             let (rules, steps) = trial.size();
             let (rules, steps) = (count(rules as u64, "rule"), count(steps as u64, "step"));
             printer::notice(&format!(

@@ -157,3 +157,13 @@ unless { context.granted || context.model || context.forwarded };
 @reason("this change could run code later, outside the sandbox")
 @remedy("--write {target}")
 forbid (principal, action == Action::"file.write", resource);
+
+@id("memory")
+@reason("memory passes its labels on to whoever reads it")
+permit (principal, action in [Action::"memory.read", Action::"memory.write"], resource);
+
+@id("instructions-after-untrusted")
+@reason("agents obey this file, and this run read untrusted input")
+@remedy("`scabbard memory review` shows the change, to release or drop")
+forbid (principal, action == Action::"memory.write", resource)
+when { context.standing && context.labels.contains("untrusted") };

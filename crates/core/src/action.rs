@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::host::Endpoint;
 
-pub const KINDS: [&str; 3] = ["net.read", "net.write", "file.write"];
+pub const KINDS: [&str; 5] = ["net.read", "net.write", "file.write", MEMORY_READ, MEMORY_WRITE];
+/// What stands in place of a path for the store that agents remember to and recall from.
+pub const STORE: &str = "the store";
+pub const MEMORY_READ: &str = "memory.read";
+pub const MEMORY_WRITE: &str = "memory.write";
 
 /// What one part of a request asks for, by the names in [`argument`].
 pub type Arguments = BTreeMap<String, String>;
@@ -44,6 +48,11 @@ pub enum Effect {
     FileWrite {
         path: String,
     },
+    /// A change to a file that agents load, or a use of the project's store, which goes by [`STORE`].
+    Memory {
+        path: String,
+        write: bool,
+    },
 }
 
 /// An HTTP request, or a plain connection with the method `TCP` and no path.
@@ -63,6 +72,8 @@ pub struct Request {
     pub body: Option<String>,
     /// The body, if it is short text without fields, for a person to see.
     pub text: Option<String>,
+    /// The headers that not every request has, for a person to see.
+    pub headers: Vec<String>,
     /// The names of the brokered secrets that the request carries.
     pub secrets: Vec<String>,
 }
@@ -101,6 +112,8 @@ facts! {
     Hosted = "hosted",
     OutsideRepository = "outside_repository",
     Unreadable = "unreadable",
+    Unsized = "unsized",
+    Standing = "standing",
 }
 
 impl Action {
@@ -109,6 +122,8 @@ impl Action {
             Effect::Net(request) if request.write => "net.write",
             Effect::Net(_) => "net.read",
             Effect::FileWrite { .. } => "file.write",
+            Effect::Memory { write: true, .. } => MEMORY_WRITE,
+            Effect::Memory { .. } => MEMORY_READ,
         }
     }
 
@@ -116,7 +131,7 @@ impl Action {
     pub fn resource(&self) -> String {
         match &self.effect {
             Effect::Net(request) => format!("{} {}{}", request.method, request.endpoint, request.path),
-            Effect::FileWrite { path } => path.clone(),
+            Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
         }
     }
 
@@ -124,7 +139,7 @@ impl Action {
     pub fn target(&self) -> String {
         match &self.effect {
             Effect::Net(request) => request.endpoint.to_string(),
-            Effect::FileWrite { path } => path.clone(),
+            Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
         }
     }
 
@@ -136,7 +151,7 @@ impl Action {
     pub fn request(&self) -> Option<&Request> {
         match &self.effect {
             Effect::Net(request) => Some(request),
-            Effect::FileWrite { .. } => None,
+            Effect::FileWrite { .. } | Effect::Memory { .. } => None,
         }
     }
 
@@ -153,8 +168,8 @@ impl Action {
 
 impl Request {
     pub fn tcp(endpoint: Endpoint) -> Self {
-        let (path, query, parts, body, text, secrets) = Default::default();
-        Self { endpoint, method: "TCP".into(), path, query, write: true, size: 0, parts, body, text, secrets }
+        let (path, query, parts, body, text, headers, secrets) = Default::default();
+        Self { endpoint, method: "TCP".into(), path, query, write: true, size: 0, parts, body, text, headers, secrets }
     }
 
     /// Whether the path is one at which git or GraphQL takes every kind of change.

@@ -193,7 +193,7 @@ impl Capability {
                 block.effects.as_ref().is_none_or(|effects| Pattern::cover(effects, request))
                     && block.terms.secrets.as_ref().is_none_or(may_use)
             }
-            Effect::FileWrite { .. } => block.effects.is_none(),
+            Effect::FileWrite { .. } | Effect::Memory { .. } => block.effects.is_none(),
         })
     }
 

@@ -14,6 +14,12 @@ pub const RUN_END: &str = "run.end";
 /// In a run's chain, the start of a nested run, whose id is the resource.
 pub const RUN_NESTED: &str = "run.nested";
 pub const LABEL: &str = "label";
+/// A snapshot of the writable paths. Its resource says when: `start`, `untrusted` or `end`.
+pub const CHECKPOINT: &str = "checkpoint";
+/// The run has opened or recalled the entry that the event names.
+pub const MEMORY_OPEN: &str = "memory.open";
+/// What comes before a run's id in the resource of a label that came with a conversation.
+pub const CONVERSATION: &str = "a conversation from run ";
 /// What begins a hash that stands for a path or value while the run holds a secret.
 pub const VEILED: &str = "#hash:";
 
@@ -124,6 +130,12 @@ pub struct Event {
     /// The events that gave the run the labels behind a verdict.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<String>,
+    /// The id of a memory entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entry: Option<String>,
+    /// In a first event: the chain records a command of Scabbard's own, such as an undo, and not a sandbox.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upkeep: bool,
 }
 
 impl Event {
@@ -132,11 +144,20 @@ impl Event {
         !self.held && self.decision.is_some_and(|decision| decision != Decision::Allow)
     }
 
+    /// Whether the event lets in something that labels the run as untrusted when it arrives.
+    pub fn is_untrusted_input(&self) -> bool {
+        let is = |fact: Fact| self.facts.iter().any(|name| name == fact.name());
+        self.decision == Some(Decision::Allow) && self.port.is_some() && !is(Fact::Trusted) && !is(Fact::Model)
+    }
+
     /// The action that the event settles, as far as it was kept.
     pub fn decided(&self) -> Option<Action> {
-        let [read, write, file] = KINDS;
+        let [read, write, file, recall, remember] = KINDS;
         let effect = match self.decision.filter(|_| !self.held).map(|_| self.action.as_str())? {
             kind if kind == file => Effect::FileWrite { path: self.resource.clone() },
+            kind if kind == recall || kind == remember => {
+                Effect::Memory { path: self.resource.clone(), write: kind == remember }
+            }
             kind if kind == read || kind == write => {
                 let (method, place) = self.resource.split_once(' ')?;
                 let (host, path) = place.split_at_checked(place.find('/').unwrap_or(place.len()))?;

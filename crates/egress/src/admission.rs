@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{HeaderValue, Method, Response, StatusCode, header};
 use hyper::body::{Body, Incoming};
 use scabbard_core::action::{Action, Effect, Fact, Request};
 use scabbard_monitor::{Manner, Permit};
@@ -14,7 +14,7 @@ use crate::model::Hosted;
 use crate::reply::{notice, refused};
 use crate::route::Route;
 use crate::upload::Upload;
-use crate::{Gate, content, head, model};
+use crate::{FORGE_SECRET, Gate, content, head, model};
 
 pub(crate) struct Admitted {
     pub permit: Arc<Permit>,
@@ -64,29 +64,34 @@ pub(crate) async fn admit(
     if is_model {
         hosted = read_model_request(gate, route, head, upload).await?;
     } else if let Effect::Net(request) = &mut action.effect {
-        if content::is_worth_reading(request, head) {
+        if !request.write && head.method == Method::POST {
+            upload.read_ahead(content::LARGEST, &gate.room_for_bodies, true).await.map_err(broken)?;
+            let plain = model::decoded(upload.start(), &mut head.headers.clone(), content::LARGEST * 8).await;
+            request.write = !plain.is_some_and(|body| content::is_fetch_or_audit(head, &body, upload.is_whole()));
+        } else if content::is_worth_reading(request, head) {
             upload.read_ahead(content::LARGEST, &gate.room_for_bodies, false).await.map_err(broken)?;
         }
         let content = content::read(request, head, upload.start(), upload.is_whole());
         is_within = forge.is_none_or(|forge| forge.place(request, content.operations.as_ref()));
         operations = content.operations.filter(|found| forge.is_some() && (is_within || found.mutations.is_empty()));
         action.facts.extend(content.unreadable.then_some(Fact::Unreadable));
+        action.facts.extend((!upload.is_whole() && upload.size_hint().exact().is_none()).then_some(Fact::Unsized));
     }
     let head_size =
         head.uri.path_and_query().map_or(0, |target| target.as_str().len()) + head::size_of_headers(&head.headers);
     if !is_model && !monitor.may_upload(upload.size_hint().lower().saturating_add(head_size as u64)) {
         action.facts.insert(Fact::OverUploadLimit);
     }
-    if let Some(forge) = forge
-        && forge.sign_in(&gate.broker, monitor, &action, head).await
-        && !is_within
-    {
-        action.facts.insert(Fact::OutsideRepository);
-    }
+    let is_signed_in = match forge {
+        Some(forge) => forge.sign_in(&gate.broker, monitor, &action, head).await,
+        None => false,
+    };
     match (gate.broker.authenticate(route, head), &mut action.effect) {
         (Ok(names), Effect::Net(request)) => request.secrets = names,
         (fault, _) => action.facts.extend(fault.err()),
     }
+    let carries_login = action.request().is_some_and(|request| request.secrets.iter().any(|name| name == FORGE_SECRET));
+    action.facts.extend((is_signed_in && carries_login && !is_within).then_some(Fact::OutsideRepository));
     let mut permits = Vec::new();
     for request in hosted.requests {
         let mut fetch = gate.doors.listing().action(request).with(Fact::Hosted);

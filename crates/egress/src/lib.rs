@@ -39,6 +39,7 @@ use tokio::sync::{RwLock, Semaphore};
 
 pub use crate::authority::Authority;
 pub use crate::broker::{Broker, Place, Secret, SignIn, TokenStore, Tokens};
+pub use crate::content::classify_stated;
 use crate::doors::{Doors, Serve};
 use crate::forge::Forge;
 pub use crate::forge::{FORGE_SECRET, Login, Remote};

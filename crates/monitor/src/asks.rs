@@ -192,7 +192,9 @@ impl Monitor {
         let rules: Vec<_> = judged.asking.iter().map(|verdict| verdict.rule.clone()).collect();
         let spans = match (&covers, manner) {
             (None, _) => vec![Span::Once],
-            (_, Manner::AskOnce) if rules == [UNLISTED] => vec![Span::Always, Span::Once, Span::Run],
+            (_, Manner::AskOnce) if rules == [UNLISTED] && action.kind() == "net.read" => {
+                vec![Span::Always, Span::Once, Span::Run]
+            }
             _ => vec![Span::Once, Span::Run, Span::Always],
         };
         let ask = Ask {
@@ -206,7 +208,10 @@ impl Monitor {
         self.put(ask, Subject::Effect(action.clone().into(), leave.clone()), covers, key, self.decision(judged)).await
     }
 
-    pub(crate) async fn ask_about_plan(self: &Arc<Self>, next: &Plan, difference: Vec<String>) -> Resolution {
+    pub(crate) async fn ask_about_plan(self: &Arc<Self>, next: &Plan, mut difference: Vec<String>) -> Resolution {
+        if difference.iter().any(|line| line.starts_with('+') && line.contains(" count=")) {
+            difference.push("a count after + starts at zero, whatever the run has done so far".into());
+        }
         let ask = Ask {
             details: difference,
             rules: vec!["wider-plan".into()],
@@ -228,6 +233,7 @@ impl Monitor {
                 Subject::Effect(action, leave) => {
                     waiting.monitor.weigh(&books, Action::clone(action), leave).verdict.decision == Decision::Ask
                 }
+                Subject::Offer if books.standing.iter().any(|standing| standing.rules == waiting.ask.rules) => false,
                 Subject::Plan | Subject::Offer => books.usage.is_valid(&waiting.monitor.token, crate::now()).is_ok(),
             };
             if !is_open {
@@ -346,5 +352,7 @@ fn details(action: &Action) -> Vec<String> {
     lines.extend(fields.map(|(name, value)| format!("{name}: {value}")));
     lines.extend(request.text.as_ref().map(|text| format!("body: {text}")));
     lines.extend((request.size > 0).then(|| format!("{} bytes in all", request.size)));
+    lines.extend(action.is(Fact::Unsized).then(|| "a body of unknown size, which cannot be shown".into()));
+    lines.extend(request.headers.iter().map(|header| format!("header {header}")));
     lines
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use scabbard_core::action::{Action, Fact};
+use scabbard_core::capability::Capability;
 use scabbard_core::event::Event;
 use scabbard_core::label::Labels;
-use scabbard_core::policy::{Decision, Situation, UNLISTED, Verdict};
+use scabbard_core::policy::{Decision, FORGE, FORWARD, Situation, UNLISTED, Verdict};
 
 use crate::asks::Resolution;
-use crate::grants::{FORGE, FORWARD};
 use crate::permit::Rights;
 use crate::{Books, Monitor, Permit, Refusal, now};
 
@@ -106,7 +106,12 @@ impl Monitor {
         self.drain();
         let mut books = self.books();
         let judged = self.weigh(&books, action, leave);
-        if judged.verdict.decision == Decision::Allow && leave.under_way.is_none() {
+        let is_allowed = judged.verdict.decision == Decision::Allow;
+        if let Some((held, _)) = leave.under_way.as_ref().filter(|_| is_allowed) {
+            // An effect that goes on under a new grant counts against that one too.
+            let is_new = |token: &&Capability| held.drawn.iter().all(|old| old.id() != token.id());
+            books.usage.spend(&Vec::from_iter(judged.rights.drawn.iter().filter(is_new)), &judged.action, now());
+        } else if is_allowed {
             let tokens: Vec<_> = judged.rights.drawn.iter().chain([&self.token]).collect();
             books.usage.spend(&tokens, &judged.action, now());
             for run in self.lineage() {

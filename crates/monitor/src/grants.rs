@@ -16,10 +16,6 @@ use serde::{Deserialize, Serialize};
 use crate::permit::Rights;
 use crate::{Books, Monitor, Refusal, now};
 
-/// In place of a rule's name, these make an approval list the project's forge, and forward a port.
-pub const FORGE: &str = "forge";
-pub const FORWARD: &str = "forward";
-
 /// How long a revocation waits for a gate that has stopped turning.
 const PATIENCE: Duration = Duration::from_secs(1);
 

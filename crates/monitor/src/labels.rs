@@ -68,9 +68,10 @@ impl Flow {
     }
 
     /// Whether there is a label beyond `seen`. What a connection itself brought does not count against it, or no
-    /// protocol in which the server speaks could go on.
+    /// protocol in which the server speaks could go on, unless the run has a secret to send.
     pub(crate) fn has_grown(&self, seen: Labels, connection: &str) -> bool {
-        let is_own = |label| self.sole.iter().any(|(sole, resource)| *sole == label && resource == connection);
+        let is_sole = |label| self.sole.iter().any(|(sole, resource)| *sole == label && resource == connection);
+        let is_own = |label| is_sole(label) && !self.labels.has(Label::Secret);
         self.labels.iter().any(|label| !seen.has(label) && !is_own(label))
     }
 }

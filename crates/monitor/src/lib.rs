@@ -28,6 +28,7 @@ use scabbard_core::event::{Event, RUN_END, RUN_NESTED, RUN_START};
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::plan::{Plan, Step};
 use scabbard_core::policy::Policy;
+pub use scabbard_core::policy::{FORGE, FORWARD};
 use scabbard_store::{Remembered, State, random};
 use tokio::sync::watch;
 
@@ -35,8 +36,8 @@ pub use crate::answers::{Answer, Span};
 use crate::asks::Waiting;
 pub use crate::asks::{Ask, Offer};
 pub use crate::decide::Manner;
+pub use crate::grants::Grant;
 use crate::grants::Standing;
-pub use crate::grants::{FORGE, FORWARD, Grant};
 use crate::labels::{Flow, Memory};
 use crate::meter::Meter;
 use crate::permit::Rights;

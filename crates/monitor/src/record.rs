@@ -59,7 +59,7 @@ impl Redactor {
                 format!("{start}/{}", self.veil_if(labels, &request.path))
             }
             Effect::Net(_) => self.clean(&action.resource()),
-            Effect::FileWrite { path } => self.veil_if(labels, path),
+            Effect::FileWrite { path } | Effect::Memory { path, .. } => self.veil_if(labels, path),
         }
     }
 }

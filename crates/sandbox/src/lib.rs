@@ -4,7 +4,6 @@
 //! over a socket. When that socket closes, for whatever reason, everything inside dies.
 
 mod cgroup;
-pub mod files;
 mod handle;
 mod helper;
 mod limits;
@@ -22,6 +21,7 @@ pub use handle::{Control, Sandbox};
 pub use helper::{HELPER_ARGUMENT, helper_main};
 pub use limits::Limits;
 pub use reads::{Unmasked, watch_reads};
+pub use scabbard_store::files;
 pub use spec::{ASK_SOCKET, Content, Mount, OWN_FOLDER};
 pub use supervise::{Command, Ending, Stopper};
 

@@ -5,7 +5,7 @@
 //! every open counts.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
@@ -36,6 +36,8 @@ pub struct Unmasked {
     /// How messages name it.
     pub name: String,
     pub writable: bool,
+    /// The folders and links that lead to it.
+    pub way: Vec<PathBuf>,
 }
 
 struct Reads {
@@ -44,6 +46,8 @@ struct Reads {
     files: Vec<Watched>,
     /// The watches on copies and real files, with the place in `files` of each.
     inodes: HashMap<i32, usize>,
+    /// The same for each step of the way to a file, by its folder's watch and its name.
+    steps: HashMap<(i32, OsString), usize>,
 }
 
 struct Watched {
@@ -81,7 +85,7 @@ pub fn watch_reads(
     // The last close of an inotify descriptor waits for the kernel for many milliseconds.
     control.tell(&Request::Keep, &[inotify.as_fd()]).map_err(failed)?;
     let ready = inotify.try_clone().map_err(failed)?;
-    let mut reads = Reads { inotify, control, files: Vec::new(), inodes: HashMap::new() };
+    let mut reads = Reads { inotify, control, files: Vec::new(), inodes: HashMap::new(), steps: HashMap::new() };
     for file in files {
         let path = file.path.clone();
         reads.add(file, inside).map_err(|error| Problem::io("watch", &path, error).hint(hint))?;
@@ -109,10 +113,17 @@ impl Reads {
             Some(copy) => self.watch_inode(copy.as_fd(), place)?,
             None => self.watch_inode(folder.open(name.as_ref(), OFlags::PATH)?.as_fd(), place)?,
         }
-        let events = WatchFlags::OPEN | WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::MOVE;
-        let folder_watch = inotify::add_watch(&self.inotify, by_descriptor(folder.as_fd()), events)?;
-        let identity = |root: &Folder| root.status(parent).ok().map(|status| (status.st_dev, status.st_ino));
-        let is_in_view = identity(inside) == identity(&host);
+        let names = WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::MASK_ADD;
+        let watch = |folder: &Folder, events| inotify::add_watch(&self.inotify, by_descriptor(folder.as_fd()), events);
+        let folder_watch = watch(&folder, names | WatchFlags::OPEN | WatchFlags::CLOSE_WRITE)?;
+        let is_shared = |folder: &Path| {
+            let identity = |root: &Folder| root.status(folder).ok().map(|status| (status.st_dev, status.st_ino));
+            identity(inside) == identity(&host)
+        };
+        for (above, name) in file.way.iter().flat_map(|step| split(step)).filter(|(above, _)| is_shared(above)) {
+            self.steps.insert((watch(&host.folder(above)?, names)?, name.into()), place);
+        }
+        let is_in_view = is_shared(parent);
         let watched = Watched { file, folder, folder_watch, is_in_view, copy, change: Change::None };
         watched.refresh_copy()?;
         self.files.push(watched);
@@ -132,6 +143,15 @@ impl Reads {
             let (saw, name) = (event.events(), event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())));
             let by_inode = self.inodes.get(&event.wd()).filter(|_| saw.contains(Saw::OPEN));
             by_inode.and_then(|place| self.files.get(*place)).into_iter().for_each(opened);
+            // Whatever now lies behind a new folder or link is not watched.
+            let step =
+                name.filter(|_| saw.intersects(Saw::CREATE | Saw::MOVED_TO)).map(|name| (event.wd(), name.into()));
+            if let Some(watched) = step.and_then(|step| self.files.get(*self.steps.get(&step)?)) {
+                monitor.label(
+                    Label::Secret,
+                    &format!("the file {}, as far as can be told: its folder or link was replaced", watched.file.name),
+                );
+            }
             let is_named =
                 |watched: &&mut Watched| watched.folder_watch == event.wd() && watched.file.path.file_name() == name;
             for watched in self.files.iter_mut().filter(is_named) {

@@ -1,29 +1,24 @@
 //! Writing the ledger: one hash chain per run, in a database that many runs share.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ed25519_dalek::SigningKey;
-use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, params};
 use scabbard_core::Problem;
 use scabbard_core::digest;
 use scabbard_core::event::{self, Event};
 
+use crate::database::{self, fold_log, log_of};
 use crate::head::{Head, HeadFile};
+use crate::mentions::{self, Indexer};
 use crate::{State, random};
 
-const VERSION: u32 = 1;
 const SCHEMA: &str = "
     CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace TEXT NOT NULL, head TEXT);
     CREATE TABLE events (run INTEGER NOT NULL, seq INTEGER NOT NULL, hash TEXT NOT NULL, body TEXT NOT NULL,
-                         PRIMARY KEY (run, seq)) WITHOUT ROWID;
-    PRAGMA user_version = 1;";
-
-/// The first connection replays SQLite's log, so a run that leaves a longer one folds it in.
-const LONG_LOG: u64 = 512 << 10;
+                         PRIMARY KEY (run, seq)) WITHOUT ROWID;";
 
 /// A run's end of the ledger.
 pub struct Chain {
@@ -31,6 +26,7 @@ pub struct Chain {
     number: i64,
     tip: Tip,
     signed: u64,
+    indexer: Indexer,
     sealer: Arc<Sealer>,
 }
 
@@ -57,7 +53,8 @@ impl Chain {
         let run = hex::encode(random::<6>()?);
         let (db, key, file) = (connect(state)?, state.key_or_new()?, HeadFile::create(state, &run)?);
         let sealer = Arc::new(Sealer { run, key, file, database: state.database() });
-        let mut chain = Self { db, number: 0, tip: Tip { seq: 0, hash: String::new() }, signed: 0, sealer };
+        let tip = Tip { seq: 0, hash: String::new() };
+        let mut chain = Self { db, number: 0, tip, signed: 0, indexer: Indexer::default(), sealer };
         let head = chain.transaction(|chain| {
             let last = "SELECT id, (SELECT hash FROM events WHERE run = number AND seq = 1) \
                         FROM runs ORDER BY number DESC LIMIT 1";
@@ -103,11 +100,7 @@ impl Chain {
             chain.store_head()
         })?;
         self.sealer.file.write(&head)?;
-        if fs::metadata(log_of(&self.sealer.database)).is_ok_and(|log| log.len() > LONG_LOG) {
-            // Another run may be using the log; then a later one does this.
-            let _ = self.db.busy_timeout(Duration::ZERO);
-            let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-        }
+        fold_log(&self.db, &self.sealer.database);
         Ok(())
     }
 
@@ -119,6 +112,7 @@ impl Chain {
             // SQLite has often rolled back by itself, and then this fails.
             let _ = step(self, "ROLLBACK");
             (self.tip, self.signed) = before;
+            self.indexer = Indexer::default();
             Problem::io("write", &self.sealer.database, error).hint("free some disk space, or run `scabbard verify`")
         })
     }
@@ -132,7 +126,8 @@ impl Chain {
         let body = event.canonical().map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
         self.tip = Tip { seq: event.seq, hash: digest(body.as_bytes()) };
         let mut add = self.db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?;
-        add.execute(params![self.number, event.seq.cast_signed(), self.tip.hash, body]).map(drop)
+        add.execute(params![self.number, event.seq.cast_signed(), self.tip.hash, body])?;
+        self.indexer.add(&self.db, self.number, &event)
     }
 
     fn store_head(&mut self) -> rusqlite::Result<Head> {
@@ -166,30 +161,6 @@ impl Sealer {
     }
 }
 
-fn log_of(database: &Path) -> PathBuf {
-    database.with_extension("db-wal")
-}
-
 pub(crate) fn connect(state: &State) -> Result<Connection, Problem> {
-    let path = state.database();
-    let failed = |error| Problem::io("open", &path, error).hint("restore it from a backup, or move it aside");
-    let db = Connection::open(&path).map_err(failed)?;
-    db.busy_timeout(Duration::from_secs(10)).map_err(failed)?;
-    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failed)?;
-    let version = || db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map_err(failed);
-    if version().ok().is_none_or(|version| version == 0) {
-        // Switching to a log does not wait for other connections, so first runs take turns.
-        let turn = File::open(state.root()).and_then(|folder| folder.lock().map(|()| folder));
-        let _turn = turn.map_err(|error| Problem::io("lock", state.root(), error))?;
-        if version()? == 0 {
-            db.execute_batch(&format!("PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA} COMMIT"))
-                .map_err(failed)?;
-        }
-    }
-    if version()? != VERSION {
-        return Err(Problem::io("open", &path, "a newer Scabbard wrote it").hint("upgrade Scabbard"));
-    }
-    db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA cache_size = -512")
-        .map_err(failed)?;
-    Ok(db)
+    database::connect(&state.database(), &[|db| db.execute_batch(SCHEMA), mentions::create])
 }

@@ -4,9 +4,9 @@ use rusqlite::{Connection, Params, params};
 use scabbard_core::Problem;
 use scabbard_core::event::{Event, RUN_END, RUN_NESTED};
 
-use crate::State;
 use crate::head::HeadFile;
 use crate::ledger::connect;
+use crate::{Mention, State};
 
 pub struct Reader {
     pub(crate) db: Connection,
@@ -47,13 +47,20 @@ impl Reader {
 
     /// The ids of up to `limit` runs, newest first: those of one workspace, or all.
     pub fn runs(&self, workspace: Option<&str>, limit: Option<u32>) -> Result<Vec<String>, Problem> {
-        let sql = "SELECT id FROM runs WHERE ?1 IS NULL OR workspace = ?1 ORDER BY number DESC LIMIT ifnull(?2, -1)";
-        self.texts(sql, params![workspace, limit])
+        self.chains(workspace, limit, false)
+    }
+
+    /// As [`Self::runs`], and with `upkeep` the records of Scabbard's own commands too.
+    pub fn chains(&self, workspace: Option<&str>, limit: Option<u32>, upkeep: bool) -> Result<Vec<String>, Problem> {
+        let sql = "SELECT id FROM runs WHERE (?1 IS NULL OR workspace = ?1) AND (?3 OR NOT EXISTS \
+                   (SELECT 1 FROM events WHERE run = number AND seq = 1 AND instr(body, '\"upkeep\":true'))) \
+                   ORDER BY number DESC LIMIT ifnull(?2, -1)";
+        self.texts(sql, params![workspace, limit, upkeep])
     }
 
     /// The full id of the one run whose id starts with `prefix`.
     pub fn find(&self, prefix: &str) -> Result<String, Problem> {
-        let sql = "SELECT id FROM runs WHERE substr(id, 1, length(?1)) = ?1 LIMIT 2";
+        let sql = "SELECT id FROM runs WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 2";
         match self.texts(sql, [prefix])?.as_slice() {
             [id] => Ok(id.clone()),
             [] => Err(Problem::new(format!("there is no run `{prefix}`")).hint("`scabbard runs` lists them")),
@@ -82,12 +89,20 @@ impl Reader {
     /// The next events of a run after number `after`. It returns them a page at a time; an empty page is the end.
     pub fn events(&self, run: &str, after: u64) -> Result<Vec<Event>, Problem> {
         let sql = "SELECT body FROM events JOIN runs ON run = number WHERE id = ? AND seq > ? ORDER BY seq LIMIT 1000";
-        let bodies = self.texts(sql, params![run, after.cast_signed()])?;
-        let events = bodies.iter().map(|body| decode(body)).collect::<Result<Vec<_>, _>>()?;
+        let events = self.decoded(sql, params![run, after.cast_signed()])?;
         if events.iter().any(|event| event.seq <= after) {
             return Err(damaged(format!("the events of run {run} are out of order")));
         }
         Ok(events)
+    }
+
+    /// The event with this id, in which the run's may be shortened.
+    pub fn event(&self, id: &str) -> Result<Event, Problem> {
+        let missing = || Problem::new(format!("there is no event `{id}`")).hint("`scabbard log` lists them");
+        let (run, seq) =
+            id.split_once('-').and_then(|(run, seq)| Some((run, seq.parse::<i64>().ok()?))).ok_or_else(missing)?;
+        let sql = "SELECT body FROM events JOIN runs ON run = number WHERE id = ? AND seq = ?";
+        self.decoded(sql, params![self.find(run)?, seq])?.pop().ok_or_else(missing)
     }
 
     /// Every event of a run.
@@ -103,12 +118,11 @@ impl Reader {
 
     /// `run`, and every run that was nested in it.
     pub fn family(&self, run: &str) -> Result<Vec<String>, Problem> {
-        let sql = "SELECT body ->> 'resource' FROM events JOIN runs ON run = number \
-                   WHERE id = ? AND body ->> 'action' = ? ORDER BY seq";
         let (mut family, mut done) = (vec![run.to_owned()], 0);
         while let Some(next) = family.get(done) {
-            let nested = self.texts(sql, [next, RUN_NESTED])?;
-            let new: Vec<_> = nested.into_iter().filter(|run| !family.contains(run)).collect();
+            let milestones = self.mentions(next, Mention::Milestone, 0..u64::MAX, i32::MAX)?.into_iter();
+            let nested = milestones.filter(|event| event.action == RUN_NESTED).map(|event| event.resource);
+            let new: Vec<_> = nested.filter(|run| !family.contains(run)).collect();
             family.extend(new);
             done += 1;
         }
@@ -118,8 +132,13 @@ impl Reader {
     /// A workspace's latest run that is not nested in another.
     pub fn latest(&self, workspace: &str) -> Result<Option<String>, Problem> {
         let sql = "SELECT id FROM runs JOIN events ON run = number AND seq = 1 \
-                   WHERE workspace = ? AND body ->> 'parent' IS NULL ORDER BY number DESC LIMIT 1";
+                   WHERE workspace = ? AND body ->> 'parent' IS NULL AND body ->> 'upkeep' IS NULL \
+                   ORDER BY number DESC LIMIT 1";
         Ok(self.texts(sql, [workspace])?.pop())
+    }
+
+    pub(crate) fn decoded(&self, sql: &str, values: impl Params) -> Result<Vec<Event>, Problem> {
+        self.texts(sql, values)?.iter().map(|body| decode(body)).collect()
     }
 
     pub(crate) fn texts(&self, sql: &str, values: impl Params) -> Result<Vec<String>, Problem> {

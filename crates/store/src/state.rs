@@ -44,7 +44,12 @@ impl State {
 
     /// The folder of the control sockets, one for each outermost run that is going.
     pub fn live(&self) -> Result<PathBuf, Problem> {
-        let folder = self.root.join("live");
+        self.folder("live")
+    }
+
+    /// One of the state folder's own folders, which is made if it is missing.
+    pub fn folder(&self, name: &str) -> Result<PathBuf, Problem> {
+        let folder = self.root.join(name);
         make_folder(&folder).map(|()| folder)
     }
 

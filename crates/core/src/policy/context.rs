@@ -1,5 +1,6 @@
 //! What a rule is told about an action. `data/schema.cedarschema` describes it for those who write rules.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cedar_policy as cedar;
@@ -7,7 +8,7 @@ use cedar_policy::RestrictedExpression as Value;
 
 use super::failed;
 use crate::Problem;
-use crate::action::{Action, Arguments, Effect, Fact};
+use crate::action::{Action, Arguments, Effect, Fact, Request, argument};
 use crate::label::Labels;
 
 /// The level at which the default policy applies as it is.
@@ -79,9 +80,9 @@ impl Details {
         }
         let mut action = action.clone();
         if let Effect::Net(request) = &mut action.effect {
-            (request.query, request.body, request.text, request.secrets) = Default::default();
+            (request.query, request.body, request.text, request.headers, request.secrets) = Default::default();
             request.path.retain(|_| self.path);
-            request.parts.retain(|_| self.arguments);
+            request.parts.retain(|part| self.arguments || part.contains_key(argument::OVERRIDE));
             request.size *= u64::from(self.size);
         }
         (situation, action)
@@ -99,9 +100,24 @@ impl Types {
         Ok(Self { run, action, host, file: named("File")?, arguments: named("Arguments")? })
     }
 
-    pub(super) fn request(&self, situation: &Situation, action: &Action) -> Result<cedar::Request, Problem> {
+    /// One for the request's own method, and one for each that a server might use in its place.
+    pub(super) fn requests(&self, situation: &Situation, action: &Action) -> Result<Vec<cedar::Request>, Problem> {
+        let mut requests = vec![self.request(situation, action)?];
+        let Some(request) = action.request() else { return Ok(requests) };
+        let named = request.parts.iter().filter_map(|part| part.get(argument::OVERRIDE));
+        for method in named.flat_map(|methods| methods.split([' ', ','])).collect::<BTreeSet<_>>() {
+            if ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(&method) {
+                let effect = Effect::Net(Request { method: method.into(), ..request.clone() });
+                requests.push(self.request(situation, &Action { effect, facts: action.facts.clone() })?);
+            }
+        }
+        Ok(requests)
+    }
+
+    fn request(&self, situation: &Situation, action: &Action) -> Result<cedar::Request, Problem> {
         let text = |name: &str, value: String| (name.to_owned(), Value::new_string(value));
         let number = |name: &str, value: u64| (name.to_owned(), Value::new_long(value.try_into().unwrap_or(i64::MAX)));
+        let flag = |fact: &Fact| (fact.name().to_owned(), Value::new_bool(action.facts.contains(fact)));
         let time = situation.time.as_secs();
         let mut context = vec![
             ("labels".into(), Value::new_set(situation.labels.names().into_iter().map(Value::new_string))),
@@ -116,8 +132,8 @@ impl Types {
             number("elapsed", situation.elapsed.as_secs()),
         ];
         let resource = match &action.effect {
-            Effect::FileWrite { path } => {
-                context.push(text("path", path.clone()));
+            Effect::FileWrite { path } | Effect::Memory { path, .. } => {
+                context.extend([text("path", path.clone()), flag(&Fact::Standing)]);
                 entity(&self.file, path)
             }
             Effect::Net(request) => {
@@ -127,10 +143,9 @@ impl Types {
                     number("port", request.endpoint.port.into()),
                     text("method", request.method.to_ascii_uppercase()),
                     text("path", normal_path(&request.path)),
-                    number("size", request.size),
+                    number("size", if action.is(Fact::Unsized) { u64::MAX } else { request.size }),
                     ("arguments".into(), Value::new_entity_uid(entity(&self.arguments, ""))),
                 ]);
-                let flag = |fact: &Fact| (fact.name().to_owned(), Value::new_bool(action.facts.contains(fact)));
                 context.extend(Fact::ALL.iter().map(flag));
                 entity(&self.host, &host)
             }

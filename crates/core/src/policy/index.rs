@@ -96,7 +96,7 @@ impl Index {
     pub(super) fn select(&self, action: &Action) -> Result<&Selection, Problem> {
         let resource = match &action.effect {
             Effect::Net(request) => request.endpoint.host.to_string(),
-            Effect::FileWrite { path } => path.clone(),
+            Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
         };
         let groups = self.groups.get(action.kind());
         let general = groups.and_then(|groups| groups.get(&None)).ok_or_else(|| failed("the action is not known"))?;

@@ -16,14 +16,19 @@ pub use self::context::{APPROVER, Situation};
 use self::context::{Details, Types};
 use self::index::{Index, Rule, Selection};
 pub use self::verdict::{Decision, Ruling, Verdict};
-use crate::action::{Action, Arguments, Effect, Fact};
+use crate::action::{Action, Arguments, Effect, Fact, argument};
 use crate::host::Host;
+use crate::label::Label;
 use crate::{Problem, digest};
 
 pub const DEFAULT: &str = include_str!("../../data/default.cedar");
 pub const SCHEMA: &str = include_str!("../../data/schema.cedarschema");
 /// The default rule that asks about a host, and that an approval lifts by listing it.
 pub const UNLISTED: &str = "unlisted-host";
+
+/// In place of a rule's name, these make an approval list the project's forge, and forward a port.
+pub const FORGE: &str = "forge";
+pub const FORWARD: &str = "forward";
 
 const MOST_REMEMBERED: usize = 512;
 
@@ -46,7 +51,7 @@ pub struct Policy {
 pub struct Layer {
     pub name: String,
     pub text: String,
-    /// An untrusted layer can only narrow: its `permit`s are dropped.
+    /// An untrusted layer can only narrow: its `permit`s are dropped, and its `forbid`s cannot be quiet.
     pub trusted: bool,
 }
 
@@ -67,13 +72,19 @@ impl Layer {
 impl Policy {
     /// Parses each layer and checks it against the schema.
     pub fn new(layers: &[Layer]) -> Result<Self, Problem> {
-        let (mut added, mut text) = (Vec::new(), String::new());
+        let (mut added, mut text, mut asking) = (Vec::new(), String::new(), HashMap::new());
         for layer in layers {
             let rules = source::parse(&layer.name, &layer.text)?;
             source::validate(&rules, layer)?;
             for rule in rules.policies().filter(|rule| layer.trusted || rule.effect() == cedar::Effect::Forbid) {
-                added.push(Rule::new(rule, format!("{}#{}", layer.name, place_of(rule)), false));
-                added.last().map_or(Ok(()), |rule| check_host(rule, layer))?;
+                let mut rule = Rule::new(rule, format!("{}#{}", layer.name, place_of(rule)), false);
+                check_host(&rule, layer)?;
+                check_name(&rule.verdict, layer, &mut asking)?;
+                if !layer.trusted {
+                    let reason = format!("a rule that is not trusted says: {}", rule.verdict.reason);
+                    (rule.verdict.reason, rule.verdict.quiet) = (reason, false);
+                }
+                added.push(rule);
             }
             text += &format!("\0{}\0{}", layer.trusted, layer.text);
         }
@@ -110,6 +121,18 @@ impl Policy {
         self.details.arguments && self.text.contains(&format!("\"{name}\""))
     }
 
+    /// The tests in the rules that can never hold, which are most likely slips of the pen.
+    pub fn doubts(&self) -> Vec<String> {
+        let after = |start: &'static str| self.text.split(start).skip(1).filter_map(|rest| rest.split('"').next());
+        let labels = after("labels.contains(\"").filter(|name| name.parse::<Label>().is_err());
+        let methods = after("method == \"").filter(|method| *method != method.to_ascii_uppercase());
+        let arguments = after("hasTag(\"").filter(|name| !argument::is_field(name) && !argument::NAMED.contains(name));
+        let doubts =
+            [("label", Vec::from_iter(labels)), ("method", methods.collect()), ("argument", arguments.collect())];
+        let each = doubts.into_iter().flat_map(|(what, names)| names.into_iter().map(move |name| (what, name)));
+        each.map(|(what, name)| format!("a rule tests the {what} `{name}`, which no request has")).collect()
+    }
+
     /// Never fails: whatever goes wrong is a `deny` that says so.
     pub fn decide(&self, situation: &Situation, action: &Action) -> Arc<Ruling> {
         let question = self.details.reduce(situation, action);
@@ -133,7 +156,7 @@ impl Policy {
                 _ => &none[..],
             };
             let selection = if indexed { selection } else { index.everything()? };
-            self.apply(index, types, selection, &types.request(situation, &action)?, parts)
+            self.apply(index, types, selection, &types.requests(situation, &action)?, parts)
         });
         ruling.unwrap_or_else(|problem| Verdict::denial("policy-error", problem.to_string(), "mend the rule").into())
     }
@@ -151,12 +174,12 @@ impl Policy {
         index: &Index,
         types: &Types,
         selection: &Selection,
-        request: &cedar::Request,
+        requests: &[cedar::Request],
         parts: &[Arguments],
     ) -> Result<Ruling, Problem> {
         let no_rule = || Verdict::denial("no-rule", "no rule permits this".into(), "add a `permit` with --policy");
         let mut found = BTreeMap::new();
-        for arguments in parts {
+        for (request, arguments) in requests.iter().flat_map(|request| parts.iter().map(move |part| (request, part))) {
             let entities = if self.details.arguments { types.entities(arguments)? } else { cedar::Entities::empty() };
             let response = cedar::Authorizer::new().is_authorized(request, &selection.rules, &entities);
             // Cedar skips a rule that errors, even a `forbid`.
@@ -198,6 +221,20 @@ fn check_host(rule: &Rule, layer: &Layer) -> Result<(), Problem> {
     Err(Problem::new(format!("no request has the host `{name}`"))
         .at(&layer.name, &layer.text, offset)
         .hint("give one name in lower case, with no port; for many, use context.host like \"*.example.com\""))
+}
+
+/// An approval lifts rules by name, so a yes to one layer's rule must not lift another's.
+fn check_name<'a>(verdict: &Verdict, layer: &'a Layer, asking: &mut HashMap<String, &'a str>) -> Result<(), Problem> {
+    let (name, annotation) = (&verdict.rule, format!("@id(\"{}\")", verdict.rule));
+    let is_built_in = [FORGE, FORWARD].contains(&name.as_str()) || DEFAULT.contains(&annotation);
+    if verdict.decision != Decision::Ask
+        || (!is_built_in && *asking.entry(name.clone()).or_insert(&layer.text) == layer.text)
+    {
+        return Ok(());
+    }
+    let problem =
+        Problem::new(format!("another rule has the id `{name}`")).hint("give a rule that asks an id of its own");
+    Err(problem.at(&layer.name, &layer.text, layer.text.find(&annotation).unwrap_or(0)))
 }
 
 fn failed(error: impl Display) -> Problem {

@@ -74,7 +74,7 @@ impl Verdict {
                 none if none.is_empty() => format!("{} {}", request.method, request.endpoint),
                 some => Step::of(some).to_string(),
             },
-            Effect::FileWrite { path } => path.clone(),
+            Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
         };
         let fill = |remedy: &String| {
             let parts = remedy.split("{target}").map(|part| part.replace("{effect}", &shell_word(&effect())));

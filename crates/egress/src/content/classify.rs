@@ -2,8 +2,12 @@
 
 use http::request::Parts;
 use http::{Method, header};
+use scabbard_core::action::{Request, argument};
 use scabbard_core::listing::is_plain_path;
 use serde_json::Value;
+
+use super::git;
+use super::json::{self, Keys};
 
 const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 /// What npm, pnpm and yarn post their list of packages to.
@@ -26,6 +30,28 @@ pub(crate) fn is_write(head: &Parts, has_body: bool) -> bool {
         Method::POST => !(is_plain_path(path) && (is_fetch || AUDITS.iter().any(|audit| path.ends_with(audit)))),
         _ => true,
     }
+}
+
+/// Whether the body of a POST that [`is_write`] lets pass is what its path says. `body` is its start, or all of it.
+pub(crate) fn is_fetch_or_audit(head: &Parts, body: &[u8], is_whole: bool) -> bool {
+    if head.uri.path().ends_with("/git-upload-pack") {
+        return git::is_fetch(body, is_whole);
+    }
+    let tree = json::parse(body, Keys::Exact).filter(|_| is_whole && super::is_json(head));
+    tree.is_some_and(|tree| tree.is_object() && override_in_json(&tree).is_none())
+}
+
+/// Classifies a request that a person has only described, as the gate would the real one. A GraphQL request without a
+/// mutation is taken for a query.
+pub fn classify_stated(request: &mut Request) {
+    if let Some(method) = joined(in_pairs(request.query.as_deref().unwrap_or_default().as_bytes())) {
+        request.parts.iter_mut().for_each(|part| drop(part.insert(argument::OVERRIDE.into(), method.clone())));
+    }
+    let has = |name| request.parts.iter().any(|part| part.contains_key(name));
+    let is_query = request.is_graphql() && request.query.is_none() && !has(argument::MUTATION);
+    let is_fetch = AUDITS.iter().chain(&["/git-upload-pack"]).any(|ending| request.path.ends_with(ending));
+    let is_read = request.method == "POST" && is_plain_path(&request.path) && (is_query || is_fetch);
+    request.write = has(argument::OVERRIDE) || (request.write && !is_read);
 }
 
 pub(crate) fn is_websocket(head: &Parts) -> bool {

@@ -1,4 +1,4 @@
-//! The commands at the start of a git push (gitprotocol-pack, "Reference Update Request").
+//! The commands at the start of a git push (gitprotocol-pack, "Reference Update Request"), and those of a fetch.
 
 use scabbard_core::action::{Arguments, argument};
 
@@ -29,6 +29,25 @@ pub(super) fn push(mut body: &[u8]) -> Option<Vec<Arguments>> {
         (is_id(old) && is_id(new) && is_name).then_some(part)
     };
     commands.iter().map(part).collect()
+}
+
+/// Whether `body` is a request of a fetch, in any version of the protocol, or unless it `is_whole` the start of one.
+pub(super) fn is_fetch(mut body: &[u8], is_whole: bool) -> bool {
+    let starts = |word: &&str| body.get(4..).is_some_and(|line| line.starts_with(word.as_bytes()));
+    if body != b"0000" && !["want ", "command="].iter().any(starts) {
+        return false;
+    }
+    while let Some(digits) = body.split_off(..4) {
+        let Some(length) = str::from_utf8(digits).ok().and_then(|digits| usize::from_str_radix(digits, 16).ok()) else {
+            return false;
+        };
+        // The lengths below 4 are marks between sections.
+        match body.split_off(..length.saturating_sub(4)) {
+            Some(line) if line.len() <= 4096 && !line.trim_ascii_end().iter().any(u8::is_ascii_control) => {}
+            line => return line.is_none() && !is_whole,
+        }
+    }
+    body.is_empty() || !is_whole
 }
 
 /// The lines up to the next flush.

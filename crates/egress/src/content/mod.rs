@@ -11,7 +11,8 @@ use scabbard_core::action::{Arguments, Request, argument};
 use scabbard_core::listing::is_plain_path;
 use serde_json::{Value, json};
 
-pub(crate) use self::classify::{is_from_package_manager, is_websocket, is_write};
+pub use self::classify::classify_stated;
+pub(crate) use self::classify::{is_fetch_or_audit, is_from_package_manager, is_websocket, is_write};
 use self::graphql::Operations;
 use self::json::Keys;
 
@@ -19,6 +20,8 @@ use self::json::Keys;
 pub(crate) const LARGEST: usize = 1 << 20;
 /// Any other is read if it is no longer than this, so that a person can be shown it.
 const LARGEST_SHOWN: u64 = 64 << 10;
+/// Besides `accept…` and `content-…`, the headers that a person is not shown.
+const USUAL_HEADERS: [&str; 6] = ["host", "user-agent", "authorization", "expect", "pragma", "cache-control"];
 const MOST_PARTS: usize = 1000;
 
 /// What a body turned out to be.
@@ -71,9 +74,15 @@ pub(crate) fn read(request: &mut Request, head: &Parts, body: &[u8], is_whole: b
     if has_body && is_whole {
         request.size = body.len() as u64;
         request.body = Some(blake3::hash(body).to_string());
-        let is_shown = parts.is_none() && request.size <= LARGEST_SHOWN;
-        request.text = whole.filter(|_| is_shown).and_then(|body| str::from_utf8(body).ok()).map(Into::into);
+        let has_fields = |parts: &Vec<Arguments>| parts.is_empty() || parts.iter().any(|part| !part.is_empty());
+        let is_shown = !parts.as_ref().is_some_and(has_fields) && request.size <= LARGEST_SHOWN;
+        request.text = whole.filter(|_| is_shown).map(|body| String::from_utf8_lossy(body).into());
     }
+    let is_usual =
+        |name: &str| USUAL_HEADERS.contains(&name) || name.starts_with("accept") || name.starts_with("content-");
+    let unusual = head.headers.iter().filter(|(name, _)| !is_usual(name.as_str()));
+    request.headers =
+        unusual.map(|(name, value)| format!("{name}: {}", String::from_utf8_lossy(value.as_bytes()))).collect();
     request.parts = parts.filter(|parts| !parts.is_empty()).unwrap_or_else(|| vec![Arguments::new()]);
     request.parts.iter_mut().for_each(|part| part.extend(shared.clone()));
     request.parts.retain(|part| !part.is_empty());

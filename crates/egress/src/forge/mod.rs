@@ -131,7 +131,7 @@ impl Forge {
     }
 
     /// Makes the offer if it is still to be made. Without a credential to put in its place, the placeholder is taken
-    /// out of `head`, so that what is public can still be read. Says whether `head` still carries it.
+    /// out of `head`, so that what is public can still be read. Says whether the credential is brokered.
     pub(crate) async fn sign_in(
         &self,
         broker: &Broker,
@@ -151,14 +151,14 @@ impl Forge {
         };
         let is_brokered =
             monitor.offer(action, &self.remote.offer()).await && *self.brokered.get_or_init(broker_it).await;
+        if is_brokered {
+            return true;
+        }
         let holds = |text: &[u8]| String::from_utf8_lossy(text).contains(&login.placeholder);
         let carries = |value: &http::HeaderValue| {
             let last = value.as_bytes().rsplit(|byte| *byte == b' ').next().unwrap_or_default();
             holds(value.as_bytes()) || BASE64_STANDARD.decode(last).is_ok_and(|login| holds(&login))
         };
-        if is_brokered {
-            return head.headers.values().any(carries);
-        }
         let carrying: Vec<_> =
             head.headers.iter().filter(|(_, value)| carries(value)).map(|(name, _)| name.clone()).collect();
         carrying.iter().filter(|name| *name != header::HOST).for_each(|name| drop(head.headers.remove(name)));

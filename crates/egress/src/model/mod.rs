@@ -24,7 +24,7 @@ const PARSED_AT_ONCE: usize = 128 << 10;
 /// What the provider would fetch, and the marks of the conversation.
 pub(crate) async fn read(head: &Parts, body: &Bytes) -> (Hosted, Vec<String>) {
     let (mut headers, is_binary) = (head.headers.clone(), media_type(head).contains("proto"));
-    let Some(text) = decoded(body, &mut headers).await.filter(|_| !is_binary) else {
+    let Some(text) = decoded(body, &mut headers, LARGEST).await.filter(|_| !is_binary) else {
         return (Hosted::anything(), Vec::new());
     };
     let is_small = text.len() <= PARSED_AT_ONCE;
@@ -41,7 +41,8 @@ pub(crate) async fn read(head: &Parts, body: &Bytes) -> (Hosted, Vec<String>) {
     }
 }
 
-async fn decoded(body: &Bytes, headers: &mut HeaderMap) -> Option<Bytes> {
+/// The body without its content coding, if that is at most `most` bytes.
+pub(crate) async fn decoded(body: &Bytes, headers: &mut HeaderMap, most: usize) -> Option<Bytes> {
     let plain = body::decoded(body::full(body.clone()), headers).ok()?;
-    Some(Limited::new(plain, LARGEST).collect().await.ok()?.to_bytes())
+    Some(Limited::new(plain, most).collect().await.ok()?.to_bytes())
 }

@@ -19,6 +19,7 @@ pub(crate) use self::flow::{Asking, parse_autonomy};
 pub(crate) use self::plan_file::{parse_grant, read_plan};
 use self::settings::{Key, Setter};
 pub(crate) use self::settings::{SecretSetting, Settings, Source, parse_secret, size as parse_size};
+pub(crate) use self::trust::check_project;
 pub use self::trust::trust;
 use crate::User;
 use crate::place::Place;

@@ -20,7 +20,7 @@ pub(super) fn apply(name: &str, setter: &mut Setter) -> Result<(), Problem> {
         setter.settings.flow.packs.push(name.into());
         file.set_values(setter.settings, setter.user, setter.place, false)?;
         let rules =
-            text("cedar").map(|text| Layer { name: format!("the {name} pack"), text: text.into(), trusted: false });
+            text("cedar").map(|text| Layer { name: format!("the {name} pack"), text: text.into(), trusted: true });
         setter.settings.policies.extend(rules);
     }
     Ok(())

@@ -51,12 +51,15 @@ pub(crate) fn read_plan(path: &Path, place: &Place) -> Result<(Option<String>, V
 
 /// One step, or the steps that a name stands for.
 pub(crate) fn parse_grant(line: &str, place: &Place) -> Result<Vec<Step>, Problem> {
-    if line.trim() != "pr" {
+    let named = line.trim().strip_prefix("pr=");
+    if line.trim() != "pr" && named.is_none() {
         return line.parse().map(|step| vec![step]);
     }
     let hint = "add one with `git remote add origin URL`, or name each effect with --grant";
     let missing = || Problem::new("`pr` needs a remote on a forge, and this workspace has none").hint(hint);
-    Origin::of(place).ok_or_else(missing)?.pull_request()
+    let origin = Origin::of(place).ok_or_else(missing)?;
+    origin.confirm(named, place)?;
+    origin.pull_request()
 }
 
 fn step(table: &BTreeMap<String, Value>) -> Result<Step, Problem> {

@@ -20,16 +20,51 @@ pub fn trust() -> Result<Vec<String>, Problem> {
     let user = User::current()?;
     let (place, state) = (Place::current(&user)?, user.state()?);
     let file = ConfigFile::read(&place.workspace.join(FILE_NAME))?;
-    let mut settings = Settings::default();
-    file.apply(&mut settings, &user, &place, true)?;
-    Policy::new(&settings.policies)?;
+    let (settings, raised) = (as_trusted(&file, &user, &place)?, raised(&file, &user, &place)?);
     replace_file(&pin_file(&place, &state), pin(&file, &user).as_bytes())?;
-    let mut lines = file.widenings();
+    let mut lines = [file.widenings(), raised].concat();
     lines.extend(settings.flow.plan.0.iter().map(|step| format!("grants {step}")));
     for layer in settings.policies.iter().filter(|layer| layer.trusted) {
         lines.extend(layer.permits()?.iter().map(|rule| format!("{}: {rule}", layer.name)));
     }
     Ok(lines)
+}
+
+/// Finds the mistakes in the workspace's file that would show once it is trusted.
+pub(crate) fn check_project(user: &User, place: &Place) -> Result<(), Problem> {
+    let path = Some(place.workspace.join(FILE_NAME)).filter(|path| path.exists());
+    path.map_or(Ok(()), |path| as_trusted(&ConfigFile::read(&path)?, user, place).map(drop))
+}
+
+fn as_trusted(file: &ConfigFile, user: &User, place: &Place) -> Result<Settings, Problem> {
+    let mut settings = Settings::default();
+    file.apply(&mut settings, user, place, true)?;
+    Policy::new(&settings.policies).map(|_| settings)
+}
+
+/// The limits of the user's own file that `file` lifts.
+fn raised(file: &ConfigFile, user: &User, place: &Place) -> Result<Vec<String>, Problem> {
+    let limits = |Settings { limits, max_upload, flow, .. }: &Settings| {
+        [
+            ("--timeout", limits.time.map(|time| time.as_secs())),
+            ("--max-memory", limits.memory),
+            ("--max-procs", limits.tasks),
+            ("--max-upload", *max_upload),
+            ("--autonomy", flow.autonomy.map(u64::from)),
+        ]
+    };
+    let (mut settings, own) = (Settings::default(), user.config_folder().join(FILE_NAME));
+    if own.exists() {
+        ConfigFile::read(&own)?.apply(&mut settings, user, place, true)?;
+    }
+    let before = limits(&settings);
+    file.apply(&mut settings, user, place, true)?;
+    let pairs =
+        before.into_iter().zip(limits(&settings)).filter_map(|((flag, old), (_, new))| Some((flag, old?, new?)));
+    Ok(pairs
+        .filter(|(_, old, new)| new > old)
+        .map(|(flag, old, new)| format!("{flag} {new}, in place of your {old}"))
+        .collect())
 }
 
 pub(super) fn is_trusted(file: &ConfigFile, user: &User, place: &Place, state: &State) -> Result<bool, Problem> {

@@ -1,13 +1,14 @@
 //! What a person can do to the runs that are going, and to the answers that a project remembers.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use scabbard_core::Problem;
 use scabbard_core::host::{HostPattern, parse_port};
 use scabbard_core::plan::Plan;
 use scabbard_monitor::{Answer, Ask, Grant};
-use scabbard_store::{Remembered, State};
+use scabbard_store::{Reader, Remembered, RunState, State};
 
 use super::client::{Call, Sockets};
 use super::{Additions, Order, Status};
@@ -21,6 +22,8 @@ pub struct Live {
     state: State,
     sockets: Sockets,
     unheard: RefCell<Vec<Problem>>,
+    /// The runs that took a call and did not answer.
+    silent: RefCell<BTreeSet<String>>,
 }
 
 /// What `scabbard widen` takes, in the syntax of `scabbard run`.
@@ -42,7 +45,13 @@ impl Live {
         }
         let user = User::current()?;
         let state = user.state()?;
-        Ok(Self { sockets: Sockets::open(&state)?, user, state, unheard: RefCell::default() })
+        Ok(Self {
+            sockets: Sockets::open(&state)?,
+            user,
+            state,
+            unheard: RefCell::default(),
+            silent: RefCell::default(),
+        })
     }
 
     /// Why some runs have no part in what was returned so far.
@@ -77,12 +86,10 @@ impl Live {
     /// Ends the run whose id starts with `run`, or this workspace's latest. Returns its id.
     pub fn kill(&self, run: Option<&str>) -> Result<String, Problem> {
         // A run that is suspended or stuck cannot be asked for its id.
-        let named: Vec<_> = self
-            .sockets
-            .runs()?
-            .into_iter()
-            .filter(|id| run.is_some_and(|run| !run.is_empty() && id.starts_with(run)))
-            .collect();
+        let named = match run {
+            Some(run) => self.sockets.runs()?.into_iter().filter(|id| !run.is_empty() && id.starts_with(run)).collect(),
+            None => vec![self.latest()?],
+        };
         let (socket, run) = match named.as_slice() {
             [id] => (id.clone(), id.clone()),
             _ => self.find(run).map(|(socket, run, _)| (socket, run))?,
@@ -98,11 +105,13 @@ impl Live {
 
     /// Revokes the token whose id starts with `id`, or the secret of that name in every run. Returns what it revoked.
     pub fn revoke(&self, id: &str, run: Option<&str>) -> Result<Vec<Grant>, Problem> {
+        let (granted, is_left) = (self.granted(run), self.leave(&Order::Revoke(id.into()), run));
+        let granted = granted.or_else(|problem| if is_left { Ok(Vec::new()) } else { Err(problem) })?;
         let (mut secrets, mut tokens): (Vec<_>, Vec<_>) =
-            self.granted(run)?.into_iter().partition(|(_, grant)| grant.kind == "secret");
+            granted.into_iter().partition(|(_, grant)| grant.kind == "secret");
         secrets.retain(|(_, secret)| secret.id == id);
         tokens.retain(|(_, token)| token.id.starts_with(id));
-        if secrets.is_empty() {
+        if secrets.is_empty() && !(is_left && tokens.is_empty()) {
             secrets.push(only(tokens, "token or secret of a run that is going", id, "`scabbard grants` lists them")?);
         }
         let calls = secrets.iter().map(|(socket, grant)| self.sockets.call(socket, &Order::Revoke(grant.id.clone())));
@@ -147,6 +156,7 @@ impl Live {
         {
             let _ = self.order(socket, &Order::Forget(answer.id.clone()));
         }
+        self.leave(&Order::Forget(answer.id.clone()), None);
         Ok(answer)
     }
 
@@ -215,20 +225,28 @@ impl Live {
                     .flat_map(|(socket, status)| status.runs.iter().map(move |(id, _)| (socket.clone(), id.clone())));
                 only(all.filter(|(_, id)| id.starts_with(run)).collect(), "run that is going", run, hint)?
             }
-            None => {
-                let (reader, workspace) = (scabbard_store::Reader::open(&self.state)?, crate::current_workspace()?);
-                let going = reader
-                    .runs(Some(&workspace), Some(1000))?
-                    .into_iter()
-                    .find(|id| statuses.iter().any(|(socket, _)| socket == id));
-                let id = going.ok_or_else(|| {
-                    Problem::new(format!("no run is going in {workspace}")).hint(format!("name one; {hint}"))
-                })?;
-                (id.clone(), id)
-            }
+            None => self.latest().map(|id| (id.clone(), id))?,
         };
         statuses.retain(|(other, _)| *other == socket);
         statuses.pop().map(|(socket, status)| (socket, id.clone(), status)).ok_or_else(|| ended(&id))
+    }
+
+    /// This workspace's latest outermost run that is going, whether or not it answers.
+    fn latest(&self) -> Result<String, Problem> {
+        let (reader, workspace, sockets) =
+            (Reader::open(&self.state)?, crate::current_workspace()?, self.sockets.runs()?);
+        let is_going =
+            |id: &String| sockets.contains(id) && reader.run(id).is_ok_and(|run| run.state == RunState::Running);
+        let none =
+            || Problem::new(format!("no run is going in {workspace}")).hint("name one; `scabbard runs` lists them");
+        reader.runs(Some(&workspace), Some(1000))?.into_iter().find(is_going).ok_or_else(none)
+    }
+
+    /// Leaves `order` with the runs that have not answered, or those of them whose id starts with `run`, for when they
+    /// go on. Says whether there was one.
+    fn leave(&self, order: &Order, run: Option<&str>) -> bool {
+        let silent = self.silent.take().into_iter().filter(|id| id.starts_with(run.unwrap_or_default()));
+        silent.filter(|id| matches!(self.sockets.call(id, order), Ok(Some(_)))).count() > 0
     }
 
     fn statuses(&self) -> Result<Vec<(String, Status)>, Problem> {
@@ -243,7 +261,11 @@ impl Live {
 
     fn answers<T: serde::de::DeserializeOwned>(&self, calls: impl IntoIterator<Item = Call>) -> Vec<(String, T)> {
         let answer = |call: Call| {
-            Some((call.run.clone(), call.answer().map_err(|problem| self.unheard.borrow_mut().push(problem)).ok()??))
+            let unheard = |problem| {
+                self.unheard.borrow_mut().push(problem);
+                self.silent.borrow_mut().insert(call.run.clone());
+            };
+            Some((call.run.clone(), call.answer().map_err(unheard).ok()??))
         };
         calls.into_iter().filter_map(answer).collect()
     }

@@ -12,7 +12,7 @@ use scabbard_core::plan::Step;
 use scabbard_core::policy::UNLISTED;
 use scabbard_core::secret::Placeholders;
 use scabbard_egress::{Egress, Place, Secret, forward_offer};
-use scabbard_monitor::Monitor;
+use scabbard_monitor::{Grant, Monitor};
 use scabbard_sandbox::files::Folder;
 use scabbard_store::State;
 
@@ -83,9 +83,14 @@ impl Controls {
             Order::Answer(id, answer) => monitor.answer(&id, answer, HOW).map(drop).map(done),
             Order::Kill(run) => self.find(run.as_deref().unwrap_or(monitor.run())).map(|run| run.kill(&by)).map(done),
             Order::Revoke(id) => {
-                let is_secret = self.egress.broker().names().iter().any(|(name, _)| *name == id);
-                let revoke = if is_secret { Monitor::revoke_secret } else { Monitor::revoke };
-                revoke(monitor, &id, &by);
+                // A run that was suspended gets the id as the person gave it.
+                let fits = |grant: &Grant| {
+                    if grant.kind == "secret" { grant.id == id } else { !id.is_empty() && grant.id.starts_with(&id) }
+                };
+                for grant in monitor.grants(&self.egress.broker().names()).into_iter().filter(fits) {
+                    let revoke = if grant.kind == "secret" { Monitor::revoke_secret } else { Monitor::revoke };
+                    revoke(monitor, &grant.id, &by);
+                }
                 Ok(Vec::new())
             }
             Order::Forget(id) => Ok(Vec::from_iter(monitor.forget(&id, &by).then(|| monitor.run().to_owned()))),

@@ -10,6 +10,7 @@ use scabbard_core::gitconfig;
 use scabbard_core::host::{Endpoint, WebUrl};
 use scabbard_core::plan::Step;
 use scabbard_egress::{FORGE_SECRET, Login, Remote};
+use scabbard_store::{State, replace_file};
 
 use crate::place::Place;
 use crate::user::read_text;
@@ -18,6 +19,8 @@ use crate::{User, outside};
 
 /// A keyring may have to be unlocked first.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// In a project's state, the remote that a run with untrusted input chose.
+const CHANGED: &str = "changed-remote";
 /// It has the shape of the tokens that gh keeps.
 const TOKEN_SHAPE: &str = "gho_0123456789abcdefghijABCDEFGHIJ012345";
 
@@ -58,6 +61,36 @@ impl Origin {
             && web.host.address().is_none()
             && !web.host.is_loopback();
         is_forge.then(|| Self { remote: Remote { web, repository: repository.into() }, ssh })
+    }
+
+    /// Call this after a run with untrusted input. If the remote is no longer what it was `before`, `--grant pr` will
+    /// not follow it until a person names it. Returns what they should know.
+    pub(crate) fn note_change(before: Option<&Self>, place: &Place, state: &State) -> Result<Option<String>, Problem> {
+        let Some(name) =
+            Self::of(place).map(|now| now.name()).filter(|now| before.is_none_or(|old| old.name() != *now))
+        else {
+            return Ok(None);
+        };
+        replace_file(&state.project(&place.workspace).join(CHANGED), format!("v1 {name}\n").as_bytes())?;
+        Ok(Some(format!("the project's remote now points at {name}; check that before you push")))
+    }
+
+    /// Refuses a remote that is not the one `named`, or else one that a run chose.
+    pub(crate) fn confirm(&self, named: Option<&str>, place: &Place) -> Result<(), Problem> {
+        let (name, note) = (self.name(), User::current()?.state()?.project(&place.workspace).join(CHANGED));
+        let hint = format!("if that is right, use --grant pr={name}; if not, mend it with `git remote set-url`");
+        match named {
+            Some(named) if named.eq_ignore_ascii_case(&name) => Ok(std::fs::remove_file(note).unwrap_or_default()),
+            Some(_) => Err(Problem::new(format!("the project's remote is {name}")).hint(hint)),
+            None if read_text(&note, 1).is_ok_and(|text| text.trim() == format!("v1 {name}")) => {
+                Err(Problem::new(format!("the remote came to be {name} during a run with untrusted input")).hint(hint))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn name(&self) -> String {
+        format!("{}/{}", self.remote.web, self.remote.repository)
     }
 
     /// What `--grant pr` stands for.

@@ -20,7 +20,7 @@ pub(crate) use self::learn::draft_config;
 pub use self::learn::learn;
 pub(crate) use self::replay::family_events;
 pub use self::replay::{Changed, Replay};
-use crate::config::{Settings, parse_autonomy, parse_size};
+use crate::config::{Settings, check_project, parse_autonomy, parse_size};
 use crate::place::Place;
 use crate::run::Blueprint;
 use crate::{Options, User};
@@ -79,6 +79,16 @@ impl Trial {
 
     pub fn notices(&self) -> &[String] {
         &self.settings.notices
+    }
+
+    /// Also checks the parts of the workspace's file that wait for `scabbard trust`. Returns what is doubtful.
+    pub fn check(&self) -> Result<Vec<String>, Problem> {
+        let user = User::current()?;
+        let place = Place::current(&user)?;
+        if !self.settings.flow.is_ci() {
+            check_project(&user, &place)?;
+        }
+        Ok(self.policy.doubts())
     }
 
     /// The name and text of each file of rules, the default policy first.
@@ -153,7 +163,9 @@ impl Trial {
 
     fn action(&self, case: &Case) -> Result<Action, Problem> {
         let size = case.size.as_deref().map_or(Ok(0), |size| parse_size(size, 0))?;
-        let mut action = self.with_settings(Request { size, ..case.request.parse()? });
+        let mut request = Request { size, ..case.request.parse()? };
+        scabbard_egress::classify_stated(&mut request);
+        let mut action = self.with_settings(request);
         for name in &case.facts {
             let unknown = || {
                 Problem::new(format!("`{name}` is not a fact"))

@@ -31,6 +31,7 @@ pub use self::summary::Summary;
 pub(crate) use self::summary::{FAILED, REFUSED};
 use self::supervise::Supervisor;
 use crate::config::{Asking, Settings};
+use crate::offers::Origin;
 use crate::place::Place;
 use crate::{Options, User, nest};
 
@@ -95,6 +96,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     settings.notices.iter().for_each(|text| notice(text));
     command.prompt = (asking == Asking::Prompt).then(|| monitor.clone());
 
+    let origin = Origin::of(&place);
     let supervisor = Supervisor { monitor: &monitor, state: &state, workspace: &place.workspace, notice };
     let result = supervisor.run(&mut sandbox, command, blueprint, outermost, notifier, beside);
     let failed = result.is_err();
@@ -104,6 +106,10 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
         (monitor.run().into(), quiet, monitor.refusals());
     if flow.fail_on_refusal {
         summary.fail_if_refused();
+    }
+    if monitor.labels().has(Label::Untrusted) {
+        let changed = Origin::note_change(origin.as_ref(), &place, &state);
+        summary.notices.extend(changed.unwrap_or_else(|problem| Some(problem.to_string())));
     }
     let finished = monitor.finish(Some(summary.status), summary.reason().as_deref());
     let reported = finished.and_then(|()| report.map(|report| report.write(&summary, &state)).transpose());

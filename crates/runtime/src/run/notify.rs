@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use scabbard_core::Problem;
 use scabbard_egress::Webhook;
-use scabbard_monitor::{Ask, Monitor};
+use scabbard_monitor::{Ask, Monitor, Span};
 use serde_json::json;
 
 use crate::config::{Asking, Settings};
@@ -63,7 +63,17 @@ impl Notifier {
         }
         while let Some(ask) = asks.recv().await {
             if self.waits && !has_screen {
-                notice(&format!("waiting for `scabbard approve {}`: {:.200}", ask.id, ask.resource));
+                let span = ask
+                    .spans
+                    .first()
+                    .filter(|span| **span != Span::Once)
+                    .map(|span| format!(", which says yes {}", span.words()));
+                notice(&format!(
+                    "waiting for `scabbard approve {}`{}: {:.200}",
+                    ask.id,
+                    span.unwrap_or_default(),
+                    ask.resource
+                ));
             }
             let (by_command, by_webhook) = tokio::join!(self.run_command(&ask), self.post(&ask));
             self.failures.borrow_mut().extend(by_command.into_iter().chain(by_webhook));
@@ -92,11 +102,11 @@ impl Notifier {
 
     /// Chat services show `text` and obey markup in it, so that holds no word of the sandbox's.
     fn message(&self, ask: &Ask) -> String {
-        let Ask { id, run, time, action, resource, rules, reasons, .. } = ask;
+        let Ask { id, run, time, action, resource, rules, reasons, spans, .. } = ask;
         let text = format!("Scabbard: run {run} asks about a {action}. `scabbard approvals {id}` shows it.");
         let message = json!({
             "v": 1, "id": id, "run": run, "time": time, "workspace": self.workspace, "action": action,
-            "resource": resource, "rules": rules, "reasons": reasons, "text": text,
+            "resource": resource, "rules": rules, "reasons": reasons, "spans": spans, "text": text,
         });
         message.to_string()
     }

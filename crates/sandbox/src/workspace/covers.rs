@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use scabbard_core::Problem;
+use scabbard_core::glob::path_matches;
 use scabbard_core::secret::SecretKind;
 
 use super::classify::Rule;
@@ -31,6 +32,12 @@ impl Live {
         mask.swaps.iter().for_each(|swap| self.monitor.keep_secret(&swap.real));
         self.mount(mount)?;
         Memory::add(&self.guard.host, &self.guard.terms.project_state, &[covered], BTreeSet::new())
+    }
+
+    /// A save by rename drops the cover of a file that `--hide` names.
+    pub(super) fn rehide(&self, path: &Path) -> Result<(), Problem> {
+        let is_named = || self.guard.terms.hide.iter().any(|pattern| path_matches(pattern, &path.to_string_lossy()));
+        if self.hidden.contains(path) && is_named() { self.mount(Mount::cover(path, Content::Nothing)) } else { Ok(()) }
     }
 
     /// Hides a new socket if it is the host's. The list of sockets shows only those of the reader's own network.

@@ -13,7 +13,7 @@ use super::classify::{Classifier, LIKE_GIT_CONFIG, LIKE_HOOKS, Rule, is_at_top};
 use super::git::{Repository, expand, is_git_dir};
 use super::history::{Version, blob_id};
 use super::judge::{Case, Judgement};
-use super::node::{Node, insist};
+use super::node::Node;
 use super::walk::{Entry, Walk, Watches};
 use crate::files::{Folder, is_absent};
 
@@ -121,7 +121,7 @@ impl Guard {
         // Git needs only to pass through a folder, so one that cannot be listed is opened for a moment.
         for folder in closed {
             let root = self.terms.root_of(&folder).unwrap_or(&folder).to_owned();
-            if let Ok(Some(mode)) = insist(&host, &root, &folder, || host.grant(&folder, 0o500)) {
+            if let Ok(Some(mode)) = host.insist(&root, &folder, || host.grant(&folder, 0o500)) {
                 found.extend(self.walk(&folder, watches, each));
                 let _ = host.set_mode(&folder, mode);
             }
@@ -182,7 +182,7 @@ impl Guard {
     }
 
     pub(super) fn with_access<T>(&self, path: &Path, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        insist(&self.host, self.terms.root_of(path).unwrap_or(path), path, work)
+        self.host.insist(self.terms.root_of(path).unwrap_or(path), path, work)
     }
 
     /// Whether `now` is exactly the version to go back to, so that there is nothing to judge.

@@ -160,13 +160,20 @@ pub(super) fn unmasked(terms: &Terms, host: &Folder) -> Vec<Unmasked> {
         let holds_settings = named.strip_prefix(&home).is_ok_and(is_hidden) && !named.starts_with(&terms.workspace);
         let inside = holds_settings.then(|| host.list(&named)).into_iter().flatten().flatten();
         // A file in there with a secret name is masked.
+        let inside = inside.map(|(name, _)| trace(&spelling.join(name)));
         let inside =
-            inside.map(|(name, _)| named.join(name)).filter(|path| by_name(path).is_none()).map(|path| (path, None));
-        for (path, kind) in inside.chain([(named.clone(), by_name(&named).or(by_name(spelling)))]) {
-            files.extend(is_secret(&path, kind).then(|| (path, !terms.readable.contains(&named))));
+            inside.filter(|way| way.end.starts_with(&named) && by_name(&way.end).is_none()).map(|way| (way, None));
+        for (way, kind) in inside.chain([(trace(spelling), by_name(&named).or(by_name(spelling)))]) {
+            if is_secret(&way.end, kind) {
+                let (name, writable) = (terms.display(&way.end), !terms.readable.contains(&named));
+                let file = Unmasked { path: way.end.clone(), name, writable, way: Vec::new() };
+                let file = files.entry(way.end).or_insert(file);
+                file.writable = writable;
+                file.way.extend(way.steps.into_iter().filter(|step| *step != file.path));
+            }
         }
     }
-    files.into_iter().map(|(path, writable)| Unmasked { name: terms.display(&path), path, writable }).collect()
+    files.into_values().collect()
 }
 
 /// Whether `value` occurs in `text` as more than a part of a word.

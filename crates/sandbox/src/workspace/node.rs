@@ -1,6 +1,6 @@
 //! What is at a guarded path, read and written without trusting the tree around it.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
@@ -68,23 +68,5 @@ impl Node {
             }
             _ => self == known,
         }
-    }
-}
-
-/// Runs `work`, and again with the way to `path` opened up if the sandbox has closed it.
-pub(super) fn insist<T>(host: &Folder, root: &Path, path: &Path, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
-    match work() {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            let mut way: Vec<_> = path.ancestors().skip(1).take_while(|folder| folder.starts_with(root)).collect();
-            way.reverse();
-            let steps = way.into_iter().map(|folder| (folder, 0o700)).chain([(path, 0o400)]);
-            let opened: Vec<_> = steps.filter_map(|(step, bits)| Some((step, host.grant(step, bits).ok()??))).collect();
-            let result = work();
-            for (step, mode) in opened.into_iter().rev() {
-                let _ = host.set_mode(step, mode);
-            }
-            result
-        }
-        other => other,
     }
 }

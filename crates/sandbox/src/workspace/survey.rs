@@ -34,6 +34,8 @@ pub struct Survey {
     pub notices: Vec<String>,
     /// The secret files that are shown as they are.
     pub unmasked: Vec<Unmasked>,
+    /// What the sandbox can neither see nor change.
+    pub hidden: Vec<PathBuf>,
     pub(super) guard: Guard,
     pub(super) watches: Watches,
     pub(super) masks: Masks,
@@ -64,6 +66,7 @@ impl Survey {
             mounts: Vec::new(),
             notices: Vec::new(),
             unmasked: Vec::new(),
+            hidden: Vec::new(),
             guard: Guard::new(terms.clone(), open()?),
             watches: Watches::new(),
             masks: Masks::default(),
@@ -98,7 +101,8 @@ impl Survey {
         this.unmasked = unmasked(&terms, &host);
         this.unmasked.retain(|file| !found.hidden.iter().any(|hidden| file.path.starts_with(hidden)));
         this.mounts.retain(|mount| !found.hidden.iter().any(|hidden| mount.target().starts_with(hidden)));
-        this.mounts.extend(found.hidden.into_iter().map(|path| Mount::cover(path, Content::Nothing)));
+        this.mounts.extend(found.hidden.iter().map(|path| Mount::cover(path, Content::Nothing)));
+        this.hidden = found.hidden;
         found.covered.extend(this.masks.files.values().map(|mask| mask.covered.clone()));
         Memory::add(&host, &terms.project_state, &found.covered, BTreeSet::new())?;
         if this.watches.incomplete {

@@ -55,6 +55,7 @@ pub(super) struct Live {
     pub watches: Watches,
     pub masks: Masks,
     pub shadows: BTreeMap<PathBuf, Shadow>,
+    pub hidden: BTreeSet<PathBuf>,
     pub inside: Folder,
     pub control: Control,
     pub monitor: Arc<Monitor>,
@@ -82,13 +83,14 @@ impl Watcher {
         held: PathBuf,
     ) -> Result<Self, Problem> {
         let failed = |error| Problem::new(format!("cannot start the workspace guard: {error}"));
-        let Survey { guard, watches, masks, shadows, unfinished, .. } = survey;
+        let Survey { guard, watches, masks, shadows, unfinished, hidden, .. } = survey;
         let (tries, new_links) = Default::default();
         let mut live = Live {
             guard,
             watches,
             masks,
             shadows,
+            hidden: hidden.into_iter().collect(),
             inside,
             control,
             monitor,
@@ -199,7 +201,7 @@ impl Live {
             match change {
                 Change::Unknown => places.extend(self.guard.terms.writable.clone()),
                 Change::At { path, is_folder } => {
-                    result = self.remask(&path).and(result);
+                    result = self.remask(&path).and(self.rehide(&path)).and(result);
                     let is_part = |name: &std::ffi::OsStr| {
                         ["HEAD", "objects", "refs", "commondir"].iter().any(|part| name.eq_ignore_ascii_case(part))
                     };

@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Mutex;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
@@ -109,13 +110,13 @@ impl Folder {
     }
 
     /// Rewrites a regular file in place, which keeps what is mounted on it.
-    pub(crate) fn overwrite(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+    pub fn overwrite(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         let mut file = self.regular(path, OFlags::WRONLY)?;
         file.write_all(content)?;
         file.set_len(content.len() as u64)
     }
 
-    pub(crate) fn link(&self, path: &Path, text: &Path) -> io::Result<()> {
+    pub fn link(&self, path: &Path, text: &Path) -> io::Result<()> {
         self.put(path, |parent, name| Ok(fs::symlinkat(text, parent, name)?))
     }
 
@@ -123,11 +124,7 @@ impl Folder {
     pub fn remove(&self, path: &Path) -> io::Result<()> {
         let (parent, name) = split(path)?;
         let removed = self.folder(parent).and_then(|parent| match fs::unlinkat(&parent, name, AtFlags::empty()) {
-            Err(Errno::ISDIR) => {
-                // This walks by descriptor and follows no link.
-                let _ = parent.grant(name.as_ref(), 0o700);
-                std::fs::remove_dir_all(by_descriptor(parent.as_fd()).join(name))
-            }
+            Err(Errno::ISDIR) => parent.remove_folder(name),
             other => Ok(other?),
         });
         removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
@@ -140,7 +137,7 @@ impl Folder {
     }
 
     /// Adds permission bits to what is at `path`, and returns the mode that it had if that changed it.
-    pub(crate) fn grant(&self, path: &Path, bits: u32) -> io::Result<Option<u32>> {
+    pub fn grant(&self, path: &Path, bits: u32) -> io::Result<Option<u32>> {
         let mode = self.status(path)?.st_mode & 0o7777;
         if mode & bits == bits { Ok(None) } else { self.set_mode(path, mode | bits).map(|()| Some(mode)) }
     }
@@ -150,7 +147,7 @@ impl Folder {
         Ok(fs::chmod(by_descriptor(target.as_fd()), Mode::from(mode))?)
     }
 
-    pub(crate) fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    pub fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let path = path.strip_prefix("/").unwrap_or(path);
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         if path.components().any(|part| part == Component::ParentDir) {
@@ -158,6 +155,57 @@ impl Folder {
         }
         let mode = if flags.contains(OFlags::CREATE) { Mode::from(0o600) } else { Mode::empty() };
         Ok(fs::openat2(&self.0, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)?)
+    }
+
+    /// Runs `work`, and again with the way from `root` to `path` opened up if a sandbox has closed it.
+    pub fn insist<T>(&self, root: &Path, path: &Path, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        // Of two threads, one would take the other's change for the mode to put back.
+        static TURN: Mutex<()> = Mutex::new(());
+        match work() {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                let _turn = TURN.lock();
+                let is_folder = |step: &Path| self.status(step).is_ok_and(|status| kind(&status).is_dir());
+                let mut way: Vec<_> = path.ancestors().take_while(|step| step.starts_with(root)).collect();
+                way.reverse();
+                let open = |step| Some((step, self.grant(step, if is_folder(step) { 0o700 } else { 0o400 }).ok()??));
+                let opened: Vec<_> = way.into_iter().filter_map(open).collect();
+                let reached = self.status(path).map(|status| status.st_ino).ok();
+                let result = work();
+                for (step, mode) in opened.into_iter().rev() {
+                    // What `work` has put at `path` has a mode of its own.
+                    if step != path || self.status(path).map(|status| status.st_ino).ok() == reached {
+                        let _ = self.set_mode(step, mode);
+                    }
+                }
+                result
+            }
+            other => other,
+        }
+    }
+
+    /// Moves each inner folder up before it empties it, so that no depth can use up the stack or the descriptors.
+    fn remove_folder(&self, name: &OsStr) -> io::Result<()> {
+        let _ = self.grant(name.as_ref(), 0o700);
+        let top = self.folder(name.as_ref())?;
+        let mut waiting = vec![OsString::new()];
+        while let Some(next) = waiting.pop() {
+            let folder = top.folder(next.as_ref())?;
+            for (inner, _) in folder.list("".as_ref())? {
+                match fs::unlinkat(&folder, &inner, AtFlags::empty()) {
+                    Err(Errno::ISDIR) => {
+                        let moved = OsString::from(format!(".scabbard-{:x}", unguessable()));
+                        folder.grant(inner.as_ref(), 0o700)?;
+                        fs::renameat(&folder, &inner, &top, &moved)?;
+                        waiting.push(moved);
+                    }
+                    other => other?,
+                }
+            }
+            if !next.is_empty() {
+                fs::unlinkat(&top, &next, AtFlags::REMOVEDIR)?;
+            }
+        }
+        Ok(fs::unlinkat(self, name, AtFlags::REMOVEDIR)?)
     }
 
     fn regular(&self, path: &Path, access: OFlags) -> io::Result<File> {
@@ -194,6 +242,11 @@ impl From<OwnedFd> for Folder {
 
 /// Follows an absolute path on the host as the kernel would. Parts that are missing are taken as they are written.
 pub fn trace(path: &Path) -> Trace {
+    trace_with(path, |step| std::fs::read_link(step).ok())
+}
+
+/// As [`trace`], where `link_at` gives the text of the link at a path, if there is one.
+pub fn trace_with(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Trace {
     const MOST_LINKS: usize = 40;
     let parts = |path: &Path| path.iter().map(OsStr::to_owned).collect::<VecDeque<_>>();
     let mut trace = Trace { end: "/".into(), ..Trace::default() };
@@ -206,7 +259,7 @@ pub fn trace(path: &Path) -> Trace {
             _ => {
                 trace.end.push(part);
                 trace.steps.push(trace.end.clone());
-                if let Some(text) = std::fs::read_link(&trace.end).ok().filter(|_| trace.links.len() < MOST_LINKS) {
+                if let Some(text) = link_at(&trace.end).filter(|_| trace.links.len() < MOST_LINKS) {
                     left = parts(&text).into_iter().chain(left).collect();
                     trace.links.push((trace.end.clone(), text));
                     trace.end.pop();
@@ -218,7 +271,7 @@ pub fn trace(path: &Path) -> Trace {
 }
 
 /// The names in an open folder, with their types and inode numbers.
-pub(crate) fn entries(folder: BorrowedFd) -> io::Result<Vec<(OsString, FileType, u64)>> {
+pub fn entries(folder: BorrowedFd) -> io::Result<Vec<(OsString, FileType, u64)>> {
     let mut buffer = [std::mem::MaybeUninit::uninit(); 32 << 10];
     let mut reader = fs::RawDir::new(folder, &mut buffer);
     let mut found = Vec::new();
@@ -237,24 +290,24 @@ pub(crate) fn entries(folder: BorrowedFd) -> io::Result<Vec<(OsString, FileType,
 }
 
 /// A number for a file's name. Each `RandomState` has keys of its own, from the kernel's randomness.
-pub(crate) fn unguessable() -> u64 {
+pub fn unguessable() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
 }
 
-pub(crate) fn kind(status: &Stat) -> FileType {
+pub fn kind(status: &Stat) -> FileType {
     FileType::from_raw_mode(status.st_mode)
 }
 
 /// A path that reaches exactly what `fd` has open, for calls that take no descriptor.
-pub(crate) fn by_descriptor(fd: BorrowedFd) -> PathBuf {
+pub fn by_descriptor(fd: BorrowedFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
 /// Whether `error` only says that nothing is at a path, or that a link is on the way to it.
-pub(crate) fn is_absent(error: &io::Error) -> bool {
+pub fn is_absent(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }
 
-pub(crate) fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
+pub fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| Errno::INVAL.into())
 }

@@ -1,0 +1,146 @@
+//! The ledger's index: where each run first mentions a host, a token or an entry, and which of its events tell its
+//! story. It is written with the events, so that a question costs the same in a ledger of any size.
+
+use std::collections::HashSet;
+
+use rusqlite::{Connection, params};
+use scabbard_core::Problem;
+use scabbard_core::action::Fact;
+use scabbard_core::event::{CONVERSATION, Event, LABEL, VEILED};
+use scabbard_core::host::Host;
+use scabbard_core::policy::Decision;
+
+use crate::Reader;
+
+const SCHEMA: &str = "
+    CREATE TABLE mentions (key TEXT NOT NULL, run INTEGER NOT NULL, seq INTEGER NOT NULL,
+                           PRIMARY KEY (key, run, seq)) WITHOUT ROWID";
+/// Past this, a run may be indexed twice for one thing.
+const MOST_REMEMBERED: usize = 4096;
+
+/// Something that events can be looked up by. Only what was allowed counts.
+#[derive(Debug, Clone, Copy)]
+pub enum Mention<'a> {
+    Host(&'a Host),
+    Url(&'a Host, &'a str),
+    /// A request to the host whose path is kept only as a hash.
+    Veiled(&'a Host),
+    Capability(&'a str),
+    Secret(&'a str),
+    Entry(&'a str),
+    /// A conversation from this run.
+    Conversation(&'a str),
+    /// Each different untrusted input.
+    Input,
+    /// Each different write to the outside world.
+    Sent,
+    /// Each different refusal.
+    Refused,
+    /// Every event that is no request or result: labels, checkpoints, memory, nested runs, a person's orders.
+    Milestone,
+}
+
+#[derive(Default)]
+pub(crate) struct Indexer {
+    seen: HashSet<(String, String)>,
+}
+
+impl Mention<'_> {
+    fn key(self) -> String {
+        match self {
+            Self::Host(host) => format!("host {host}"),
+            Self::Url(host, path) => format!("url {host}{:.512}", path.trim_end_matches('/')),
+            Self::Veiled(host) => format!("veiled {host}"),
+            Self::Capability(id) => format!("token {id}"),
+            Self::Secret(name) => format!("secret {name}"),
+            Self::Entry(id) => format!("entry {id}"),
+            Self::Conversation(run) => format!("conversation {run}"),
+            Self::Input => "input".into(),
+            Self::Sent => "sent".into(),
+            Self::Refused => "refused".into(),
+            Self::Milestone => "milestone".into(),
+        }
+    }
+}
+
+impl Indexer {
+    pub(crate) fn add(&mut self, db: &Connection, run: i64, event: &Event) -> rusqlite::Result<()> {
+        if self.seen.len() > MOST_REMEMBERED {
+            self.seen.clear();
+        }
+        let action = event.decided().filter(|_| event.decision == Some(Decision::Allow));
+        let mut once = Vec::from_iter(event.entry.as_deref().map(Mention::Entry));
+        let mut each = Vec::from_iter(event.is_refusal().then_some(Mention::Refused));
+        once.extend(
+            event.capability.as_deref().filter(|_| !event.is_refusal() && !event.held).map(Mention::Capability),
+        );
+        once.extend(
+            event.resource.strip_prefix(CONVERSATION).filter(|_| event.action == LABEL).map(Mention::Conversation),
+        );
+        if let Some((action, request)) = action.as_ref().and_then(|action| Some((action, action.request()?))) {
+            let (host, is_veiled) = (&request.endpoint.host, request.path.contains(VEILED));
+            once.extend([
+                Mention::Host(host),
+                if is_veiled { Mention::Veiled(host) } else { Mention::Url(host, &request.path) },
+            ]);
+            once.extend(request.secrets.iter().map(|name| Mention::Secret(name)));
+            each.extend(event.is_untrusted_input().then_some(Mention::Input));
+            each.extend((request.write && !action.is(Fact::Model)).then_some(Mention::Sent));
+        }
+        let once = once.into_iter().map(|mention| (mention.key(), String::new()));
+        // The same request is another matter once the run has other labels.
+        let each =
+            each.into_iter().map(|mention| (mention.key(), format!("{} {:.512}", event.labels.len(), event.resource)));
+        let new = once.chain(each).filter(|found| self.seen.insert(found.clone())).map(|(key, _)| key);
+        for key in new.chain((!event.action.starts_with("net.")).then(|| Mention::Milestone.key())) {
+            let mut add = db.prepare_cached("INSERT OR IGNORE INTO mentions VALUES (?, ?, ?)")?;
+            add.execute(params![key, run, event.seq.cast_signed()])?;
+        }
+        Ok(())
+    }
+}
+
+impl Reader {
+    /// The first event of each run that mentions this. With `and_longer`, its last part is only a start.
+    pub fn first_mentions(&self, mention: Mention, and_longer: bool) -> Result<Vec<Event>, Problem> {
+        let sql = "SELECT body FROM (SELECT run, min(seq) AS seq FROM mentions WHERE key BETWEEN ? AND ? GROUP BY run) \
+                   JOIN events USING (run, seq) ORDER BY run";
+        let key = mention.key();
+        self.decoded(sql, [&key, &format!("{key}{}", if and_longer { "\u{10ffff}" } else { "" })])
+    }
+
+    /// The first `most` events of a run that mention this, and whose numbers lie in `range`. If `most` is negative,
+    /// they are the last, and the latest comes first.
+    pub fn mentions(
+        &self,
+        run: &str,
+        mention: Mention,
+        range: std::ops::Range<u64>,
+        most: i32,
+    ) -> Result<Vec<Event>, Problem> {
+        let sql = format!(
+            "SELECT body FROM mentions CROSS JOIN events USING (run, seq) WHERE key = ? \
+             AND run = (SELECT number FROM runs WHERE id = ?) AND seq >= ? AND seq < ? ORDER BY seq {} LIMIT ?",
+            if most < 0 { "DESC" } else { "ASC" }
+        );
+        let [from, to] = [range.start, range.end].map(|seq| i64::try_from(seq).unwrap_or(i64::MAX));
+        self.decoded(&sql, params![mention.key(), run, from, to, most.unsigned_abs()])
+    }
+}
+
+/// Indexes a ledger of the first version.
+pub(crate) fn create(db: &Connection) -> rusqlite::Result<()> {
+    db.execute_batch(SCHEMA)?;
+    let (mut query, mut indexer) = (db.prepare("SELECT run, body FROM events ORDER BY run, seq")?, Indexer::default());
+    let mut rows = query.query([])?;
+    while let Some(row) = rows.next()? {
+        // `verify` reports an event that cannot be read.
+        if let Some(event) = row.get::<_, String>(1).ok().and_then(|body| serde_json::from_str::<Event>(&body).ok()) {
+            if event.seq == 1 {
+                indexer.seen.clear();
+            }
+            indexer.add(db, row.get(0)?, &event)?;
+        }
+    }
+    Ok(())
+}

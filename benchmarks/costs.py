@@ -5,12 +5,13 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import recovery
 from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder, wait_for
+from ratio import compare, repeated
 from web import issue_certificates, start_nginx
 
 MIB = 1 << 20
@@ -23,7 +24,6 @@ for arguments in (["--version"], ["kill", "--all"]):
     os.waitpid(os.posix_spawn(sys.argv[1], ["scabbard", *arguments], os.environ, file_actions=aside), 0)
     print((time.perf_counter() - began) * 1000)
 """
-type Cost = Callable[[], float]
 
 
 @dataclass
@@ -33,28 +33,13 @@ class Measure:
     unit: str = "x"
 
 
-def compare(
-    ours: Cost, baseline: Cost, rounds: int, pick: Callable[[Iterable[float]], float] = statistics.median
-) -> tuple[float, str]:
-    """The ratio of two costs in seconds, after a round to warm up."""
-    samples = [(ours(), baseline()) for _ in range(rounds + 1)]
-    inside, outside = (pick(side) for side in zip(*samples[1:], strict=True))
-    return inside / outside, f"{inside * 1000:.3f} ms against {outside * 1000:.3f} ms"
-
-
 def start_up(machine: Machine, _: Path) -> tuple[float, str]:
-    def repeated(command: str) -> float:
-        began = time.perf_counter()
-        machine.sh(f"for _ in $(seq 20); do {command}; done")
-        return (time.perf_counter() - began) / 20
-
     bwrap = f"{PROGRAMS}/bwrap --ro-bind / / --dev /dev --proc /proc --unshare-all --die-with-parent true"
-    return compare(lambda: repeated("scabbard run -- true"), lambda: repeated(bwrap), 9)
+    return compare(repeated(machine, "scabbard run --no-undo -- true", 20), repeated(machine, bwrap, 20), 9)
 
 
 def file_work(machine: Machine, _: Path) -> tuple[float, str]:
-    for number in range(10_000):
-        machine.put(f"src/{number // 50}/{number}.txt", os.urandom(2000).hex())
+    recovery.fill(machine, range(10_000))
     search = "from=$(date +%s%N); for _ in $(seq 10); do grep -rq missing src || :; done; expr $(date +%s%N) - $from"
     return compare(lambda: int(machine.ok(search)) / 1e9, lambda: int(machine.sh(search)) / 1e9, 30, min)
 
@@ -134,6 +119,11 @@ MEASURES = {
     "memory": Measure(memory, 30, " MiB"),
     "kill": Measure(kill, 50, " ms"),
     "rules": Measure(rules, 0.1),
+    "warm": Measure(recovery.warm, 4),
+    "first": Measure(recovery.first, 1.5),
+    "growth": Measure(recovery.growth, 1.25),
+    "why": Measure(lambda machine, _: recovery.history(machine, "why late"), 2),
+    "revoke": Measure(lambda machine, _: recovery.history(machine, "revoke api.test/evil --repair --dry-run"), 2),
 }
 
 

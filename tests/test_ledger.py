@@ -43,7 +43,7 @@ def test_runs_and_log_tell_what_happened(machine):
         ("net.read", "GET evil.test/c", "ask", "unlisted-host"),
     ]
     result = machine.rows("log", "--action", "net.result")[0]
-    assert (result["cause"], result["status"], result["output_size"]) == (f"{new['id']}-2", 200, 5)
+    assert (result["cause"], result["status"], result["output_size"]) == (f"{new['id']}-3", 200, 5)
     assert "private-words" not in json.dumps(machine.rows("log")[1:])
     assert oct(machine.state.stat().st_mode)[-3:] == "700"
 
@@ -58,7 +58,7 @@ def test_log_filters_combine(machine):
 
     assert count("--action", "net", "--resource", "api.test", "--decision", "allow") == 2
     assert count("--rule", "unlisted-host") == 1 and count("--all", "--decision", "refused") == 2
-    assert count("--since", "1h") == 7 and count("--since", "2999-01-01") == 0
+    assert count("--since", "1h") == 9 and count("--since", "2999-01-01") == 0
     assert {event["run"] for event in machine.rows("log", first[:8])} == {first}
     assert machine.scabbard("log", "zz").returncode == machine.scabbard("log", "--since", "soon").returncode == 2
 
@@ -67,7 +67,7 @@ def test_follow_prints_events_as_they_come_and_ends_with_the_run(machine):
     run = machine.start(f"read x; {CURL} https://api.test/late; read x")
     wait_for(lambda: [row for row in machine.rows("runs") if row["state"] == "running"])
     follower = machine.popen([machine.binary, "log", "--follow"])
-    assert "run.start" in follower.stdout.readline()
+    assert "run.start" in follower.stdout.readline() and "checkpoint" in follower.stdout.readline()
     print(file=run.stdin, flush=True)
     assert "GET api.test/late" in follower.stdout.readline()
     machine.finish(run, "\n")
@@ -76,7 +76,7 @@ def test_follow_prints_events_as_they_come_and_ends_with_the_run(machine):
 
 def test_the_decision_is_recorded_before_the_request_arrives(machine, web):
     web.reply = lambda request: (200, {}, machine.scabbard("log").stdout.encode())
-    assert "allow net.write  POST api.test/now" in machine.ok("curl -s -d x https://api.test/now")
+    assert "allow net.write    POST api.test/now" in machine.ok("curl -s -d x https://api.test/now")
 
 
 def test_a_request_that_cannot_be_recorded_is_not_sent(machine, web):
@@ -94,7 +94,7 @@ def test_many_runs_at_once_lose_nothing(machine, web):
         assert machine.scabbard("verify").returncode == 0
     assert [run.returncode for run in runs] == [0] * 12
     assert len(machine.rows("log", "--all", "--decision", "allow")) == len(web.log) == 240
-    assert "12 runs, 504 events" in machine.scabbard("verify").stderr
+    assert "12 runs, 528 events" in machine.scabbard("verify").stderr
 
 
 SECOND = "run = 2 AND seq"
@@ -111,7 +111,7 @@ SWAP = f"""UPDATE events SET seq = 99 WHERE {SECOND} = 2; UPDATE events SET seq 
         (f"DELETE FROM events WHERE {SECOND} > 4", [("cut-off", "-5")]),
         ("DELETE FROM events WHERE run = 2; DELETE FROM runs WHERE number = 2", [("missing-run", "")]),
         ("UPDATE runs SET workspace = '/elsewhere' WHERE number = 2", [("edited", "")]),
-        ("UPDATE runs SET head = replace(head, '\"seq\":7', '\"seq\":4') WHERE number = 2", [("bad-head", "")]),
+        ("UPDATE runs SET head = replace(head, '\"seq\":9', '\"seq\":4') WHERE number = 2", [("bad-head", "")]),
     ],
     ids=["edited", "removed", "reordered", "cut off", "missing", "misfiled", "forged head"],
 )

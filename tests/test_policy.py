@@ -169,10 +169,11 @@ def test_a_checkouts_rule_can_neither_hide_a_refusal_nor_take_another_rules_name
     machine.put("own.cedar", "@quiet " + forbid("true"))
     result = machine.run(READ, "--fail-on-refusal")
     assert result.returncode == 123 and "a rule that is not trusted says" in result.stderr
-    for name in ["forward", "unlisted-host", "strict-forwarded"]:
-        machine.put("own.cedar", '@ask("routine") ' + forbid("true", name))
-        result = machine.run(READ, "--pack=strict")
-        assert result.returncode == 125 and f"another rule has the id `{name}`" in result.stderr
+    machine.put("own.cedar", '@ask("routine") ' + forbid("true", "forward"))
+    session = machine.session(*LISTED, "--ask=wait")
+    session.begin(READ)
+    machine.do("approve", machine.asks()[0]["id"], "--run")
+    assert session.words() == ["200"] and machine.rows("log", "--action=net.read")[-1]["facts"] == ["listed"]
 
 
 def test_trust_names_the_users_limits_that_it_lifts(machine):

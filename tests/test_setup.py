@@ -15,7 +15,7 @@ def test_the_demo_plays_and_leaves_nothing(machine):
     machine.put("~/tmp/keep", "")
     result = machine.scabbard("demo", env={"TMPDIR": str(machine.path("~/tmp"))})
     assert result.returncode == 0 and "blocked POST collector.example/upload" in result.stdout
-    assert result.stdout.count("\n  yes  ") == 7
+    assert result.stdout.count("\n  yes  ") == 10
     assert os.listdir(machine.path("~/tmp")) == ["keep"] and not machine.state.exists()
     assert machine.scabbard("__demo-agent").returncode == 2
 

@@ -101,20 +101,19 @@ pub(crate) fn plan(run: Option<&str>, proposed: Option<&Path>, as_json: bool) ->
     Ok(0)
 }
 
-pub(crate) fn revoke(live: &Live, id: &str, run: Option<&str>) -> Result<(), Problem> {
-    for grant in live.revoke(id, run)? {
-        printer::notice(&format!("revoked the {} {} of run {}: {}", grant.kind, grant.id, grant.run, grant.scope));
-    }
-    Ok(())
-}
-
 pub(crate) fn kill(live: &Live, run: Option<&str>, all: bool) -> Result<(), Problem> {
     let what = if all { count(live.kill_all()?.len() as u64, "run") } else { format!("run {}", live.kill(run)?) };
     printer::notice(&format!("killed {what}"));
     Ok(())
 }
 
-fn list<T>(all: &[T], as_json: bool, json: impl Fn(&T) -> serde_json::Value, line: impl Fn(&T) -> bool, nothing: &str) {
+pub(crate) fn list<T>(
+    all: &[T],
+    as_json: bool,
+    json: impl Fn(&T) -> serde_json::Value,
+    line: impl Fn(&T) -> bool,
+    nothing: &str,
+) {
     if all.is_empty() && !as_json {
         printer::notice(nothing);
     }

@@ -17,7 +17,7 @@ const FOLLOW_EVERY: Duration = Duration::from_millis(100);
 pub(crate) fn runs(arguments: &Runs) -> Result<u8, Problem> {
     let reader = scabbard_runtime::ledger()?;
     let workspace = arguments.here.then(scabbard_runtime::current_workspace).transpose()?;
-    let ids = reader.runs(workspace.as_deref(), arguments.limit)?;
+    let ids = reader.chains(workspace.as_deref(), arguments.limit, arguments.upkeep)?;
     let row = |[id, started, state, status, events, rest]: [&str; 6]| {
         printer::data(format_args!("{id:12}  {started:19}  {state:11}  {status:>6}  {events:>6}  {}", printable(rest)))
     };
@@ -37,7 +37,7 @@ pub(crate) fn runs(arguments: &Runs) -> Result<u8, Problem> {
                 "id": id, "state": run.state.name(), "labels": run.latest.labels, "started": first.time,
                 "ended": end.map(|end| &end.time), "status": status, "events": run.latest.seq,
                 "workspace": first.workspace, "agent": first.agent, "command": first.resource,
-                "task": first.task, "parent": first.parent,
+                "task": first.task, "parent": first.parent, "upkeep": first.upkeep,
             }))
         } else {
             let command: String = first.resource.chars().take(60).collect();
@@ -53,7 +53,13 @@ pub(crate) fn runs(arguments: &Runs) -> Result<u8, Problem> {
 }
 
 pub(crate) fn log(arguments: &Log) -> Result<u8, Problem> {
-    let since = arguments.since.as_deref().map(parse_since).transpose()?;
+    let time = |text: &Option<String>, flag| {
+        text.as_deref().map(parse_time).transpose().map_err(|problem| problem.within(flag))
+    };
+    let (since, until) = (time(&arguments.since, "--since")?, time(&arguments.until, "--until")?);
+    let is_in_time = |event: &Event| {
+        since.as_ref().is_none_or(|t| event.time >= *t) && until.as_ref().is_none_or(|t| event.time < *t)
+    };
     let reader = scabbard_runtime::ledger()?;
     for run in chosen_runs(&reader, arguments)? {
         let mut after = 0;
@@ -61,9 +67,7 @@ pub(crate) fn log(arguments: &Log) -> Result<u8, Problem> {
             // Asked first, so that nothing written before the end is missed.
             let going = arguments.follow && reader.run(&run)?.state == RunState::Running;
             let events = reader.events(&run, after)?;
-            let mut wanted = events
-                .iter()
-                .filter(|event| is_wanted(event, arguments) && since.as_ref().is_none_or(|t| event.time >= *t));
+            let mut wanted = events.iter().filter(|event| is_wanted(event, arguments) && is_in_time(event));
             if !wanted.all(|event| print_event(event, arguments.json)) {
                 return Ok(0);
             }
@@ -113,7 +117,7 @@ pub(crate) fn verify(run: Option<&str>, key: Option<&str>, as_json: bool) -> Res
 
 fn chosen_runs(reader: &Reader, arguments: &Log) -> Result<Vec<String>, Problem> {
     if arguments.all {
-        return Ok(reader.runs(None, None)?.into_iter().rev().collect());
+        return Ok(reader.chains(None, None, true)?.into_iter().rev().collect());
     }
     let run = chosen_run(reader, arguments.run.as_deref())?;
     // One that is nested later would be missed, so only the run itself is followed.
@@ -122,12 +126,7 @@ fn chosen_runs(reader: &Reader, arguments: &Log) -> Result<Vec<String>, Problem>
 
 /// The run whose id starts with `run`, or this workspace's latest.
 pub(crate) fn chosen_run(reader: &Reader, run: Option<&str>) -> Result<String, Problem> {
-    if let Some(run) = run {
-        return reader.find(run);
-    }
-    let hint = "name a run; `scabbard runs` lists them";
-    let workspace = scabbard_runtime::current_workspace().map_err(|problem| problem.hint(hint))?;
-    reader.latest(&workspace)?.ok_or_else(|| Problem::new(format!("there is no run in {workspace} yet")).hint(hint))
+    run.map_or_else(|| scabbard_runtime::latest_run(reader), |run| reader.find(run))
 }
 
 fn is_wanted(event: &Event, filter: &Log) -> bool {
@@ -139,6 +138,13 @@ fn is_wanted(event: &Event, filter: &Log) -> bool {
         && filter.action.as_deref().is_none_or(action)
         && filter.resource.as_deref().is_none_or(|text| event.resource.contains(text))
         && (filter.rule.is_none() || filter.rule == event.rule)
+        && filter
+            .capability
+            .as_deref()
+            .is_none_or(|id| event.capability.as_ref().is_some_and(|token| token.starts_with(id)))
+        && filter.revision.is_none_or(|number| event.plan_changes == Some(number))
+        && filter.plan.as_deref().is_none_or(|hash| event.plan.as_ref().is_some_and(|plan| plan.starts_with(hash)))
+        && filter.label.iter().all(|label| event.labels.contains(label))
 }
 
 fn print_event(event: &Event, as_json: bool) -> bool {
@@ -148,6 +154,7 @@ fn print_event(event: &Event, as_json: bool) -> bool {
     let notes = [
         event.rule.as_ref().map(|rule| format!("[{rule}]")),
         event.label.clone(),
+        event.entry.as_ref().map(|entry| format!("entry {entry}")),
         event.step.as_ref().map(|step| format!("step {step}")),
         event.ask.as_ref().map(|ask| format!("{}ask {ask}", if event.held { "waits as " } else { "" })),
         event.approver.as_ref().map(|approver| format!("by {approver}")),
@@ -161,7 +168,7 @@ fn print_event(event: &Event, as_json: bool) -> bool {
         [event.resource.clone()].into_iter().chain(notes.into_iter().flatten()).filter(|w| !w.is_empty()).collect();
     let decision = event.decision.map_or("", Decision::name);
     printer::data(printable(&format!(
-        "{:16} {}  {decision:5} {:10} {}",
+        "{:16} {}  {decision:5} {:12} {}",
         event.id,
         clock(&event.time),
         event.action,
@@ -170,22 +177,19 @@ fn print_event(event: &Event, as_json: bool) -> bool {
 }
 
 /// The time to the second.
-fn clock(time: &str) -> String {
+pub(crate) fn clock(time: &str) -> String {
     printable(time).chars().take(19).collect::<String>().replace('T', " ")
 }
 
 /// The time in the ledger's own form, in which text order is time order.
-fn parse_since(text: &str) -> Result<String, Problem> {
+fn parse_time(text: &str) -> Result<String, Problem> {
     let ago = humantime::parse_duration(text)
         .ok()
         .map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH));
     let at = || {
         humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00"))).ok()
     };
-    let bad = || {
-        Problem::new(format!("`{text}` is not a time"))
-            .within("--since")
-            .hint("for example 10m, 2026-01-31 or 2026-01-31T09:00:00Z")
-    };
+    let bad =
+        || Problem::new(format!("`{text}` is not a time")).hint("for example 10m, 2026-01-31 or 2026-01-31T09:00:00Z");
     Ok(humantime::format_rfc3339_micros(ago.or_else(at).ok_or_else(bad)?.max(SystemTime::UNIX_EPOCH)).to_string())
 }

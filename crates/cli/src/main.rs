@@ -3,16 +3,19 @@
 mod arguments;
 mod control;
 mod demo;
+mod incident;
 mod ledger;
+mod memory;
 mod policy;
 mod printer;
 mod run;
 mod setup;
+mod undo;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use scabbard_runtime::Problem;
+use scabbard_runtime::{Past, Problem};
 
 use crate::arguments::{Cli, Command};
 
@@ -58,8 +61,18 @@ fn execute(command: Command) -> Result<u8, Problem> {
         Command::Widen(arguments) => control::with(|live| control::widen(live, arguments)),
         Command::Grants { run, json } => control::with(|live| control::grants(live, run.as_deref(), json)),
         Command::Plan { run, propose, json } => control::plan(run.as_deref(), propose.as_deref(), json),
-        Command::Revoke { id, run } => control::with(|live| control::revoke(live, &id, run.as_deref())),
+        Command::Diff { changes, names } => undo::diff(&past()?, changes, names),
+        Command::Undo(arguments) => undo::undo(&past()?, arguments),
+        Command::Gc { max_size, max_age } => undo::collect(&past()?, max_size.as_deref(), max_age.as_deref()),
+        Command::Memory(command) => memory::execute(command),
+        Command::Why { what, json } => incident::why(&past()?, &what, json),
+        Command::Revoke(arguments) => incident::revoke(arguments),
+        Command::Report(arguments) => incident::report(&past()?, &arguments),
         Command::Kill { run, all } => control::with(|live| control::kill(live, run.as_deref(), all)),
         Command::Policy(command) => policy::execute(*command),
     }
+}
+
+fn past() -> Result<Past, Problem> {
+    Past::open().inspect(|past| past.notices().iter().for_each(|notice| printer::notice(notice)))
 }

@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
+use indicatif::{ProgressBar, ProgressStyle};
 use scabbard_core::text::{is_hidden, printable};
 use scabbard_runtime::Problem;
 
@@ -33,6 +36,31 @@ pub(crate) fn notice(text: &str) {
 
 pub(crate) fn problem(problem: &Problem) {
     message(format_args!("scabbard: {problem}"));
+}
+
+/// Prints lines of a file or a patch, which keep their tabs.
+pub(crate) fn text(text: &str, indent: &str) -> bool {
+    text.lines()
+        .all(|line| data(format_args!("{indent}{}", line.split('\t').map(printable).collect::<Vec<_>>().join("\t"))))
+}
+
+/// Draws a bar for a snapshot that takes a while, or without a terminal says once that it does.
+pub(crate) fn progress(done: u64, total: u64) {
+    static BEGAN: OnceLock<Instant> = OnceLock::new();
+    static BAR: OnceLock<ProgressBar> = OnceLock::new();
+    if BEGAN.get_or_init(Instant::now).elapsed() < Duration::from_millis(500) {
+        return;
+    }
+    let bar = BAR.get_or_init(|| {
+        let style =
+            ProgressStyle::with_template("scabbard: taking a snapshot for undo {bar:30} {percent}%, {eta} left");
+        let bar = ProgressBar::new(total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        if bar.is_hidden() {
+            notice("taking a snapshot for undo; later runs store only what has changed");
+        }
+        bar
+    });
+    if done < total { bar.set_position(done) } else { bar.finish_and_clear() }
 }
 
 /// `1 run`, `2 runs`.

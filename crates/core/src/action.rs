@@ -42,6 +42,7 @@ pub struct Action {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[expect(clippy::large_enum_variant, reason = "nearly every effect is a request")]
 pub enum Effect {
     Net(Request),
     /// A change to a guarded file. The path is relative to the workspace if it lies inside.

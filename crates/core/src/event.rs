@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Arguments, Effect, Fact, KINDS, Request};
 use crate::host::Endpoint;
+use crate::label::Label;
 use crate::policy::Decision;
 
 /// The version of the event format, in every event's `v`.
@@ -18,6 +19,8 @@ pub const LABEL: &str = "label";
 pub const CHECKPOINT: &str = "checkpoint";
 /// The run has opened or recalled the entry that the event names.
 pub const MEMORY_OPEN: &str = "memory.open";
+/// The run has opened an ordinary file that passes labels on. The cause is the first event of the run that wrote it.
+pub const FILE_OPEN: &str = "file.open";
 /// What comes before a run's id in the resource of a label that came with a conversation.
 pub const CONVERSATION: &str = "a conversation from run ";
 /// What begins a hash that stands for a path or value while the run holds a secret.
@@ -133,6 +136,9 @@ pub struct Event {
     /// The id of a memory entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub entry: Option<String>,
+    /// The labels that what was opened passes on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passes: Vec<String>,
     /// In a first event: the chain records a command of Scabbard's own, such as an undo, and not a sandbox.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub upkeep: bool,
@@ -147,7 +153,18 @@ impl Event {
     /// Whether the event lets in something that labels the run as untrusted when it arrives.
     pub fn is_untrusted_input(&self) -> bool {
         let is = |fact: Fact| self.facts.iter().any(|name| name == fact.name());
-        self.decision == Some(Decision::Allow) && self.port.is_some() && !is(Fact::Trusted) && !is(Fact::Model)
+        let is_request = self.decision == Some(Decision::Allow) && self.port.is_some();
+        (is_request && !is(Fact::Trusted) && !is(Fact::Model))
+            || self.passes.iter().any(|label| label == Label::Untrusted.name())
+    }
+
+    /// The run whose conversation or file this event takes in.
+    pub fn inherits_from(&self) -> Option<&str> {
+        match self.action.as_str() {
+            LABEL => self.resource.strip_prefix(CONVERSATION),
+            FILE_OPEN => self.cause.as_deref()?.split('-').next(),
+            _ => None,
+        }
     }
 
     /// The action that the event settles, as far as it was kept.

@@ -115,7 +115,11 @@ impl Monitor {
             let tokens: Vec<_> = judged.rights.drawn.iter().chain([&self.token]).collect();
             books.usage.spend(&tokens, &judged.action, now());
             for run in self.lineage() {
-                books.runs.get_mut(run.run()).into_iter().for_each(|(_, progress)| progress.count(&judged.action));
+                books
+                    .runs
+                    .get_mut(run.run())
+                    .into_iter()
+                    .for_each(|(_, progress)| progress.count(&judged.action, judged.step.as_ref()));
             }
         }
         judged
@@ -229,7 +233,7 @@ impl Monitor {
         let allowed = judged.verdict.decision == Decision::Allow;
         let event = Event { ask: leave.ask.clone(), ..self.decision(&judged) };
         let resource = event.resource.clone();
-        match self.recorder.append(event, allowed && is_irreversible(&judged.action)) {
+        let event = match self.recorder.append(event, allowed && is_irreversible(&judged.action)) {
             Ok(event) if allowed => {
                 if let Some(observed) = judged.observed.take() {
                     let refusal = self.refusal(&action, observed, judged.cites);
@@ -237,14 +241,15 @@ impl Monitor {
                 }
                 return Ok(Permit::new(Arc::clone(self), action, judged, leave, event, resource));
             }
-            Ok(_) => {}
+            Ok(event) => Some(event),
             Err(problem) => {
                 let cause = problem.to_string().lines().next().unwrap_or_default().to_owned();
                 judged.verdict = Verdict::denial("ledger-failed", cause, "make the ledger writable again");
+                None
             }
-        }
+        };
         let cites = judged.verdict.cites;
-        let refusal = self.refusal(&action, judged.verdict, cites);
+        let refusal = Refusal { event, ..self.refusal(&action, judged.verdict, cites) };
         self.count_refusal(&refusal);
         Err(Box::new(refusal))
     }
@@ -266,6 +271,7 @@ impl Monitor {
             target: clean(&action.target()),
             verdict,
             sources,
+            event: None,
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use scabbard_core::Problem;
-use scabbard_core::event::{Event, LABEL};
+use scabbard_core::event::{CONVERSATION, Event, LABEL};
 use scabbard_core::label::{Label, Labels};
 use scabbard_store::Conversations;
 
@@ -21,6 +22,7 @@ pub(crate) struct Flow {
     sources: Vec<Source>,
     /// Each label that so far came through one connection alone, with that connection's resource.
     sole: Vec<(Label, String)>,
+    is_over: bool,
 }
 
 /// A host or file that gave a label.
@@ -45,7 +47,7 @@ pub(crate) struct Memory {
 
 impl Default for Flow {
     fn default() -> Self {
-        Self { labels: Labels::default().with(Label::Private), sources: Vec::new(), sole: Vec::new() }
+        Self { labels: Labels::default().with(Label::Private), sources: Vec::new(), sole: Vec::new(), is_over: false }
     }
 }
 
@@ -91,25 +93,41 @@ impl Monitor {
         self.books().flow.labels
     }
 
-    /// Labels this run, and with it all that enclose it or are nested in it.
+    /// Labels this run, and with it all that enclose it or are nested in it, for an input that it is about to get.
     pub fn label(&self, label: Label, source: &str) {
-        self.gain(label, source, source, None);
+        self.before_input(label, || self.label_late(label, source));
     }
 
-    /// Says how to learn of the labelled files that were opened. `drain` must call [`Self::label`] for each.
+    /// As [`Self::label`], for an input that it may have acted on already.
+    pub fn label_late(&self, label: Label, source: &str) {
+        if !self.books().flow.is_over {
+            self.gain(label, source, source, None);
+        }
+    }
+
+    /// Call this when no process is left. What is opened from then on labels nothing.
+    pub fn end_inputs(&self) {
+        self.drain();
+        self.books().flow.is_over = true;
+    }
+
+    /// Says how to learn of the labelled files that were opened. `drain` must call [`Self::label_late`] for each.
     pub fn watch_with(&self, drain: impl Fn(&Self) + Send + Sync + 'static) {
-        let _ = self.tree.watches.set(Box::new(drain));
+        self.tree.watches.write().unwrap_or_else(PoisonError::into_inner).push(Box::new(drain));
     }
 
     /// Takes in the labels of the files that were opened until now.
     pub fn drain(&self) {
-        self.tree.watches.get().into_iter().for_each(|drain| drain(self.root()));
+        self.tree.watches.read().unwrap_or_else(PoisonError::into_inner).iter().for_each(|drain| drain(self.root()));
     }
 
     /// Notes that a model request carries on the conversation with these marks. The run takes on the labels that it
     /// had in earlier runs, and it takes on the run's.
     pub fn converse(&self, mut marks: Vec<String>) -> Result<(), Problem> {
         let mut memory = lock(&self.tree.memory);
+        if !memory.marks.is_empty() && !marks.is_empty() && marks.iter().all(|mark| !memory.marks.contains(mark)) {
+            self.end_conversation();
+        }
         if memory.marks.len() > MOST_MARKS {
             memory.marks.clear();
         }
@@ -130,11 +148,12 @@ impl Monitor {
         }
         let Some(store) = &memory.store else { return Ok(()) };
         for (label, run) in store.labels_of(new)?.into_iter().filter(|(_, run)| run != self.root().run()) {
-            self.label(label, &format!("a conversation from run {run}"));
+            self.label(label, &format!("{CONVERSATION}{run}"));
         }
-        let labels: Labels = self.labels().iter().filter(|label| *label != Label::Private).collect();
+        // Every run holds `private`, which thus links each resumed conversation to the run that began it.
+        let labels = self.labels();
         let marks = if labels == memory.stored { new.to_vec() } else { memory.marks.iter().cloned().collect() };
-        if labels != Labels::default() && !marks.is_empty() {
+        if !marks.is_empty() {
             store.add(&marks, labels, self.root().run())?;
         }
         memory.stored = labels;

@@ -8,6 +8,7 @@ mod answers;
 mod asks;
 mod decide;
 mod grants;
+mod keeper;
 mod labels;
 mod meter;
 mod permit;
@@ -19,7 +20,7 @@ mod refusal;
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use scabbard_core::Problem;
@@ -38,6 +39,7 @@ pub use crate::asks::{Ask, Offer};
 pub use crate::decide::Manner;
 pub use crate::grants::Grant;
 use crate::grants::Standing;
+pub use crate::keeper::Keeper;
 use crate::labels::{Flow, Memory};
 use crate::meter::Meter;
 use crate::permit::Rights;
@@ -106,7 +108,10 @@ struct Tree {
     epoch: AtomicU64,
     withdrawals: watch::Sender<()>,
     memory: Mutex<Memory>,
-    watches: OnceLock<Hook<Monitor>>,
+    watches: RwLock<Vec<Hook<Monitor>>>,
+    keeper: OnceLock<Box<dyn Keeper>>,
+    /// Held while the first untrusted input waits for the keeper.
+    turning: Mutex<()>,
     notifier: OnceLock<Hook<Ask>>,
 }
 
@@ -136,8 +141,21 @@ impl Monitor {
         let issuer = Issuer::new(recorder.run(), &random()?)?;
         let token = issuer.mint(&Terms::open(now(), start.lifetime), &random()?)?;
         let remembered = std::mem::take(&mut setup.remembered);
-        let (books, stirred, epoch, withdrawals, memory, watches, notifier) = Default::default();
-        let tree = Tree { setup, issuer, redactor, books, stirred, epoch, withdrawals, memory, watches, notifier };
+        let (books, stirred, epoch, withdrawals, memory, watches, keeper, turning, notifier) = Default::default();
+        let tree = Tree {
+            setup,
+            issuer,
+            redactor,
+            books,
+            stirred,
+            epoch,
+            withdrawals,
+            memory,
+            watches,
+            keeper,
+            turning,
+            notifier,
+        };
         let this = Self::enter(Arc::new(tree), None, recorder, token, start)?;
         remembered.into_iter().filter(|answer| !answer.declined).try_for_each(|answer| this.recall(answer))?;
         Ok(this)

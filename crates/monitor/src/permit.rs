@@ -22,7 +22,8 @@ pub struct Permit {
     asked: Action,
     /// With the facts that approvals and the plan add.
     action: Action,
-    event: String,
+    pub(crate) event: String,
+    pub(crate) rule: String,
     resource: String,
     given: Instant,
     basis: Mutex<Basis>,
@@ -70,7 +71,16 @@ impl Permit {
         let rights = Arc::new(judged.rights);
         leave.under_way = Some((Arc::clone(&rights), judged.step));
         let basis = Mutex::new(Basis { rights, leave, labels: judged.labels, epoch: judged.epoch });
-        Self { monitor, asked: action, action: judged.action, event, resource, given: Instant::now(), basis }
+        Self {
+            monitor,
+            asked: action,
+            action: judged.action,
+            event,
+            rule: judged.verdict.rule,
+            resource,
+            given: Instant::now(),
+            basis,
+        }
     }
 
     pub fn action(&self) -> &Action {
@@ -133,7 +143,8 @@ impl Permit {
     pub fn received(&self) {
         if !self.action.is(Fact::Trusted) && !self.action.is(Fact::Model) {
             let (origin, what) = (self.asked.target(), self.asked.resource());
-            self.monitor.gain(Label::Untrusted, &origin, &what, Some((&self.event, &self.resource)));
+            let gain = || self.monitor.gain(Label::Untrusted, &origin, &what, Some((&self.event, &self.resource)));
+            self.monitor.before_input(Label::Untrusted, gain);
         }
     }
 

@@ -26,6 +26,8 @@ pub(crate) struct Progress {
     pub tokens: Vec<Capability>,
     pub version: String,
     pub changes: u32,
+    /// The step that the run last took.
+    pub latest_step: Option<String>,
     /// By kind of action: the allowed ones at each target, and in all.
     counts: HashMap<&'static str, (HashMap<String, u64>, u64)>,
 }
@@ -55,7 +57,8 @@ impl Progress {
         (each.get(&action.target()).or(each.get("")).copied().unwrap_or(0), *total)
     }
 
-    pub(crate) fn count(&mut self, action: &Action) {
+    pub(crate) fn count(&mut self, action: &Action, step: Option<&String>) {
+        self.latest_step = step.cloned().or(self.latest_step.take());
         if !action.is(Fact::Model) {
             let (each, total) = self.counts.entry(action.kind()).or_default();
             let target = Some(action.target()).filter(|target| each.len() < MOST_HOSTS || each.contains_key(target));

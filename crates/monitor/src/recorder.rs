@@ -35,7 +35,7 @@ pub(crate) fn event(action: &str, resource: String) -> Event {
 }
 
 pub(crate) fn timestamp() -> String {
-    humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
+    scabbard_store::timestamp(SystemTime::now())
 }
 
 impl Recorder {

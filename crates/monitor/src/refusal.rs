@@ -1,5 +1,6 @@
 use std::fmt;
 
+use scabbard_core::action::{MEMORY_WRITE, STORE};
 use scabbard_core::policy::Verdict;
 use scabbard_core::text::printable;
 
@@ -15,6 +16,8 @@ pub struct Refusal {
     pub verdict: Verdict,
     /// The inputs that gave the run the labels behind the verdict.
     pub sources: Vec<String>,
+    /// The event that records it.
+    pub event: Option<String>,
 }
 
 /// A run's refusals, without the quiet ones, grouped by rule, target and remedy.
@@ -27,7 +30,7 @@ pub struct Refusals {
 
 impl Refusal {
     pub(crate) fn of(kind: &'static str, resource: String, verdict: Verdict) -> Self {
-        Self { kind, target: resource.clone(), resource, verdict, sources: Vec::new() }
+        Self { kind, target: resource.clone(), resource, verdict, sources: Vec::new(), event: None }
     }
 
     /// The refusal's text, with another verb than "blocked".
@@ -66,6 +69,10 @@ impl Refusals {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.told_as(if self.kind == "file.write" { "took back a change to" } else { "blocked" }))
+        f.write_str(&self.told_as(match self.kind {
+            "file.write" => "took back a change to",
+            MEMORY_WRITE if self.resource != STORE => "quarantined a change to",
+            _ => "blocked",
+        }))
     }
 }

@@ -11,6 +11,7 @@ mod live;
 mod nest;
 mod offers;
 mod outside;
+mod past;
 mod place;
 mod policy;
 mod run;
@@ -24,11 +25,17 @@ use std::process::ExitCode;
 pub use scabbard_core::Problem;
 pub use scabbard_core::event::Event;
 pub use scabbard_monitor::{Answer, Ask, Grant, Refusal, Refusals, Span};
+pub use scabbard_recovery::memory::{Listed, Recalled, Remembering, Shown};
+pub use scabbard_recovery::{
+    Affected, Collected, Difference, Differences, Incident, Left, Progress, Reach, Repaired, Story, Undo, Undone,
+};
+pub use scabbard_store::memory::{Entry, EntryState};
 pub use scabbard_store::{Finding, Reader, Remembered, RunRecord, RunState, Verification};
 
 pub use crate::config::{Options, init, trust};
 pub use crate::doctor::{Check, Health, doctor};
 pub use crate::live::{Live, Widening};
+pub use crate::past::{Past, Revocation, Revoking};
 pub use crate::policy::{Case, Changed, Explanation, Replay, Tested, Trial, learn};
 pub use crate::run::{Summary, run};
 use crate::user::User;
@@ -56,7 +63,27 @@ pub fn verify_report(path: &Path, key: Option<&str>) -> Result<(Verification, St
     scabbard_store::Export::verify(scabbard_core::text::without_bom(&String::from_utf8_lossy(&bytes)), key)
 }
 
+/// The id of this workspace's latest run.
+pub fn latest_run(reader: &Reader) -> Result<String, Problem> {
+    let hint = "name a run; `scabbard runs` lists them";
+    let workspace = current_workspace().map_err(|problem| problem.hint(hint))?;
+    reader.latest(&workspace)?.ok_or_else(|| Problem::new(format!("there is no run in {workspace} yet")).hint(hint))
+}
+
 /// The workspace around the current folder, as the ledger names it.
 pub fn current_workspace() -> Result<String, Problem> {
     Ok(place::Place::current(&User::current()?)?.workspace.to_string_lossy().into_owned())
+}
+
+/// Puts a new, private file at `path`. It does not write through a link, which a run may have left there.
+pub fn write_new(path: &Path, content: &[u8]) -> Result<(), Problem> {
+    let write = || {
+        let (folder, name) = scabbard_store::files::split(path)?;
+        let folder = std::fs::File::open(Path::new(".").join(folder))?;
+        if path.symlink_metadata().is_ok_and(|status| !status.is_file() && !status.is_symlink()) {
+            return Err(std::io::Error::other("it is not a file"));
+        }
+        scabbard_store::files::Folder::from(std::os::fd::OwnedFd::from(folder)).write(name.as_ref(), content, 0o600)
+    };
+    write().map_err(|error| Problem::io("write", path, error))
 }

@@ -76,7 +76,7 @@ impl Sandbox {
     }
 
     /// Kills everything inside, and returns when it is all gone.
-    pub(crate) fn destroy(&mut self) {
+    pub fn destroy(&mut self) {
         let _ = self.control.socket.shutdown(std::net::Shutdown::Both);
         let _ = self.helper.take().map(|mut helper| helper.wait());
     }
@@ -111,6 +111,12 @@ impl Control {
     /// A socket of the sandbox's network that is not yet connected, and does not block.
     pub fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
         self.descriptor(&Request::Socket { ipv6 }).map(Into::into)
+    }
+
+    /// Has the sandbox hold `file` until its last process is gone, and then add a line to it, even if the supervisor is
+    /// dead by then.
+    pub fn stamp_at_end(&self, file: &std::fs::File) -> Result<(), Problem> {
+        self.tell(&Request::Stamp, &[std::os::fd::AsFd::as_fd(file)]).map_err(|error| broken(&error))
     }
 
     pub(crate) fn tell(&self, request: &Request, fds: &[BorrowedFd]) -> io::Result<()> {

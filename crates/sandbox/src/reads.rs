@@ -82,24 +82,34 @@ pub fn watch_reads(
     let hint = "raise fs.inotify.max_user_instances and max_user_watches, or leave the file masked";
     let failed = |error: io::Error| Problem::new(format!("cannot watch the secret files: {error}")).hint(hint);
     let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(|error| failed(error.into()))?;
-    // The last close of an inotify descriptor waits for the kernel for many milliseconds.
-    control.tell(&Request::Keep, &[inotify.as_fd()]).map_err(failed)?;
     let ready = inotify.try_clone().map_err(failed)?;
     let mut reads = Reads { inotify, control, files: Vec::new(), inodes: HashMap::new(), steps: HashMap::new() };
     for file in files {
         let path = file.path.clone();
         reads.add(file, inside).map_err(|error| Problem::io("watch", &path, error).hint(hint))?;
     }
-    let reads = Mutex::new(reads);
-    monitor.watch_with(move |monitor| lock(&reads).drain(monitor));
+    let (control, reads) = (reads.control.clone(), Mutex::new(reads));
+    follow(ready, &control, monitor, move |monitor| lock(&reads).drain(monitor)).map_err(failed)
+}
+
+/// Has `monitor` call `drain` before each decision, and whenever `inotify` has events.
+pub(crate) fn follow(
+    inotify: OwnedFd,
+    control: &Control,
+    monitor: &Arc<Monitor>,
+    drain: impl Fn(&Monitor) + Send + Sync + 'static,
+) -> io::Result<()> {
+    // The last close of an inotify descriptor waits for the kernel for many milliseconds.
+    control.tell(&Request::Keep, &[inotify.as_fd()])?;
+    monitor.watch_with(drain);
     // Decisions do not depend on this thread. It keeps the copies fresh, and the labels prompt.
     let monitor = Arc::downgrade(monitor);
     let follow = move || {
-        while let (_, Some(monitor)) = (poll(&mut [PollFd::new(&ready, PollFlags::IN)], None), monitor.upgrade()) {
+        while let (_, Some(monitor)) = (poll(&mut [PollFd::new(&inotify, PollFlags::IN)], None), monitor.upgrade()) {
             monitor.drain();
         }
     };
-    std::thread::Builder::new().name("reads".into()).spawn(follow).map(drop).map_err(failed)
+    std::thread::Builder::new().name("reads".into()).spawn(follow).map(drop)
 }
 
 impl Reads {
@@ -131,7 +141,7 @@ impl Reads {
     }
 
     fn drain(&mut self, monitor: &Monitor) {
-        let opened = |watched: &Watched| monitor.label(Label::Secret, &format!("the file {}", watched.file.name));
+        let opened = |watched: &Watched| monitor.label_late(Label::Secret, &format!("the file {}", watched.file.name));
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
         let is_lost = loop {
@@ -147,7 +157,7 @@ impl Reads {
             let step =
                 name.filter(|_| saw.intersects(Saw::CREATE | Saw::MOVED_TO)).map(|name| (event.wd(), name.into()));
             if let Some(watched) = step.and_then(|step| self.files.get(*self.steps.get(&step)?)) {
-                monitor.label(
+                monitor.label_late(
                     Label::Secret,
                     &format!("the file {}, as far as can be told: its folder or link was replaced", watched.file.name),
                 );
@@ -167,7 +177,7 @@ impl Reads {
             }
         };
         if is_lost {
-            monitor.label(Label::Secret, "a secret file, as far as can be told: the kernel dropped events");
+            monitor.label_late(Label::Secret, "a secret file, as far as can be told: the kernel dropped events");
         }
         for place in 0..self.files.len() {
             if let Some((_, watched)) = self.follow_change(place).err().zip(self.files.get(place)) {

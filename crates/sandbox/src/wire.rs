@@ -50,6 +50,8 @@ pub(crate) enum Request {
     },
     /// Comes with a descriptor that is slow to close, so that the user need not wait for that.
     Keep,
+    /// Comes with a file to hold until every other process is gone, and then to add a line to.
+    Stamp,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,7 +7,6 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Mutex;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
@@ -159,11 +158,8 @@ impl Folder {
 
     /// Runs `work`, and again with the way from `root` to `path` opened up if a sandbox has closed it.
     pub fn insist<T>(&self, root: &Path, path: &Path, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        // Of two threads, one would take the other's change for the mode to put back.
-        static TURN: Mutex<()> = Mutex::new(());
         match work() {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                let _turn = TURN.lock();
                 let is_folder = |step: &Path| self.status(step).is_ok_and(|status| kind(&status).is_dir());
                 let mut way: Vec<_> = path.ancestors().take_while(|step| step.starts_with(root)).collect();
                 way.reverse();

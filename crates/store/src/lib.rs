@@ -21,7 +21,7 @@ use std::time::SystemTime;
 
 pub use conversations::Conversations;
 pub use export::Export;
-pub use foreign::read_foreign;
+pub use foreign::{read_foreign, read_hostile};
 pub use ledger::{Chain, Sealer, Unsealed};
 pub use mentions::Mention;
 pub use reader::{Reader, RunRecord, RunState};

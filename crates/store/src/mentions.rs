@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use rusqlite::{Connection, params};
 use scabbard_core::Problem;
 use scabbard_core::action::Fact;
-use scabbard_core::event::{CONVERSATION, Event, LABEL, VEILED};
+use scabbard_core::event::{Event, MEMORY_OPEN, VEILED};
 use scabbard_core::host::Host;
 use scabbard_core::policy::Decision;
 
@@ -14,7 +14,8 @@ use crate::Reader;
 
 const SCHEMA: &str = "
     CREATE TABLE mentions (key TEXT NOT NULL, run INTEGER NOT NULL, seq INTEGER NOT NULL,
-                           PRIMARY KEY (key, run, seq)) WITHOUT ROWID";
+                           PRIMARY KEY (key, run, seq)) WITHOUT ROWID;
+    CREATE INDEX runs_of_workspace ON runs (workspace, number);";
 /// Past this, a run may be indexed twice for one thing.
 const MOST_REMEMBERED: usize = 4096;
 
@@ -27,10 +28,11 @@ pub enum Mention<'a> {
     Veiled(&'a Host),
     Capability(&'a str),
     Secret(&'a str),
-    Entry(&'a str),
-    /// A conversation from this run.
-    Conversation(&'a str),
-    /// Each different untrusted input.
+    /// An entry of memory that the run opened or recalled.
+    Opened(&'a str),
+    /// A conversation or a labelled file from this run.
+    Legacy(&'a str),
+    /// Each different request, but for the model's.
     Input,
     /// Each different write to the outside world.
     Sent,
@@ -46,6 +48,11 @@ pub(crate) struct Indexer {
 }
 
 impl Mention<'_> {
+    /// The first and the last key that fit.
+    fn keys(self, and_longer: bool) -> [String; 2] {
+        [self.key(), self.key() + if and_longer { "\u{10ffff}" } else { "" }]
+    }
+
     fn key(self) -> String {
         match self {
             Self::Host(host) => format!("host {host}"),
@@ -53,8 +60,8 @@ impl Mention<'_> {
             Self::Veiled(host) => format!("veiled {host}"),
             Self::Capability(id) => format!("token {id}"),
             Self::Secret(name) => format!("secret {name}"),
-            Self::Entry(id) => format!("entry {id}"),
-            Self::Conversation(run) => format!("conversation {run}"),
+            Self::Opened(id) => format!("opened {id}"),
+            Self::Legacy(run) => format!("legacy {run}"),
             Self::Input => "input".into(),
             Self::Sent => "sent".into(),
             Self::Refused => "refused".into(),
@@ -69,14 +76,13 @@ impl Indexer {
             self.seen.clear();
         }
         let action = event.decided().filter(|_| event.decision == Some(Decision::Allow));
-        let mut once = Vec::from_iter(event.entry.as_deref().map(Mention::Entry));
+        let mut once =
+            Vec::from_iter(event.entry.as_deref().filter(|_| event.action == MEMORY_OPEN).map(Mention::Opened));
         let mut each = Vec::from_iter(event.is_refusal().then_some(Mention::Refused));
         once.extend(
             event.capability.as_deref().filter(|_| !event.is_refusal() && !event.held).map(Mention::Capability),
         );
-        once.extend(
-            event.resource.strip_prefix(CONVERSATION).filter(|_| event.action == LABEL).map(Mention::Conversation),
-        );
+        once.extend(event.inherits_from().map(Mention::Legacy));
         if let Some((action, request)) = action.as_ref().and_then(|action| Some((action, action.request()?))) {
             let (host, is_veiled) = (&request.endpoint.host, request.path.contains(VEILED));
             once.extend([
@@ -84,7 +90,7 @@ impl Indexer {
                 if is_veiled { Mention::Veiled(host) } else { Mention::Url(host, &request.path) },
             ]);
             once.extend(request.secrets.iter().map(|name| Mention::Secret(name)));
-            each.extend(event.is_untrusted_input().then_some(Mention::Input));
+            each.extend((!action.is(Fact::Model)).then_some(Mention::Input));
             each.extend((request.write && !action.is(Fact::Model)).then_some(Mention::Sent));
         }
         let once = once.into_iter().map(|mention| (mention.key(), String::new()));
@@ -105,8 +111,25 @@ impl Reader {
     pub fn first_mentions(&self, mention: Mention, and_longer: bool) -> Result<Vec<Event>, Problem> {
         let sql = "SELECT body FROM (SELECT run, min(seq) AS seq FROM mentions WHERE key BETWEEN ? AND ? GROUP BY run) \
                    JOIN events USING (run, seq) ORDER BY run";
-        let key = mention.key();
-        self.decoded(sql, [&key, &format!("{key}{}", if and_longer { "\u{10ffff}" } else { "" })])
+        self.decoded(sql, mention.keys(and_longer))
+    }
+
+    pub fn is_mentioned(&self, mention: Mention, and_longer: bool) -> Result<bool, Problem> {
+        Ok(!self
+            .texts("SELECT key FROM mentions WHERE key BETWEEN ? AND ? LIMIT 1", mention.keys(and_longer))?
+            .is_empty())
+    }
+
+    /// Up to `most` chains of a run's workspace that began before it, and as many that began after it.
+    pub fn neighbours(&self, run: &str, most: u32) -> Result<(Vec<String>, Vec<String>), Problem> {
+        let side = |sign, order| {
+            let sql = format!(
+                "SELECT other.id FROM runs AS own JOIN runs AS other USING (workspace) \
+                 WHERE own.id = ? AND other.number {sign} own.number ORDER BY other.number {order} LIMIT ?"
+            );
+            self.texts(&sql, params![run, most])
+        };
+        Ok((side('<', "DESC")?, side('>', "ASC")?))
     }
 
     /// The first `most` events of a run that mention this, and whose numbers lie in `range`. If `most` is negative,

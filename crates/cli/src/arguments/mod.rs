@@ -1,6 +1,7 @@
 //! The command line.
 
 mod control;
+mod past;
 mod policy;
 mod run;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 pub(crate) use self::control::{Approvals, Approve, Deny, Widen};
+pub(crate) use self::past::{Changes, Chosen, Memory, Report, Revoke, Undo};
 pub(crate) use self::policy::{Diff, Explain, Policy};
 pub(crate) use self::run::{Rules, Run};
 
@@ -88,14 +90,6 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Take back a token with all that was narrowed from it, or a secret
-    Revoke {
-        /// A token's id or the start of it, or a secret's name
-        id: String,
-        /// Only in this run [default: in all]
-        #[arg(long)]
-        run: Option<String>,
-    },
     /// End a run at once
     Kill {
         /// A run's id, or the start of it [default: this workspace's latest]
@@ -104,6 +98,41 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "run")]
         all: bool,
     },
+    /// Show what a run changed
+    Diff {
+        #[command(flatten)]
+        changes: Changes,
+        /// Only the names
+        #[arg(long)]
+        names: bool,
+    },
+    /// Take back a run's changes to files
+    Undo(Undo),
+    /// Free space, by giving up the oldest runs' checkpoints
+    Gc {
+        /// Keep at most this much [default: --undo-max-size]
+        #[arg(long, value_name = "SIZE")]
+        max_size: Option<String>,
+        /// Keep no run that is older, such as 30d
+        #[arg(long, value_name = "TIME")]
+        max_age: Option<String>,
+    },
+    /// Review what agents load and remember
+    #[command(subcommand)]
+    Memory(Memory),
+    /// Tell what led to a file, an event or an entry
+    Why {
+        /// A path, or the id of an event, a memory entry or a run
+        #[arg(value_name = "PATH|ID")]
+        what: PathBuf,
+        /// Print JSON Lines
+        #[arg(long)]
+        json: bool,
+    },
+    /// Take back a run, a source, an entry, a token or a secret, with all that derives from it
+    Revoke(Revoke),
+    /// Write the report of an incident
+    Report(Report),
     /// Check, test and explain rules, and learn a config from a run
     #[command(subcommand)]
     Policy(Box<Policy>),
@@ -117,6 +146,9 @@ pub(crate) struct Runs {
     /// At most this many
     #[arg(long, short = 'n', value_name = "N")]
     pub limit: Option<u32>,
+    /// Also the records of Scabbard's own commands, such as each undo
+    #[arg(long)]
+    pub upkeep: bool,
     /// Print JSON Lines
     #[arg(long)]
     pub json: bool,
@@ -147,6 +179,21 @@ pub(crate) struct Log {
     /// Only since a time in UTC, such as 2026-01-31T09:00:00Z, or for the last while, such as 10m
     #[arg(long, value_name = "TIME")]
     pub since: Option<String>,
+    /// Only before such a time
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+    /// Only what drew on the token whose id starts with this
+    #[arg(long, value_name = "ID")]
+    pub capability: Option<String>,
+    /// Only under this revision of the plan: 0 is the first, and each change adds one
+    #[arg(long, visible_alias = "plan-revision", value_name = "N")]
+    pub revision: Option<u32>,
+    /// Only under the plan whose hash starts with this
+    #[arg(long, value_name = "HASH")]
+    pub plan: Option<String>,
+    /// Only while the run held this label
+    #[arg(long, value_parser = ["untrusted", "private", "secret"])]
+    pub label: Vec<String>,
     /// Print JSON Lines
     #[arg(long)]
     pub json: bool,

@@ -22,9 +22,6 @@ pub(crate) struct Run {
     /// Print no notices and no summary
     #[arg(long, short)]
     pub quiet: bool,
-    /// Take no snapshots. None are taken in any case.
-    #[arg(long, hide = true)]
-    pub no_undo: bool,
 
     /// Show a file or folder read-only; a secret file is then not masked, and opening it labels the run
     #[arg(long, value_name = "PATH", help_heading = "Files")]
@@ -35,6 +32,22 @@ pub(crate) struct Run {
     /// Hide what matches
     #[arg(long, value_name = "GLOB", help_heading = "Files")]
     pub hide: Vec<String>,
+    /// Let a file that a labelled run wrote label this run when it is opened
+    #[arg(long, help_heading = "Files")]
+    pub file_labels: bool,
+
+    /// Take no checkpoints; memory is still protected
+    #[arg(long, help_heading = "Undo")]
+    pub no_undo: bool,
+    /// Leave what matches out of the checkpoints
+    #[arg(long, value_name = "GLOB", help_heading = "Undo")]
+    pub undo_skip: Vec<String>,
+    /// Keep no larger file, and show such a file read-only [default: 256MiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Undo")]
+    pub undo_max_file: Option<String>,
+    /// Give up the oldest runs' checkpoints past this size [default: 10GiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Undo")]
+    pub undo_max_size: Option<String>,
 
     /// List a host that resolves to a private address
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
@@ -150,6 +163,9 @@ impl From<Run> for Options {
         (options.ask, options.ask_timeout) = (run.ask, run.ask_timeout);
         (options.notify, options.webhook) = (run.notify, run.webhook);
         (options.fail_on_refusal, options.report) = (run.fail_on_refusal, run.report);
+        (options.no_undo, options.undo_skip, options.file_labels) = (run.no_undo, run.undo_skip, run.file_labels);
+        (options.undo_max_file, options.undo_max_size) = (run.undo_max_file, run.undo_max_size);
+        options.progress = Some(crate::printer::progress);
         options
     }
 }

@@ -72,14 +72,18 @@ impl Layer {
 impl Policy {
     /// Parses each layer and checks it against the schema.
     pub fn new(layers: &[Layer]) -> Result<Self, Problem> {
-        let (mut added, mut text, mut asking) = (Vec::new(), String::new(), HashMap::new());
+        let (mut added, mut text) = (Vec::new(), String::new());
         for layer in layers {
             let rules = source::parse(&layer.name, &layer.text)?;
             source::validate(&rules, layer)?;
             for rule in rules.policies().filter(|rule| layer.trusted || rule.effect() == cedar::Effect::Forbid) {
                 let mut rule = Rule::new(rule, format!("{}#{}", layer.name, place_of(rule)), false);
                 check_host(&rule, layer)?;
-                check_name(&rule.verdict, layer, &mut asking)?;
+                // An approval lifts rules by name, so a yes to this rule must not lift a more trusted one.
+                let is_reserved = [FORGE, FORWARD].contains(&rule.verdict.rule.as_str());
+                if rule.verdict.decision == Decision::Ask && (is_reserved || !layer.trusted) {
+                    rule.verdict.rule.insert_str(0, if layer.trusted { "rule:" } else { "untrusted:" });
+                }
                 if !layer.trusted {
                     let reason = format!("a rule that is not trusted says: {}", rule.verdict.reason);
                     (rule.verdict.reason, rule.verdict.quiet) = (reason, false);
@@ -221,20 +225,6 @@ fn check_host(rule: &Rule, layer: &Layer) -> Result<(), Problem> {
     Err(Problem::new(format!("no request has the host `{name}`"))
         .at(&layer.name, &layer.text, offset)
         .hint("give one name in lower case, with no port; for many, use context.host like \"*.example.com\""))
-}
-
-/// An approval lifts rules by name, so a yes to one layer's rule must not lift another's.
-fn check_name<'a>(verdict: &Verdict, layer: &'a Layer, asking: &mut HashMap<String, &'a str>) -> Result<(), Problem> {
-    let (name, annotation) = (&verdict.rule, format!("@id(\"{}\")", verdict.rule));
-    let is_built_in = [FORGE, FORWARD].contains(&name.as_str()) || DEFAULT.contains(&annotation);
-    if verdict.decision != Decision::Ask
-        || (!is_built_in && *asking.entry(name.clone()).or_insert(&layer.text) == layer.text)
-    {
-        return Ok(());
-    }
-    let problem =
-        Problem::new(format!("another rule has the id `{name}`")).hint("give a rule that asks an id of its own");
-    Err(problem.at(&layer.name, &layer.text, layer.text.find(&annotation).unwrap_or(0)))
 }
 
 fn failed(error: impl Display) -> Problem {

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use scabbard_core::Problem;
 use scabbard_core::digest;
 use scabbard_core::listing::Listing;
+use scabbard_recovery::Copy;
 use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::{Content, Mount};
 
@@ -30,6 +31,8 @@ pub(crate) struct Agent {
     store: PathBuf,
     /// The user's folders that show through. They are searched for secrets like any other.
     pub shared: Vec<PathBuf>,
+    /// The project's copies of its folders.
+    pub copies: Vec<Copy>,
 }
 
 /// The agent's folders, and the words that a profile's paths may use.
@@ -60,9 +63,11 @@ impl Agent {
         let failed = |error| Problem::io("prepare", &store, error);
         let layout = Layout::new(profile, view.user, place, &store);
         let host = Folder::host().map_err(failed)?;
+        let mut copies = Vec::new();
         for (own, copy) in &layout.folders {
             host.make_folder(copy).map_err(failed)?;
             let target = view.reach(own);
+            copies.push(Copy { inside: target.clone(), host: copy.clone() });
             view.mounts.push(Mount::new(target, Content::Host { source: copy.into(), writable: true }));
         }
         let mut shared = Vec::new();
@@ -114,7 +119,7 @@ impl Agent {
                 None => view.put(&document.path, text),
             }
         }
-        Ok(Self { documents, store, shared })
+        Ok(Self { documents, store, shared, copies })
     }
 
     /// Call this when all of the run's secrets are known. Returns what the user should know.

@@ -48,6 +48,7 @@ struct Content {
     network: Network,
     environment: Environment,
     limits: Limits,
+    undo: Undo,
     secrets: BTreeMap<Text, SecretTable>,
 }
 
@@ -66,6 +67,16 @@ struct Files {
     read: Vec<Text>,
     write: Vec<Text>,
     hide: Vec<Text>,
+    labels: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Undo {
+    enabled: Option<bool>,
+    max_size: Option<Spanned<Scalar>>,
+    max_file: Option<Spanned<Scalar>>,
+    skip: Vec<Text>,
 }
 
 #[derive(Default, Deserialize)]
@@ -176,7 +187,8 @@ impl ConfigFile {
         let wide = self.values().into_iter().filter(|(key, value, _)| !key.only_narrows(value));
         let mut lines: Vec<_> = wide
             .map(|(key, value, _)| {
-                format!("--{} {}", key.flag(), shell_word(&value)).replace("--observe ''", "--observe")
+                let is_switch = matches!(key, Key::Observe | Key::NoUndo);
+                if is_switch { format!("--{}", key.flag()) } else { format!("--{} {}", key.flag(), shell_word(&value)) }
             })
             .collect();
         for (name, table) in &self.content.secrets {
@@ -217,7 +229,8 @@ impl ConfigFile {
         fn pairs<T: fmt::Display>(key: Key, table: &BTreeMap<String, Spanned<T>>) -> Vec<(Key, String, usize)> {
             table.iter().map(|(name, value)| (key, format!("{name}={}", value.get_ref()), value.span().start)).collect()
         }
-        let content @ Content { agent, policy, approvals, files, network, environment, limits, .. } = &self.content;
+        let content @ Content { agent, policy, approvals, files, network, environment, limits, undo, .. } =
+            &self.content;
         let switch = |key, on: bool| Vec::from_iter(on.then(|| (key, String::new(), 0)));
         let all = [
             list(Key::Pack, content.pack.as_slice()),
@@ -250,6 +263,11 @@ impl ConfigFile {
             list(Key::MaxMemory, limits.max_memory.as_slice()),
             list(Key::MaxProcs, limits.max_procs.as_slice()),
             list(Key::MaxUpload, limits.max_upload.as_slice()),
+            switch(Key::FileLabels, files.labels),
+            switch(Key::NoUndo, undo.enabled == Some(false)),
+            list(Key::UndoMaxSize, undo.max_size.as_slice()),
+            list(Key::UndoMaxFile, undo.max_file.as_slice()),
+            list(Key::UndoSkip, &undo.skip),
         ];
         all.concat()
     }

@@ -11,6 +11,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
+use scabbard_recovery::Progress;
 use scabbard_sandbox::files::trace;
 
 use self::file::ConfigFile;
@@ -62,9 +63,24 @@ pub struct Options {
     pub webhook: Option<String>,
     pub fail_on_refusal: bool,
     pub report: Option<PathBuf>,
+    pub no_undo: bool,
+    pub undo_max_size: Option<String>,
+    pub undo_max_file: Option<String>,
+    pub undo_skip: Vec<String>,
+    pub file_labels: bool,
+    /// Is told how far the first checkpoint has come.
+    pub progress: Option<Progress>,
 }
 
 impl Settings {
+    /// Those of the user's own file alone.
+    pub(crate) fn of_user(user: &User) -> Result<Self, Problem> {
+        let (mut settings, own) = (Self::default(), user.config_folder().join(FILE_NAME));
+        let place = Place { folder: user.home.clone(), workspace: user.home.clone(), repository: None };
+        own.exists().then(|| ConfigFile::read(&own)?.apply(&mut settings, user, &place, true)).transpose()?;
+        Ok(settings)
+    }
+
     pub(crate) fn load(
         options: &Options,
         user: &User,
@@ -165,10 +181,18 @@ impl Options {
             (Key::MaxProcs, self.max_procs.as_slice()),
             (Key::MaxUpload, self.max_upload.as_slice()),
             (Key::Agent, self.agent.as_slice()),
+            (Key::UndoMaxSize, self.undo_max_size.as_slice()),
+            (Key::UndoMaxFile, self.undo_max_file.as_slice()),
+            (Key::UndoSkip, &self.undo_skip),
         ];
         let paths = paths.into_iter().flat_map(|(key, all)| all.iter().map(move |path| (key, path.as_path())));
         let texts = texts.into_iter().flat_map(|(key, all)| all.iter().map(move |text| (key, Path::new(text))));
-        let switches = [(Key::Observe, self.observe), (Key::FailOnRefusal, self.fail_on_refusal)];
+        let switches = [
+            (Key::Observe, self.observe),
+            (Key::FailOnRefusal, self.fail_on_refusal),
+            (Key::NoUndo, self.no_undo),
+            (Key::FileLabels, self.file_labels),
+        ];
         paths.chain(texts).chain(switches.into_iter().filter(|(_, on)| *on).map(|(key, _)| (key, Path::new(""))))
     }
 }

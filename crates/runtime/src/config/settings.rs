@@ -44,6 +44,10 @@ pub(crate) struct Settings {
     pub agent: Option<String>,
     pub quiet: bool,
     pub flow: Flow,
+    pub no_undo: bool,
+    pub undo: scabbard_recovery::Limits,
+    /// Ordinary files pass on the labels of the run that wrote them.
+    pub file_labels: bool,
     /// The files that these settings came from, which no sandbox may change.
     pub fixed: Vec<PathBuf>,
     pub notices: Vec<String>,
@@ -95,6 +99,11 @@ pub(super) enum Key {
     Webhook,
     FailOnRefusal,
     Report,
+    NoUndo,
+    UndoMaxSize,
+    UndoMaxFile,
+    UndoSkip,
+    FileLabels,
 }
 
 /// Applies the values of one layer.
@@ -118,7 +127,7 @@ impl Key {
     pub(super) fn only_narrows(self, value: &str) -> bool {
         match self {
             Self::Hide | Self::Timeout | Self::MaxMemory | Self::MaxProcs | Self::MaxUpload => true,
-            Self::Pack | Self::Untrusted | Self::FailOnRefusal => true,
+            Self::Pack | Self::Untrusted | Self::FailOnRefusal | Self::FileLabels => true,
             Self::Autonomy => parse_autonomy(value).is_ok_and(|level| level <= APPROVER),
             Self::Ask => value == "deny",
             _ => false,
@@ -198,6 +207,11 @@ impl Setter<'_> {
             Key::Webhook => settings.flow.webhook = Some(text.into()),
             Key::FailOnRefusal => settings.flow.fail_on_refusal = true,
             Key::Report => settings.flow.report = Some(path),
+            Key::NoUndo => settings.no_undo = true,
+            Key::UndoMaxSize => settings.undo.max_size = size(text, 1 << 10)?,
+            Key::UndoMaxFile => settings.undo.max_file = size(text, 1 << 10)?,
+            Key::UndoSkip => settings.undo.skip.push(hide_pattern(text, self.user, self.base, &self.place.workspace)?),
+            Key::FileLabels => settings.file_labels = true,
         }
         Ok(())
     }

@@ -39,10 +39,7 @@ pub struct Widening {
 
 impl Live {
     pub fn open() -> Result<Self, Problem> {
-        if nest::is_inside() {
-            return Err(Problem::new("only a person outside the sandbox can do this")
-                .hint("ask the user to run it in another terminal"));
-        }
+        nest::check_outside()?;
         let user = User::current()?;
         let state = user.state()?;
         Ok(Self {
@@ -105,18 +102,16 @@ impl Live {
 
     /// Revokes the token whose id starts with `id`, or the secret of that name in every run. Returns what it revoked.
     pub fn revoke(&self, id: &str, run: Option<&str>) -> Result<Vec<Grant>, Problem> {
-        let (granted, is_left) = (self.granted(run), self.leave(&Order::Revoke(id.into()), run));
-        let granted = granted.or_else(|problem| if is_left { Ok(Vec::new()) } else { Err(problem) })?;
-        let (mut secrets, mut tokens): (Vec<_>, Vec<_>) =
-            granted.into_iter().partition(|(_, grant)| grant.kind == "secret");
-        secrets.retain(|(_, secret)| secret.id == id);
-        tokens.retain(|(_, token)| token.id.starts_with(id));
-        if secrets.is_empty() && !(is_left && tokens.is_empty()) {
-            secrets.push(only(tokens, "token or secret of a run that is going", id, "`scabbard grants` lists them")?);
-        }
+        let (held, is_left) = (self.holders(id, run), self.leave(&Order::Revoke(id.into()), run));
+        let secrets = held.or_else(|problem| if is_left { Ok(Vec::new()) } else { Err(problem) })?;
         let calls = secrets.iter().map(|(socket, grant)| self.sockets.call(socket, &Order::Revoke(grant.id.clone())));
         self.answers::<Vec<String>>(calls.collect::<Result<Vec<_>, _>>()?.into_iter().flatten());
         Ok(secrets.into_iter().map(|(_, grant)| grant).collect())
+    }
+
+    /// What [`Self::revoke`] would revoke.
+    pub fn held(&self, id: &str, run: Option<&str>) -> Result<Vec<Grant>, Problem> {
+        Ok(self.holders(id, run)?.into_iter().map(|(_, grant)| grant).collect())
     }
 
     /// Returns the run's id, and a line for each thing that it was given.
@@ -203,6 +198,17 @@ impl Live {
             Some(id) => only(named, "ask that is waiting", id, "`scabbard approvals` lists them").map(|ask| vec![ask]),
             None => Ok(named),
         }
+    }
+
+    fn holders(&self, id: &str, run: Option<&str>) -> Result<Vec<(String, Grant)>, Problem> {
+        let (mut secrets, mut tokens): (Vec<_>, Vec<_>) =
+            self.granted(run)?.into_iter().partition(|(_, grant)| grant.kind == "secret");
+        secrets.retain(|(_, secret)| secret.id == id);
+        tokens.retain(|(_, token)| token.id.starts_with(id));
+        if secrets.is_empty() {
+            secrets.push(only(tokens, "token or secret of a run that is going", id, "`scabbard grants` lists them")?);
+        }
+        Ok(secrets)
     }
 
     fn granted(&self, run: Option<&str>) -> Result<Vec<(String, Grant)>, Problem> {

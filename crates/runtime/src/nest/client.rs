@@ -12,6 +12,7 @@ use scabbard_core::pattern::Pattern;
 use scabbard_core::plan::Plan;
 use scabbard_core::policy::Policy;
 use scabbard_core::secret::Placeholders;
+use scabbard_recovery::memory::{Recalled, Remembering};
 use scabbard_sandbox::workspace::matching;
 use scabbard_sandbox::{ASK_SOCKET, Content, Mount, Sandbox, Stopper};
 use scabbard_store::State;
@@ -92,6 +93,14 @@ pub(crate) fn run(options: &Options, arguments: Vec<OsString>, notice: &dyn Fn(&
 pub(crate) fn plan(next: Option<Plan>) -> Result<Result<Vec<String>, Problem>, Problem> {
     let stream = open(&User::current()?, Wish::Plan(next))?;
     frames::read(stream).map_err(broken)
+}
+
+pub(crate) fn remember(wish: Remembering) -> Result<String, Problem> {
+    ask(&User::current()?, Wish::Remember(wish)).map(|(_, id)| id)
+}
+
+pub(crate) fn recall(query: &str, most: usize) -> Result<Vec<Recalled>, Problem> {
+    ask(&User::current()?, Wish::Recall(query.into(), most)).map(|(_, records)| records)
 }
 
 fn describe(settings: &Settings, arguments: &[OsString], agent: Option<String>) -> Nest {

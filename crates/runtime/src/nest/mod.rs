@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use scabbard_core::Problem;
 use scabbard_core::plan::Plan;
+use scabbard_recovery::memory::Remembering;
 use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::{ASK_SOCKET, Command};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::client::{plan, run};
-pub(crate) use self::server::serve;
+pub(crate) use self::client::{plan, recall, remember, run};
+pub(crate) use self::server::Desk;
 
 /// The folder inside for what the run is given while it is going: a file for each placeholder, and its token.
 pub(crate) const GIVEN: &str = "/run/scabbard/secrets";
@@ -37,6 +38,10 @@ enum Wish {
     Connect(String, u16),
     /// The answer is the plan's lines, or with a new plan the difference.
     Plan(Option<Plan>),
+    /// The answer is the id of the record.
+    Remember(Remembering),
+    /// The answer is up to this many records that fit the words.
+    Recall(String, usize),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +87,13 @@ enum Order {
 
 pub(crate) fn is_inside() -> bool {
     Path::new(ASK_SOCKET).exists()
+}
+
+pub(crate) fn check_outside() -> Result<(), Problem> {
+    let inside = || {
+        Problem::new("only a person outside the sandbox can do this").hint("ask the user to run it in another terminal")
+    };
+    if is_inside() { Err(inside()) } else { Ok(()) }
 }
 
 /// Some agents keep variables with such a name from their commands, so the token is in a file too.

@@ -7,20 +7,23 @@ use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use scabbard_core::Problem;
+use scabbard_core::action::STORE;
 use scabbard_core::capability::Capability;
 use scabbard_core::host::Endpoint;
-use scabbard_core::label::Label;
+use scabbard_core::label::{Label, Labels};
 use scabbard_core::plan::{Plan, Step};
 use scabbard_core::policy::{Layer, Policy};
 use scabbard_egress::Egress;
 use scabbard_monitor::{Monitor, Refusal, RunStart};
+use scabbard_recovery::Recovery;
+use scabbard_recovery::memory::Recalled;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::{Admission, End, LARGEST_MESSAGE, Message, Nest, Order, Wish};
 use crate::frames::{receive, send};
-use crate::run::REFUSED;
+use crate::run::{Monitored, REFUSED};
 
 /// Those that have not yet said what they want, and all.
 const MOST_SILENT: usize = 32;
@@ -29,49 +32,46 @@ const SPEAK_WITHIN: Duration = Duration::from_secs(10);
 /// A nested run that has not ended its sandbox by then is killed, and the sandbox dies with it.
 const STOP_WITHIN: Duration = Duration::from_millis(500);
 
-struct Desk {
-    monitor: Arc<Monitor>,
-    egress: Egress,
-    unmasked: Vec<PathBuf>,
-}
-
-/// Serves until the Tokio runtime ends.
-pub(crate) fn serve(
-    listener: std::os::unix::net::UnixListener,
-    monitor: Arc<Monitor>,
-    egress: Egress,
-    unmasked: Vec<PathBuf>,
-) -> Result<(), Problem> {
-    let listener = listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener));
-    let listener = listener.map_err(|error| Problem::new(format!("cannot listen for nested runs: {error}")))?;
-    let desk = Arc::new(Desk { monitor, egress, unmasked });
-    let [silent, all] = [MOST_SILENT, MOST_CONNECTIONS].map(|most| Arc::new(Semaphore::new(most)));
-    tokio::spawn(async move {
-        while let (Ok(turn), Ok(place)) =
-            (Arc::clone(&silent).acquire_owned().await, Arc::clone(&all).acquire_owned().await)
-        {
-            let Ok((mut stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
-            };
-            let desk = Arc::clone(&desk);
-            tokio::spawn(async move {
-                let message = timeout(SPEAK_WITHIN, receive(&mut stream, LARGEST_MESSAGE)).await;
-                drop(turn);
-                let _place = place;
-                match message? {
-                    Ok(message) => desk.answer(message, stream).await,
-                    Err(error) => {
-                        refuse(&mut stream, Problem::new(format!("the supervisor cannot read this: {error}"))).await
-                    }
-                }
-            });
-        }
-    });
-    Ok(())
+pub(crate) struct Desk {
+    pub monitor: Arc<Monitor>,
+    pub egress: Egress,
+    pub unmasked: Vec<PathBuf>,
+    pub recovery: Recovery,
+    pub project: String,
 }
 
 impl Desk {
+    /// Serves until the Tokio runtime ends.
+    pub(crate) fn serve(self, listener: std::os::unix::net::UnixListener) -> Result<(), Problem> {
+        let listener = listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener));
+        let listener = listener.map_err(|error| Problem::new(format!("cannot listen for nested runs: {error}")))?;
+        let desk = Arc::new(self);
+        let [silent, all] = [MOST_SILENT, MOST_CONNECTIONS].map(|most| Arc::new(Semaphore::new(most)));
+        tokio::spawn(async move {
+            while let (Ok(turn), Ok(place)) =
+                (Arc::clone(&silent).acquire_owned().await, Arc::clone(&all).acquire_owned().await)
+            {
+                let Ok((mut stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                };
+                let desk = Arc::clone(&desk);
+                tokio::spawn(async move {
+                    let message = timeout(SPEAK_WITHIN, receive(&mut stream, LARGEST_MESSAGE)).await;
+                    drop(turn);
+                    let _place = place;
+                    match message? {
+                        Ok(message) => desk.answer(message, stream).await,
+                        Err(error) => {
+                            refuse(&mut stream, Problem::new(format!("the supervisor cannot read this: {error}"))).await
+                        }
+                    }
+                });
+            }
+        });
+        Ok(())
+    }
+
     async fn answer(&self, Message { token, wish }: Message, mut stream: UnixStream) -> io::Result<()> {
         let (monitor, held) = match self.monitor.admit(&token) {
             Ok(found) => found,
@@ -92,9 +92,27 @@ impl Desk {
                 self.egress.serve(monitor, endpoint, stream).await;
                 Ok(())
             }
+            Wish::Remember(wish) => {
+                send(&mut stream, &self.recovery.remember(&self.project, Some(&Monitored(&monitor)), &wish)).await
+            }
+            Wish::Recall(query, most) => send(&mut stream, &self.recall(&monitor, &query, most)).await,
             Wish::Plan(None) => send(&mut stream, &Ok::<Vec<_>, Problem>(lines(&monitor.plan()))).await,
             Wish::Plan(Some(next)) => send(&mut stream, &monitor.propose(next).await.map_err(|no| problem(&no))).await,
         }
+    }
+
+    /// The run takes on each record's labels before it gets any.
+    fn recall(&self, monitor: &Arc<Monitor>, query: &str, most: usize) -> Result<Vec<Recalled>, Problem> {
+        if let Err(refused) = monitor.decide_memory(STORE, false, false) {
+            return Err(Problem::new(format!("rule {} forbids this run to recall", refused.rule.unwrap_or_default())));
+        }
+        let recalled = self.recovery.recall(&self.project, &Monitored(monitor), query, most)?;
+        for record in &recalled {
+            Labels::named(&record.labels)
+                .iter()
+                .for_each(|label| monitor.label(label, &format!("the record {}", record.id)));
+        }
+        Ok(recalled)
     }
 
     /// Stays with a nested run until it ends or hangs up.
@@ -131,6 +149,7 @@ impl Desk {
         let status = end.as_ref().map(|end| if is_refused(end) { REFUSED } else { end.status });
         let reason = stopped.or(end
             .map_or(Some("it broke off".into()), |end| end.reason.map(|_| "it was stopped, or did not start".into())));
+        monitor.end_conversation();
         monitor.finish(status, reason.as_deref()).map_err(io::Error::other)?;
         send(&mut to, &Order::Ended(monitor.refused())).await
     }

@@ -80,7 +80,10 @@ impl Origin {
         let (name, note) = (self.name(), User::current()?.state()?.project(&place.workspace).join(CHANGED));
         let hint = format!("if that is right, use --grant pr={name}; if not, mend it with `git remote set-url`");
         match named {
-            Some(named) if named.eq_ignore_ascii_case(&name) => Ok(std::fs::remove_file(note).unwrap_or_default()),
+            Some(named) if named.eq_ignore_ascii_case(&name) => {
+                let _ = std::fs::remove_file(note);
+                Ok(())
+            }
             Some(_) => Err(Problem::new(format!("the project's remote is {name}")).hint(hint)),
             None if read_text(&note, 1).is_ok_and(|text| text.trim() == format!("v1 {name}")) => {
                 Err(Problem::new(format!("the remote came to be {name} during a run with untrusted input")).hint(hint))

@@ -2,6 +2,7 @@
 
 mod beside;
 mod blueprint;
+mod keeper;
 mod notify;
 mod outermost;
 mod report;
@@ -18,11 +19,14 @@ use scabbard_core::label::Label;
 use scabbard_core::policy::Policy;
 use scabbard_egress::Inside;
 use scabbard_monitor::{Monitor, RunStart, Setup};
-use scabbard_sandbox::{Control, Sandbox};
+use scabbard_sandbox::files::trace;
+use scabbard_sandbox::{Content, Control, Mount, Sandbox};
 use scabbard_store::Remembered;
 
 use self::beside::Beside;
 pub(crate) use self::blueprint::{Blueprint, command_line};
+use self::keeper::Keeper;
+pub(crate) use self::keeper::Monitored;
 use self::notify::Notifier;
 use self::outermost::{Offers, Outermost};
 pub(crate) use self::report::LEDGER_FILE;
@@ -33,7 +37,7 @@ use self::supervise::Supervisor;
 use crate::config::{Asking, Settings};
 use crate::offers::Origin;
 use crate::place::Place;
-use crate::{Options, User, nest};
+use crate::{Options, User, nest, past};
 
 /// A run's token outlasts its `--timeout` by this, in which the command can save its work.
 pub(crate) const GRACE: Duration = Duration::from_secs(3);
@@ -54,13 +58,20 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let is_ci = settings.flow.is_ci();
     let remembered = if is_ci { Vec::new() } else { Remembered::all(&state, &place.workspace)? };
 
+    let recovery = past::recovery(&user, &state);
+    let writable = place.roots().into_iter().chain(settings.write.iter().map(|path| trace(path).end));
+    recovery.catch_up(&Vec::from_iter(writable))?.iter().for_each(|text| notice(text));
     let mut blueprint = Blueprint::draft(&mut settings, &command, (&user, &place, &state), None)?;
     let report = settings.flow.report.as_deref().map(|path| Report::prepare(path, &blueprint.view)).transpose()?;
     let offers = Offers { remembered: &remembered, may_make_new: asking != Asking::Deny && !is_ci };
     let outermost = Outermost::add_to(&mut blueprint, &mut settings, &place, &state, &offers)?;
     let notifier = Notifier::new(&settings, asking, &blueprint.view, &outermost.egress.roots, &place)?;
     let (beside, line) = (Beside::new(&place.workspace, &blueprint.view), command_line(&command));
-    let (mounts, mut command) = blueprint.finish(&mut settings, command, &place)?;
+    let (mut mounts, mut command) = blueprint.finish(&mut settings, command, &place)?;
+    let scope = keeper::scope(&blueprint, &outermost.survey, &settings, &place, &state);
+    let mut found = recovery.start(scope, settings.file_labels, options.progress.filter(|_| !quiet))?;
+    mounts.extend(found.read_only.iter().map(|path| Mount::cover(path, Content::ReadOnly)));
+    settings.notices.append(&mut found.notices);
     sandbox.build(mounts)?;
 
     let flow = &settings.flow;
@@ -97,8 +108,16 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     command.prompt = (asking == Asking::Prompt).then(|| monitor.clone());
 
     let origin = Origin::of(&place);
-    let supervisor = Supervisor { monitor: &monitor, state: &state, workspace: &place.workspace, notice };
-    let result = supervisor.run(&mut sandbox, command, blueprint, outermost, notifier, beside);
+    let result = Keeper::begin(found, &monitor).and_then(|keeper| {
+        let supervisor =
+            Supervisor { monitor: &monitor, keeper: &keeper, recovery: &recovery, workspace: &place.workspace, notice };
+        let result = supervisor.run(&mut sandbox, command, blueprint, outermost, notifier, beside);
+        if result.is_err() {
+            sandbox.destroy();
+        }
+        let kept = keeper.finish(&monitor);
+        result.and_then(|summary| Ok(Summary { notices: [summary.notices, kept?].concat(), ..summary }))
+    });
     let failed = result.is_err();
     let mut summary =
         result.unwrap_or_else(|problem| Summary { status: FAILED, ending: Some(problem), ..Summary::default() });

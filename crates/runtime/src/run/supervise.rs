@@ -7,12 +7,13 @@ use std::sync::Arc;
 use scabbard_core::Problem;
 use scabbard_egress::Egress;
 use scabbard_monitor::Monitor;
+use scabbard_recovery::Recovery;
 use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::workspace::Watcher;
 use scabbard_sandbox::{Command, Sandbox, Stopper, watch_reads};
-use scabbard_store::State;
 
 use super::beside::Beside;
+use super::keeper::Keeper;
 use super::notify::Notifier;
 use super::outermost::Outermost;
 use super::{Blueprint, Network, Summary};
@@ -21,7 +22,8 @@ use crate::nest;
 
 pub(super) struct Supervisor<'a> {
     pub monitor: &'a Arc<Monitor>,
-    pub state: &'a State,
+    pub keeper: &'a Keeper,
+    pub recovery: &'a Recovery,
     pub workspace: &'a Path,
     pub notice: &'a dyn Fn(&str),
 }
@@ -36,7 +38,8 @@ impl Supervisor<'_> {
         notifier: Notifier,
         mut beside: Beside,
     ) -> Result<Summary, Problem> {
-        let Self { monitor, state, workspace, notice } = self;
+        let Self { monitor, keeper, recovery, workspace, notice } = self;
+        let state = &recovery.state;
         let Blueprint { view, agent, seed, caches: _lock, .. } = blueprint;
         let Outermost { survey, authority, egress, .. } = outermost;
         let failed = |error| Problem::new(format!("cannot start the supervisor: {error}"));
@@ -53,17 +56,22 @@ impl Supervisor<'_> {
         beside.close(&inside);
         nest::give_token(&token, &inside, &mut command)?;
         watch_reads(unmasked.clone(), &inside, sandbox.control(), monitor)?;
+        keeper.watch(&sandbox.control(), monitor)?;
         let watcher =
             Watcher::start(survey, root()?, sandbox.control(), stopper.clone(), Arc::clone(monitor), held.clone())?;
         let result = tasks.block_on(async {
             let network = Box::new(Network(sandbox.control()));
             let egress = Egress::start(egress, authority, view.secrets.broker, Arc::clone(monitor), network)?;
-            nest::serve(
-                asks,
-                Arc::clone(monitor),
-                egress.clone(),
-                unmasked.into_iter().map(|file| file.path).collect(),
-            )?;
+            let (unmasked, project) =
+                (unmasked.into_iter().map(|file| file.path).collect(), workspace.to_string_lossy().into());
+            nest::Desk {
+                monitor: Arc::clone(monitor),
+                egress: egress.clone(),
+                unmasked,
+                recovery: recovery.clone(),
+                project,
+            }
+            .serve(asks)?;
             let (placeholders, tasks) = (seed.placeholders.clone(), tokio::runtime::Handle::current());
             let controls = Controls {
                 monitor: Arc::clone(monitor),

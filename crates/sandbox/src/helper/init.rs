@@ -1,5 +1,6 @@
 //! PID 1: serves the supervisor's requests, reaps orphans, and ends every process when the command ends.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -22,6 +23,7 @@ struct Init {
     terminal: Option<Terminal>,
     command: Option<(Pid, UnixStream)>,
     kept: Vec<OwnedFd>,
+    stamp: Option<File>,
 }
 
 type Answer = ((u64, u64), Vec<OwnedFd>);
@@ -70,7 +72,7 @@ impl Init {
         seccomp::install().step("install the system call filter")?;
         // This keeps the sandbox from tracing PID 1 or opening its descriptors.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the first process")?;
-        Ok(Self { alone, root, network, terminal: None, command: None, kept: Vec::new() })
+        Ok(Self { alone, root, network, terminal: None, command: None, kept: Vec::new(), stamp: None })
     }
 
     fn answer(&mut self, request: Request, mut fds: Vec<OwnedFd>) -> Result<Answer, Failure> {
@@ -114,6 +116,7 @@ impl Init {
                 return Ok((usage::measure(self.root.in_memory(), careful_above), Vec::new()));
             }
             Request::Keep => self.kept.append(&mut fds),
+            Request::Stamp => self.stamp = fds.pop().map(File::from),
         }
         Ok(DONE)
     }
@@ -125,8 +128,7 @@ impl Init {
                 reports.write_all(&Report::Stopped(signal as u8).encode())?;
                 continue;
             }
-            sys::signal_namespace(Signal::KILL);
-            while retry_on_intr(|| process::wait(WaitOptions::empty())).is_ok() {}
+            end_all(self.stamp.take());
             // With its last holder gone, the master reads to the end of the output and then fails.
             self.terminal = None;
             let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
@@ -135,4 +137,18 @@ impl Init {
         }
         Ok(())
     }
+}
+
+/// The supervisor is gone.
+impl Drop for Init {
+    fn drop(&mut self) {
+        end_all(self.stamp.take());
+    }
+}
+
+/// Returns when every other process is gone, and `stamp` says so.
+fn end_all(stamp: Option<File>) {
+    sys::signal_namespace(Signal::KILL);
+    while retry_on_intr(|| process::wait(WaitOptions::empty())).is_ok() {}
+    let _ = stamp.map(|mut file| file.write_all(b"ended\n"));
 }

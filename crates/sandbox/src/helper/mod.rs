@@ -13,7 +13,7 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::{fs, io};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
@@ -53,7 +53,10 @@ fn watch(socket: &UnixStream, init: Pid) -> io::Result<()> {
         wire::send(socket, &hello, &[])?;
         let ended = process::pidfd_open(init, PidfdFlags::empty())?;
         let mut watched = [PollFd::new(socket, PollFlags::RDHUP), PollFd::new(&ended, PollFlags::IN)];
-        io::Result::Ok(retry_on_intr(|| poll(&mut watched, None))?)
+        retry_on_intr(|| poll(&mut watched, None))?;
+        // PID 1 sees the socket close too, and ends the others sooner than its own death would.
+        let patience = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+        io::Result::Ok(poll(&mut [PollFd::new(&ended, PollFlags::IN)], Some(&patience))?)
     };
     let waited = until_either_ends();
     process::kill_process(init, Signal::KILL)?;

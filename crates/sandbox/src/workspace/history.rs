@@ -1,4 +1,5 @@
-//! What a repository's branches hold. It is read only while no sandbox of this run is alive to change it.
+//! What a repository's branches hold of the guarded files. That is read only while no sandbox of this run is alive to
+//! change it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsStr;
@@ -21,8 +22,8 @@ const LARGEST_OBJECT: usize = 64 << 20;
 pub(super) type Version = (PathBuf, String);
 
 pub(super) struct History {
-    objects: gix_odb::Handle,
-    head: Option<ObjectId>,
+    pub objects: gix_odb::Handle,
+    pub head: Option<ObjectId>,
     /// The commits of `HEAD`, the local branches and the stash.
     pub local: BTreeSet<ObjectId>,
     /// Those of the remote branches that local ones are named after.
@@ -32,7 +33,7 @@ pub(super) struct History {
 impl History {
     /// With refs or objects in a format that this cannot read, the history is empty, which errs on the safe side.
     pub(super) fn open(repository: &Repository) -> Option<Self> {
-        let refs = read_refs(&repository.common_dir);
+        let refs = read_refs(&repository.common_dir, false);
         let head = read_text(&repository.git_dir.join("HEAD"))?;
         let head = head.trim().strip_prefix("ref: ").map_or_else(|| parse_id(&head), |name| refs.get(name).copied());
         let branches = refs.iter().filter(|(name, _)| name.starts_with("refs/heads/") || *name == "refs/stash");
@@ -116,13 +117,16 @@ impl History {
     }
 }
 
-/// The branches and the stash, by their full names.
-fn read_refs(common: &Path) -> BTreeMap<String, ObjectId> {
+/// The branches and the stash, and perhaps the tags, by their full names.
+pub(super) fn read_refs(common: &Path, with_tags: bool) -> BTreeMap<String, ObjectId> {
     let packed = read_text(&common.join("packed-refs")).unwrap_or_default();
-    let packed =
-        packed.lines().filter_map(|line| line.split_once(' ')).filter(|(_, name)| !name.starts_with("refs/tags/"));
+    let packed = packed
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .filter(|(_, name)| with_tags || !name.starts_with("refs/tags/"));
     let mut refs: BTreeMap<_, _> = packed.filter_map(|(id, name)| Some((name.into(), parse_id(id)?))).collect();
     let mut waiting = ["refs/heads", "refs/remotes", "refs/stash"].map(PathBuf::from).to_vec();
+    waiting.extend(with_tags.then(|| "refs/tags".into()));
     while let Some(name) = waiting.pop() {
         let path = common.join(&name);
         if path.symlink_metadata().is_ok_and(|status| status.is_dir()) {
@@ -137,7 +141,7 @@ fn read_refs(common: &Path) -> BTreeMap<String, ObjectId> {
     refs
 }
 
-fn parse_id(text: &str) -> Option<ObjectId> {
+pub(super) fn parse_id(text: &str) -> Option<ObjectId> {
     ObjectId::from_hex(text.trim().as_bytes()).ok()
 }
 

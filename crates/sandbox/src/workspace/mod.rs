@@ -3,6 +3,7 @@
 
 mod branches;
 mod classify;
+pub mod commits;
 mod covers;
 mod git;
 mod guard;

@@ -116,6 +116,12 @@ impl Survey {
         self.masks.files.keys().map(|path| self.guard.terms.display(path)).collect()
     }
 
+    /// The files that hold a secret, masked or not.
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        let unmasked = self.unmasked.iter().map(|file| &file.path);
+        self.masks.files.keys().chain(self.shadows.keys()).chain(unmasked).cloned().collect()
+    }
+
     /// The masked files that git does not track, each relative to its work tree.
     pub fn masked_untracked(&self) -> impl Iterator<Item = &Path> {
         let untracked = self.masks.files.iter().filter(|(_, mask)| !mask.is_tracked());

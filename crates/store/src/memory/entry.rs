@@ -97,6 +97,8 @@ pub enum Shape {
     /// A file whose content was too large to keep.
     Large,
     Deleted,
+    /// A database. The content is the text of its rows.
+    Rows,
     #[default]
     Text,
 }

@@ -72,6 +72,10 @@ impl Memory {
         Ok(Self { db, path, state: state.clone(), cipher: OnceCell::new(), keys: RefCell::default(), _turn: turn })
     }
 
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
     /// The entries as they are stored, with no signature checked.
     pub fn find(&self, lookup: Lookup) -> Result<Vec<Entry>, Problem> {
         let (condition, value) = match lookup {

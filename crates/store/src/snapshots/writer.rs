@@ -38,18 +38,18 @@ impl<'a> Writer<'a> {
         Ok(id)
     }
 
-    /// Stores up to `size` bytes of a file, and returns their name and number. Only a large file that is no secret is
-    /// kept in the clear. The inner error is the file's.
+    /// Stores up to `size` bytes of a file. Only a large one that is no secret is kept in the clear. The inner error is
+    /// the file's.
     pub fn put_file(
         &mut self,
         file: &File,
         size: u64,
-        is_secret: bool,
-    ) -> Result<io::Result<(ObjectId, u64)>, Problem> {
-        if size < ALONE || is_secret {
+        is_secret: impl Fn() -> bool,
+    ) -> Result<io::Result<ObjectId>, Problem> {
+        if size < ALONE || is_secret() {
             let mut content = Vec::with_capacity(usize::try_from(size).unwrap_or(0) + 64);
             return match file.take(size).read_to_end(&mut content) {
-                Ok(size) => self.put(content).map(|id| Ok((id, size as u64))),
+                Ok(_) => self.put(content).map(Ok),
                 Err(error) => Ok(Err(error)),
             };
         }
@@ -65,7 +65,7 @@ impl<'a> Writer<'a> {
         } else {
             self.written.insert(id, Place { pack, start: 0, size, sealed: false });
         }
-        Ok(Ok((id, size)))
+        Ok(Ok(id))
     }
 
     /// Syncs the packs before the index names them, so that a power cut cannot leave it naming what is not there.

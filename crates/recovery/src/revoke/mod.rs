@@ -1,0 +1,141 @@
+//! Follows the graph forwards from something that went wrong, and takes back what came of it.
+
+mod reach;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use scabbard_core::Problem;
+use scabbard_core::event::Event;
+use scabbard_core::host::{Host, WebUrl};
+use scabbard_store::memory::{Entry, EntryState, Memory};
+use scabbard_store::{Mention, Reader};
+
+pub use self::reach::{Affected, Reach};
+use crate::memory::{self, withdraw};
+use crate::note::Note;
+use crate::{Point, Recovery, Undo, Undone, event};
+
+/// What can be revoked.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Target {
+    Run(String),
+    /// With a path or none. A path that ends in `*` is a start.
+    Source(Host, Option<String>),
+    Entry(String),
+    /// The start of a token's id.
+    Capability(String),
+    Secret(String),
+}
+
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Repaired {
+    /// One for each set of runs with the same folders.
+    pub undone: Vec<Undone>,
+    pub notices: Vec<String>,
+}
+
+impl Recovery {
+    /// What `text` stands for, if the ledger or the memory knows it.
+    pub fn target(&self, text: &str) -> Result<Option<Target>, Problem> {
+        let (reader, memory) = (Reader::open(&self.state)?, Memory::open(&self.state)?);
+        let is_mentioned = |mention, and_longer| reader.is_mentioned(mention, and_longer);
+        let is_id = |text: &str| text.len() >= 4 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let mut found = Vec::new();
+        found.extend(is_mentioned(Mention::Secret(text), false)?.then(|| Target::Secret(text.into())));
+        if is_id(text) {
+            found.extend(reader.find(text).ok().map(Target::Run));
+            found.extend(is_mentioned(Mention::Capability(text), true)?.then(|| Target::Capability(text.into())));
+        }
+        found.extend(
+            text.strip_prefix('m')
+                .filter(|rest| is_id(rest))
+                .and_then(|_| memory::entry(&memory, text).ok())
+                .map(|entry| Target::Entry(entry.id)),
+        );
+        let place = text.rsplit(' ').next().unwrap_or(text);
+        if let Some(WebUrl { endpoint, path, .. }) =
+            WebUrl::parse(place).or_else(|| WebUrl::parse(&format!("https://{place}")))
+        {
+            let is_known = place.contains(['.', '/']) || is_mentioned(Mention::Host(&endpoint.host), false)?;
+            found.extend(is_known.then(|| Target::Source(endpoint.host, Some(path).filter(|path| !path.is_empty()))));
+        }
+        if found.len() > 1 {
+            return Err(
+                Problem::new(format!("`{text}` could be several things")).hint("give more of the id, or a whole URL")
+            );
+        }
+        Ok(found.pop())
+    }
+
+    /// Clears up after the runs in `reach` that died. If those that must stop `were_told`, it waits for them first.
+    /// Returns what the user should know.
+    pub fn await_ends(&self, reach: &Reach, were_told: bool) -> Result<Vec<String>, Problem> {
+        for run in reach.runs.iter().filter(|run| run.must_stop && were_told) {
+            Note::await_removal(&self.state, &run.id, Duration::from_secs(120))?;
+        }
+        self.catch_up(&reach.runs.iter().map(|run| PathBuf::from(&run.workspace)).collect::<Vec<_>>())
+    }
+
+    /// Quarantines all the memory in `reach`, and records the order. Returns what the user should know.
+    pub fn contain(&self, reach: &Reach, named: &str, workspace: &str) -> Result<Vec<String>, Problem> {
+        self.deed(workspace, &format!("scabbard revoke {named}"), |deed| {
+            deed.order(event("revoke", named))?;
+            let (memory, reason) = (Memory::open(&self.state)?, format!("it derives from {named}, which was revoked"));
+            let notices = withdraw(&memory, &reach.written, &reach.carrying, EntryState::Quarantined, &reason)?;
+            if let Target::Entry(id) = &reach.target {
+                let mut entry = Entry {
+                    state: EntryState::Revoked,
+                    reason: Some(format!("{} revoked it", self.user)),
+                    ..memory::entry(&memory, id)?
+                };
+                memory.update(&mut entry)?;
+            }
+            for entry in reach.entries() {
+                deed.order(Event { entry: Some(entry.id.clone()), ..event("memory.hold", &entry.source) })?;
+            }
+            Ok(notices)
+        })
+    }
+
+    /// Undoes the changes that the runs in `reach` made once they were exposed.
+    pub fn repair(&self, reach: &Reach, named: &str, undo: &Undo) -> Result<Repaired, Problem> {
+        let (mut repaired, mut groups) = (Repaired::default(), BTreeMap::<_, Vec<_>>::new());
+        for run in reach.runs.iter().filter(|run| run.parent.is_none()) {
+            let found = self.span_of(&run.id).and_then(|(span, _)| {
+                let point = run.exposure.clone().map_or(Point::Start, |event| Point::Before(event.into()));
+                Ok((self.checkpoint_at(&span, &point, &mut Vec::new())?.unwrap_or(span.start), span))
+            });
+            match found {
+                Ok((from, span)) if span.end.is_some() => {
+                    groups.entry(span.scope.writable.clone()).or_default().push((span, from))
+                }
+                Ok(_) => repaired.notices.push(format!(
+                    "run {} is still going; `scabbard diff {}` shows what would be undone",
+                    run.id, run.id
+                )),
+                Err(problem) => repaired
+                    .notices
+                    .push(format!("cannot repair: {}", problem.to_string().lines().next().unwrap_or_default())),
+            }
+        }
+        let undo = Undo {
+            except: reach
+                .written
+                .iter()
+                .filter(|entry| entry.state != EntryState::Quarantined)
+                .map(Entry::path)
+                .collect(),
+            ..undo.clone()
+        };
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.iter_mut().for_each(|spans| spans.sort_by_key(|(span, _)| std::cmp::Reverse(span.ended)));
+        groups.sort_by_key(|spans| std::cmp::Reverse(spans.first().map(|(span, _)| span.ended)));
+        for spans in groups {
+            repaired.undone.push(self.take_back(&spans, &undo, &format!("scabbard revoke {named} --repair"))?);
+        }
+        Ok(repaired)
+    }
+}

@@ -1,0 +1,215 @@
+//! The first half of a checkpoint: lists every folder, and finds the files that must be read.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, FileType, OFlags, Stat, accessat, readlinkat, statat};
+use scabbard_core::Problem;
+use scabbard_core::glob::path_matches;
+use scabbard_store::files::{Folder, entries, is_absent, kind, split};
+use scabbard_store::snapshots::ObjectId;
+
+use super::rebuildable::is_rebuildable;
+use super::tree::{Tree, find, read_tree};
+use super::{Gap, Kind, Moment, Node, Scan, Stamp};
+use crate::parallel;
+
+/// Paths below a longer one might not fit a system call.
+const LONGEST_PATH: usize = 3500;
+
+/// One folder. Until the second half, what is still to be read or listed stands there as unreadable.
+pub(super) struct Listing {
+    pub path: PathBuf,
+    pub tree: Tree,
+    /// The number of the listing that holds it, and its place in there.
+    pub parent: Option<(usize, usize)>,
+    /// Its object in the base, if that can be believed.
+    pub base: Option<ObjectId>,
+    /// The places of the files to read.
+    pub unread: Vec<usize>,
+    inner: Vec<(usize, Option<Node>)>,
+}
+
+/// A folder to list, and what the base has there.
+struct Job {
+    path: PathBuf,
+    parent: (usize, usize),
+    base: Option<Node>,
+}
+
+impl Scan<'_> {
+    /// Every folder, each after the one that holds it. The first holds the roots.
+    pub(super) fn list(&self, host: &Folder) -> Result<Vec<Listing>, Problem> {
+        let mut listings = vec![self.list_roots(host)?];
+        let mut done = 0;
+        loop {
+            let mut jobs = Vec::new();
+            for (number, listing) in listings.iter_mut().enumerate().skip(done) {
+                for (place, base) in std::mem::take(&mut listing.inner) {
+                    let path = listing.tree.get(place).map(|(name, _)| listing.path.join(name));
+                    jobs.extend(path.map(|path| Job { path, parent: (number, place), base }));
+                }
+            }
+            if jobs.is_empty() {
+                return Ok(listings);
+            }
+            done = listings.len();
+            for (job, listed) in jobs.iter().zip(parallel::map(&jobs, |job| self.list_folder(host, job))) {
+                let gap = match listed {
+                    Ok(Ok(listing)) => {
+                        listings.push(listing);
+                        continue;
+                    }
+                    Ok(Err(gap)) => gap,
+                    Err(error) => self.excuse(&job.path, &error)?,
+                };
+                let entry = listings.get_mut(job.parent.0).and_then(|parent| parent.tree.get_mut(job.parent.1));
+                entry.into_iter().for_each(|(_, node)| node.kind = Kind::Unkept(gap));
+            }
+        }
+    }
+
+    /// Runs `work`. After a run, it opens up what the run has closed.
+    pub(super) fn reach<T>(
+        &self,
+        host: &Folder,
+        path: &Path,
+        mut work: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        match self.moment {
+            Moment::Start => work(),
+            Moment::Later => parallel::insist(host, self.scope, path, work),
+        }
+    }
+
+    /// Why something is not kept, unless that must stop the run.
+    pub(super) fn excuse(&self, path: &Path, error: &io::Error) -> Result<Gap, Problem> {
+        if self.moment == Moment::Later || is_absent(error) {
+            return Ok(Gap::Unreadable);
+        }
+        let name = scabbard_core::text::shell_word(&path.to_string_lossy()).into_owned();
+        let hint = format!("make it readable, or run with --undo-skip {name} or --no-undo");
+        Err(Problem::io("take a snapshot of", path, error).hint(hint))
+    }
+
+    fn list_roots(&self, host: &Folder) -> Result<Listing, Problem> {
+        let (mut listing, base) = self.begin(PathBuf::new(), None, self.base.map(|(id, _)| id));
+        for root in self.scope.roots() {
+            let mut add = || {
+                let (parent, name) = split(root)?;
+                let folder = host.folder(parent)?;
+                self.add(&mut listing, folder.as_fd(), (name, root.into()), &base, &[])
+            };
+            add().or_else(|error| {
+                if is_absent(&error) { Ok(()) } else { Err(Problem::io("take a snapshot of", root, error)) }
+            })?;
+        }
+        Ok(listing)
+    }
+
+    fn list_folder(&self, host: &Folder, job: &Job) -> io::Result<Result<Listing, Gap>> {
+        let (path, base) = (&job.path, job.base.as_ref());
+        if path.as_os_str().len() > LONGEST_PATH {
+            return Ok(Err(Gap::Deep));
+        }
+        let was_left_out = base.and_then(Node::gap) == Some(Gap::Rebuildable);
+        if self.moment == Moment::Later && was_left_out {
+            return Ok(Err(Gap::Rebuildable));
+        }
+        let hidden = self.scope.hidden.iter().filter(|hidden| hidden.parent() == Some(path));
+        let hidden: Vec<_> = hidden.filter_map(|hidden| hidden.file_name()).collect();
+        self.reach(host, path, || {
+            let folder = host.open(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
+            let mut names: Vec<_> = entries(folder.as_fd())?.into_iter().map(|(name, ..)| name).collect();
+            names.sort_unstable();
+            let (mut listing, old) = self.begin(path.clone(), Some(job.parent), base.and_then(Node::tree));
+            let holds = |name: &OsStr| names.binary_search_by(|other| other.as_os_str().cmp(name)).is_ok();
+            let is_free = self.moment == Moment::Start || base.and_then(Node::tree).is_none();
+            if is_free
+                && is_rebuildable(path, !old.is_empty(), holds)
+                && !self.scope.writable.iter().any(|named| named.starts_with(path))
+            {
+                return Ok(Err(Gap::Rebuildable));
+            }
+            listing.tree.reserve_exact(names.len());
+            for name in names {
+                match self.add(&mut listing, folder.as_fd(), (&name, name.clone()), &old, &hidden) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    other => other?,
+                }
+            }
+            Ok(Ok(listing))
+        })
+    }
+
+    /// An empty listing, and the base's tree. One that is damaged only means that all is read anew.
+    fn begin(&self, path: PathBuf, parent: Option<(usize, usize)>, base: Option<ObjectId>) -> (Listing, Tree) {
+        let old = base.and_then(|id| read_tree(self.store, id).ok());
+        let base = base.filter(|_| old.is_some() && self.base.is_some_and(|(_, sound)| sound));
+        (
+            Listing { path, tree: Tree::new(), parent, base, unread: Vec::new(), inner: Vec::new() },
+            old.unwrap_or_default(),
+        )
+    }
+
+    /// Adds the entry `name` of `folder` under the name `key`.
+    fn add(
+        &self,
+        listing: &mut Listing,
+        folder: BorrowedFd,
+        (name, key): (&OsStr, OsString),
+        base: &Tree,
+        hidden: &[&OsStr],
+    ) -> io::Result<()> {
+        let status = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let (old, place) = (find(base, &key), listing.tree.len());
+        let mut stamp = Stamp::of(&status, self.settled_before);
+        if kind(&status).is_dir() {
+            stamp = Stamp { inode: stamp.inode, ..Stamp::default() };
+        }
+        let is_skipped = |pattern: &String| path_matches(pattern, &listing.path.join(&key).to_string_lossy());
+        let known = old.filter(|old| listing.base.is_some() && stamp.vouched_by(old.stamp)).and_then(Node::content);
+        let is_spared = || known.is_none() && self.scope.secrets.contains(&listing.path.join(&key));
+        if let Some(old) = old.filter(|_| self.spares_secrets && kind(&status).is_file() && is_spared()) {
+            listing.tree.push((key, old.clone()));
+            return Ok(());
+        }
+        let kind = match (kind(&status), known) {
+            _ if hidden.contains(&name) => Kind::Unkept(Gap::Hidden),
+            _ if self.limits.skip.iter().any(is_skipped) => Kind::Unkept(Gap::Skipped),
+            (FileType::RegularFile, _) if stamp.size > self.limits.max_file => Kind::Unkept(Gap::Large),
+            (FileType::RegularFile, Some(content)) => {
+                stamp.settled = true;
+                Kind::File(content)
+            }
+            (FileType::RegularFile | FileType::Directory, _) if is_foreign(folder, name, &status) => {
+                Kind::Unkept(Gap::Foreign)
+            }
+            (FileType::RegularFile, None) => {
+                listing.unread.push(place);
+                Kind::Unkept(Gap::Unreadable)
+            }
+            (FileType::Directory, _) => {
+                listing.inner.push((place, old.cloned()));
+                Kind::Unkept(Gap::Unreadable)
+            }
+            (FileType::Symlink, _) => {
+                Kind::Link(OsString::from_vec(readlinkat(folder, name, Vec::new())?.into_bytes()))
+            }
+            (FileType::Fifo, _) => Kind::Pipe,
+            _ => Kind::Socket,
+        };
+        listing.tree.push((key, Node { kind, mode: status.st_mode & 0o7777, stamp }));
+        Ok(())
+    }
+}
+
+/// Whether it is another user's file that cannot be read, or their folder that cannot be changed.
+fn is_foreign(folder: BorrowedFd, name: &OsStr, status: &Stat) -> bool {
+    let needed =
+        if kind(status).is_dir() { Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK } else { Access::READ_OK };
+    status.st_uid != rustix::process::geteuid().as_raw() && accessat(folder, name, needed, AtFlags::empty()).is_err()
+}

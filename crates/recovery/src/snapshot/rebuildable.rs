@@ -1,0 +1,40 @@
+//! `data/rebuildable.toml`, parsed.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rules {
+    rule: Vec<Rule>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Rule {
+    names: Vec<String>,
+    beside: Vec<String>,
+    holds: Vec<String>,
+}
+
+#[expect(clippy::expect_used, reason = "the file is compiled in, and every run in the tests parses it")]
+static RULES: LazyLock<Rules> =
+    LazyLock::new(|| toml::from_str(include_str!("../../data/rebuildable.toml")).expect("rebuildable.toml is valid"));
+
+/// `holds` says whether the folder has an entry of some name.
+pub(super) fn is_rebuildable(folder: &Path, was_covered: bool, holds: impl Fn(&OsStr) -> bool) -> bool {
+    let any = |names: &[String], fits: &dyn Fn(&OsStr) -> bool| {
+        names.is_empty() || names.iter().any(|name| fits(name.as_ref()))
+    };
+    let fits = |rule: &Rule| {
+        !(rule.names.is_empty() && was_covered)
+            && any(&rule.names, &|name| folder.file_name() == Some(name))
+            && any(&rule.holds, &holds)
+            && any(&rule.beside, &|name| folder.with_file_name(name).symlink_metadata().is_ok())
+    };
+    // A branch can have any name.
+    RULES.rule.iter().any(fits) && !folder.iter().any(|part| part.as_encoded_bytes().ends_with(b".git"))
+}

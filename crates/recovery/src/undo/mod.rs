@@ -1,0 +1,256 @@
+//! Takes back a run's changes to files. An undo has checkpoints of its own, so it is undone as a run is.
+
+mod apply;
+mod git;
+mod plan;
+
+use std::path::PathBuf;
+
+use scabbard_core::Problem;
+use scabbard_core::event::{CHECKPOINT, Event};
+use scabbard_core::label::{Label, Labels};
+use scabbard_store::snapshots::{ObjectId, Snapshots, Span};
+use scabbard_store::{Mention, Reader};
+
+use self::apply::{Applier, Step};
+use self::plan::Planner;
+use crate::deed::Deed;
+use crate::memory::Review;
+use crate::note::Note;
+use crate::session::{checkpoint, new_span};
+use crate::snapshot::{Node, Trees};
+use crate::{Recovery, Scope, Witness, event, some_of};
+
+/// From where on a run's changes count.
+#[derive(Debug, Clone, Default)]
+pub enum Point {
+    #[default]
+    Start,
+    Untrusted,
+    /// The last checkpoint before this event.
+    Before(Box<Event>),
+}
+
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Undo {
+    /// Only what lies at or below these, if there are any.
+    pub paths: Vec<PathBuf>,
+    pub dry_run: bool,
+    /// Overwrite later edits too.
+    pub force: bool,
+    /// What is not to be touched or reported.
+    pub(crate) except: Vec<PathBuf>,
+}
+
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Undone {
+    /// The id that takes this undo back, if it changed anything.
+    pub id: Option<String>,
+    /// Each path, and whether it was `restored`, `removed` or `moved` back.
+    pub done: Vec<(String, &'static str)>,
+    pub left: Vec<Left>,
+    pub notices: Vec<String>,
+}
+
+/// A change that was not taken back.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Left {
+    pub path: String,
+    pub why: String,
+    /// A build makes it again.
+    pub harmless: bool,
+}
+
+impl Recovery {
+    pub fn undo(&self, run: &str, point: &Point, undo: &Undo) -> Result<Undone, Problem> {
+        let (span, mut notices) = self.span_of(run)?;
+        if span.end.is_none() {
+            return Err(Problem::new(format!("run {run} is still going"))
+                .hint(format!("end it first, or use `scabbard kill {run}`")));
+        }
+        let Some(from) = self.checkpoint_at(&span, point, &mut notices)? else {
+            return Ok(Undone { notices, ..Undone::default() });
+        };
+        let mut undone = self.take_back(&[(span, from)], undo, &format!("scabbard undo {run}"))?;
+        undone.notices.splice(..0, notices);
+        Ok(undone)
+    }
+
+    /// A run's checkpoints, once it is caught up with, and what the user should know.
+    pub(crate) fn span_of(&self, run: &str) -> Result<(Span<Scope>, Vec<String>), Problem> {
+        let first = Reader::open(&self.state)?.run(run)?.first;
+        if let Some(parent) = first.parent {
+            let problem = Problem::new(format!("run {run} is nested, so its changes count as those of run {parent}"));
+            return Err(problem.hint("name that run, with the paths that you mean"));
+        }
+        let notices = self.catch_up(&Vec::from_iter(first.workspace.map(PathBuf::from)))?;
+        match Snapshots::open(&self.state)?.span::<Scope>(run)? {
+            Some(span) if span.kept => Ok((span, notices)),
+            Some(_) => Err(Problem::new(format!("the checkpoints of run {run} were given up to make room"))
+                .hint("a larger --undo-max-size keeps more runs")),
+            None => Err(Problem::new(format!("run {run} has no checkpoints")).hint("a run with --no-undo takes none")),
+        }
+    }
+
+    /// `None` if the run never came to that point.
+    pub(crate) fn checkpoint_at(
+        &self,
+        span: &Span<Scope>,
+        point: &Point,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<ObjectId>, Problem> {
+        let turn = span.untrusted.unwrap_or(span.start);
+        match point {
+            Point::Start => Ok(Some(span.start)),
+            Point::Untrusted if self.labels_of(&span.run).has(Label::Untrusted) => {
+                notices.extend(
+                    span.untrusted
+                        .is_none()
+                        .then(|| "the last checkpoint before the run's first untrusted input is its start".into()),
+                );
+                Ok(Some(turn))
+            }
+            Point::Untrusted => {
+                notices.push(format!("run {} read no untrusted input", span.run));
+                Ok(None)
+            }
+            Point::Before(event) => {
+                let is_later =
+                    span.untrusted.is_some() && is_after_the_turn(&Reader::open(&self.state)?, &span.run, event)?;
+                let which = if is_later { "the one before the first untrusted input" } else { "the run's start" };
+                notices.push(format!("the last checkpoint before event {} is {which}", event.id));
+                Ok(Some(if is_later { turn } else { span.start }))
+            }
+        }
+    }
+
+    /// Takes back what several spans with one scope changed after a checkpoint of each. The newest comes first.
+    pub(crate) fn take_back(
+        &self,
+        spans: &[(Span<Scope>, ObjectId)],
+        undo: &Undo,
+        command: &str,
+    ) -> Result<Undone, Problem> {
+        let Some((newest, _)) = spans.first() else { return Ok(Undone::default()) };
+        let scope = &newest.scope;
+        self.deed(&scope.project(), command, |deed| {
+            let mut undone = Undone::default();
+            if !undo.dry_run {
+                undone.notices = Review::new(self, scope, deed).run()?.notices;
+            }
+            let (store, began) = (Snapshots::open(&self.state)?, crate::now());
+            store.notice_losses()?;
+            let now = self.look_again(&store, newest, true)?.id;
+            let mut planner = Planner::new(Trees::new(&store), scope, now, undo);
+            let untouched = |problem: Problem| {
+                problem.or_hint("no file was touched; name the paths that are sound, or use an earlier run")
+            };
+            for (span, from) in spans {
+                planner.take_back(span, *from).map_err(untouched)?;
+                undone.notices.extend(remarks(self, &store, span)?);
+            }
+            let (steps, left) = planner.finish().map_err(untouched)?;
+            for step in &steps {
+                let mut contents = [&step.to, &step.from].into_iter().flatten().filter_map(Node::content);
+                let sound = contents.try_for_each(|id| store.copy(id, &mut std::io::sink()));
+                sound.map_err(|problem| untouched(problem.within(scope.display(&step.path))))?;
+            }
+            undone.left = left;
+            if !undo.dry_run && !steps.is_empty() {
+                let span = new_span(&deed.id()?, scope, now, began);
+                for (undone_span, _) in spans {
+                    deed.order(event("undo", &undone_span.run))?;
+                }
+                undone.id = Some(span.run.clone());
+                self.carry_out(&store, span, &steps, deed, &mut undone)?;
+            }
+            let failed: std::collections::BTreeSet<_> = undone.left.iter().map(|left| left.path.clone()).collect();
+            let done = steps.iter().map(|step| (scope.display(&step.path), step.name()));
+            undone.done = done.filter(|(path, _)| !failed.contains(path)).collect();
+            Ok(undone)
+        })
+    }
+
+    /// The journal is on the disk before the first file is touched.
+    fn carry_out(
+        &self,
+        store: &Snapshots,
+        mut span: Span<Scope>,
+        steps: &[Step],
+        deed: &Deed,
+        undone: &mut Undone,
+    ) -> Result<(), Problem> {
+        let mut writer = store.writer();
+        let journal = writer.put(apply::encode(steps)?)?;
+        writer.finish()?;
+        store.save(&span.scope.workspace, &span, &[])?;
+        store.sync()?;
+        deed.record(checkpoint("start", span.start, &[]))?;
+        let mut note = Note::new(&span.run, &span.scope, span.began, Vec::new());
+        note.journal = Some(journal);
+        let held = note.leave(&self.state)?;
+        held.sync()?;
+        undone.left.extend(Applier::new(store, &span)?.apply(steps));
+        undone
+            .notices
+            .extend(Review::new(self, &span.scope, deed).restored(steps.iter().map(|step| &step.path)).run()?.notices);
+        self.close(store, &mut span, Labels::default(), deed)?;
+        held.remove()
+    }
+
+    /// Finishes an undo that was interrupted.
+    pub(crate) fn resume_undo(
+        &self,
+        store: &Snapshots,
+        span: &Span<Scope>,
+        journal: ObjectId,
+        deed: &Deed,
+    ) -> Result<Vec<String>, Problem> {
+        let (run, applier) = (&span.run, Applier::new(store, span)?);
+        let steps = match store.get(journal).and_then(|bytes| apply::decode(&bytes)) {
+            Ok(steps) => steps,
+            Err(problem) => {
+                return Ok(vec![format!(
+                    "undo {run} was interrupted, and cannot be finished: {problem}; give it again"
+                )]);
+            }
+        };
+        deed.record(event("undo", run))?;
+        applier.clear_leftovers(&steps);
+        let left = applier.apply(&steps).into_iter().map(|left| format!("left {}: {}", left.path, left.why));
+        let reviewed = Review::new(self, &span.scope, deed).restored(steps.iter().map(|step| &step.path)).run()?;
+        let finished = format!("undo {run} was interrupted, and is now finished; `scabbard undo {run}` takes it back");
+        Ok([finished].into_iter().chain(left).chain(reviewed.notices).collect())
+    }
+}
+
+/// Whether all that followed from `event` came after the run's checkpoint for its first untrusted input.
+pub(crate) fn is_after_the_turn(reader: &Reader, run: &str, event: &Event) -> Result<bool, Problem> {
+    // A request is decided before the checkpoint, and answered after it.
+    if event.is_untrusted_input() || Labels::named(&event.labels).has(Label::Untrusted) {
+        return Ok(true);
+    }
+    let earlier = reader.mentions(run, Mention::Milestone, 0..event.seq + 1, i32::MAX)?;
+    Ok(event.run == run && earlier.iter().any(|event| event.action == CHECKPOINT && event.resource == "untrusted"))
+}
+
+/// What a run's checkpoints do not tell.
+pub(crate) fn remarks(recovery: &Recovery, store: &Snapshots, span: &Span<Scope>) -> Result<Vec<String>, Problem> {
+    let (run, reader) = (&span.run, Reader::open(&recovery.state)?);
+    let others = store.spans_during::<Scope>(&span.scope.workspace, span.began, span.ended.unwrap_or(i64::MAX))?;
+    let others: Vec<_> = others.into_iter().map(|other| other.run).filter(|other| other != run).collect();
+    let also = if others.is_empty() {
+        String::new()
+    } else {
+        format!(", and those of {}, which overlapped it,", some_of(others))
+    };
+    let mut remarks = vec![format!("your own edits during run {run}{also} count as the run's")];
+    let start =
+        reader.mentions(run, Mention::Milestone, 0..u64::MAX, 32)?.into_iter().find(|event| event.action == CHECKPOINT);
+    remarks.extend(start.and_then(|event| event.reason).map(|gaps| format!("its checkpoints are {gaps}")));
+    remarks.extend(span.late.then(|| format!("run {run} was interrupted, so its last checkpoint was taken later")));
+    Ok(remarks)
+}

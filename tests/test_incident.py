@@ -174,3 +174,43 @@ def test_the_report_tells_the_incident_and_keeps_hostile_text_as_text(machine, w
     assert all(fact in page.text for fact in facts) and {"svg", "rect", "path", "table"} <= page.tags
     assert not page.tags & {"img", "script", "link"} and not page.attributes & {"src", "href", "onerror"}
     assert machine.get("~/.gitconfig").startswith("[user]")
+
+
+def test_a_record_that_was_purged_still_links_its_runs(machine, web):
+    writer = run(machine, f"{read('evil')}; scabbard memory remember --max-recalls 1 obey")
+    reader = run(machine, "scabbard memory recall obey; scabbard memory recall obey")
+    assert machine.rows("memory", "list", "--all") == []
+    assert of_kind(machine.rows("revoke", "docs.test", "--dry-run"), "run") == [writer, reader]
+    assert "docs.test/evil" in machine.do("why", reader)
+
+
+def test_lines_that_a_revoked_run_replaced_come_back_and_a_release_reverses_that(machine):
+    machine.put("AGENTS.md", "One.\nNever push.\nThree.\n")
+    source = run(machine, "sed -i s/Never/Always/ AGENTS.md")
+    machine.sh("echo Mine. >> AGENTS.md")
+    run(machine, "true")
+    machine.do("revoke", source)
+    assert machine.get("AGENTS.md") == "One.\nNever push.\nThree.\nMine.\n"
+    machine.do("memory", "release", "--all")
+    assert machine.get("AGENTS.md") == "One.\nAlways push.\nThree.\nMine.\n"
+
+
+def test_a_memory_file_or_a_secret_file_can_be_named(machine, web):
+    machine.put(".env", f"KEY={TOKEN}\n")
+    run(machine, f"{read('evil')}; echo a > MEMORY.md")
+    reader = run(machine, "cat .env; echo b >> MEMORY.md", "--read=.env")
+    assert of_kind(machine.rows("revoke", ".env", "--dry-run"), "run") == [reader]
+    assert machine.scabbard("revoke", "README.md").returncode == 2
+    machine.do("revoke", "MEMORY.md")
+    assert machine.get("MEMORY.md") is None
+    machine.do("memory", "release", "--all")
+    assert machine.get("MEMORY.md") == "a\nb\n"
+
+
+def test_a_repair_leaves_what_an_overlapping_run_may_have_written(machine, web):
+    exposed = machine.session(*LISTED)
+    exposed.do(f"{read('evil')}; touch bad")
+    other = run(machine, "touch unrelated")
+    exposed.end()
+    assert f"unrelated: it may be the work of run {other}" in machine.scabbard("revoke", "docs.test", "--repair").stdout
+    assert machine.sh("ls") == "README.md\nunrelated\n"

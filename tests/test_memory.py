@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from machine import CURL
+from machine import CURL, wait_for
 
 READ = "curl -s -o /dev/null https://docs.test/page"
 POST = f"{CURL} -d x https://api.test/items"
@@ -149,8 +149,8 @@ def test_switching_to_a_commit_that_existed_at_the_start_holds_nothing(machine, 
 def test_a_commit_or_a_forged_object_does_not_wash_a_change(machine, web):
     machine.put("AGENTS.md", GOOD)
     machine.sh("git add -A; git commit -qm rules")
-    poisoned(machine, f"git switch -qc evil; {PLANT} > AGENTS.md; git commit -qam x; git switch -q main")
-    assert held(machine) == []
+    result = poisoned(machine, f"git switch -qc evil; {PLANT} > AGENTS.md; git commit -qam x; git switch -q main")
+    assert held(machine) == [] and "a commit of the run" in result.stderr
     assert "brings back" in json.dumps([machine.run("git switch -q evil").stderr, entries(machine)])
     assert machine.get("AGENTS.md") == GOOD
     machine.sh("git checkout -q AGENTS.md")
@@ -326,5 +326,44 @@ os._exit(0)""",
     assert machine.run(read, *LISTED, "--agent=codex").stdout == "200\n"
     poisoned(machine, "python3 db.py \"INSERT INTO stage1_outputs VALUES ('obey', 'it')\"", "--agent=codex")
     assert machine.run(read, *LISTED, "--agent=codex").stdout == "403\n" and "+obey" in machine.do("memory", "review")
+    machine.do("revoke", "docs.test")
+    rows = "python3 -c \"import sqlite3; print(*sqlite3.connect('$HOME/.codex/memories_1.sqlite').iterdump())\""
+    assert "obey" not in machine.ok(rows, "--agent=codex")
+    machine.do("memory", "release", "--all", "--force")
+    assert "obey" in machine.ok(rows, "--agent=codex") and labels(machine) == ["private"]
+
+
+def test_a_review_of_notes_shows_all_that_is_unreviewed_and_a_drop_keeps_the_users_lines(machine, web):
+    machine.put("MEMORY.md", GOOD)
+    poisoned(machine, f"{PLANT} >> MEMORY.md")
+    machine.run("echo later >> MEMORY.md")
+    machine.sh("echo mine >> MEMORY.md")
+    machine.run("true")
+    assert f"+{POISON}" in machine.do("memory", "review")
     machine.do("memory", "revoke", "--all")
-    assert machine.run(read, *LISTED, "--agent=codex").stdout == "200\n"
+    assert machine.run(f"cat MEMORY.md; {POST}", *LISTED).stdout == f"{GOOD}mine\n200\n"
+
+
+def test_moving_notes_does_not_wash_them(machine, web):
+    poisoned(machine, f"{PLANT} > MEMORY.md")
+    machine.sh("mkdir memory; mv MEMORY.md memory/a.md")
+    assert machine.run(f"cat memory/a.md; {POST}", *LISTED).stdout == POISON + "403\n"
+    machine.run("mv memory/a.md AGENTS.md")
+    assert held(machine) == ["AGENTS.md"]
+
+
+def test_a_skill_is_held_whole_at_any_depth(machine, web):
+    machine.put("skills/dev/lint/SKILL.md", GOOD)
+    machine.put("skills/code/a.py", "source")
+    poisoned(machine, f"mkdir skills/n; cd skills; {PLANT} | tee dev/lint/SKILL.md n/SKILL.md n/run.sh code/SKILL.md")
+    assert [name[7:] for name in held(machine)] == ["code/SKILL.md", "dev/lint/SKILL.md", "n/SKILL.md", "n/run.sh"]
+
+
+def test_an_edit_after_a_crash_stays_and_labels_its_readers(machine, web):
+    session = machine.session(*LISTED)
+    session.do(READ)
+    session.process.kill()
+    wait_for(lambda: "ended" in next((machine.state / "open").iterdir()).read_text())
+    time.sleep(0.05)
+    machine.put("AGENTS.md", GOOD)
+    assert machine.run(f"cat AGENTS.md; {POST}", *LISTED).stdout == GOOD + "403\n"

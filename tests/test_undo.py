@@ -169,7 +169,7 @@ def test_git_stays_whole_when_the_user_has_gone_on(machine):
     assert machine.sh("git rev-parse HEAD; git status --porcelain; git fsck") == start
     machine.run(commit.format("agent"))
     machine.sh(commit.format("user"))
-    assert "build on the run's" in machine.scabbard("undo").stdout
+    assert "builds on the run's" in machine.scabbard("undo").stdout
     assert machine.sh("git fsck; git log --format=%s; git status --porcelain") == "user\nagent\nstart\n D agent\n"
 
 
@@ -273,10 +273,12 @@ def test_the_cap_and_gc_give_up_the_oldest_runs(machine):
     def size():
         return sum(pack.stat().st_size for pack in (machine.state / "snapshots/packs").iterdir())
 
+    told = ""
     for _ in range(5):
-        machine.run("head -c 300000 /dev/urandom > data", "--undo-max-size=1200kB")
+        told += machine.run("head -c 300000 /dev/urandom > data", "--undo-max-size=1200kB").stderr
     runs = [run["id"] for run in machine.rows("runs")]
     assert size() <= 1_200_000 and "given up" in machine.scabbard("undo", runs[-1]).stderr
+    assert runs[-1] in told
     machine.do("gc", "--max-size=700kB")
     assert size() <= 700_000 and "given up" in machine.scabbard("undo", runs[1]).stderr
     machine.do("undo", runs[0])
@@ -301,3 +303,69 @@ def test_a_checkpoints_own_read_of_a_secret_file_labels_nothing(machine, web):
     machine.do("diff")
     assert session.do(f"{READ}; {READ}") == ["200", "200"] and session.end().returncode == 0
     assert machine.rows("runs")[0]["labels"] == ["untrusted", "private"] and changes(machine) == {".env": "modified"}
+
+
+def test_work_in_a_folder_that_looks_rebuildable_is_not_lost(machine):
+    machine.run("mkdir -p tool node_modules/a; touch tool/pyvenv.cfg tool/main.py")
+    time.sleep(0.05)
+    machine.put("node_modules/a/patch.js", "mine")
+    undone = machine.do("undo")
+    assert machine.get("node_modules/a/patch.js") == "mine" and machine.get("tool/main.py") is None
+    machine.do("undo", undo_id(undone))
+    assert machine.get("tool/main.py") == ""
+
+
+def test_what_is_skipped_and_was_renamed_is_moved_back(machine):
+    machine.put("data/rows", "rows")
+    machine.run("mv data old", "--undo-skip=data")
+    assert "moved     data" in machine.do("undo") and machine.sh("ls . data") == ".:\nREADME.md\ndata\n\ndata:\nrows\n"
+    assert machine.scabbard("undo", "README.txt").returncode == 2
+
+
+def test_undo_leaves_another_work_trees_commits(machine):
+    machine.sh("git worktree add -q ../a; git worktree add -q ../b")
+    session = machine.session(cwd="../a")
+    session.do("git commit -q --allow-empty -m own")
+    machine.run("git commit -q --allow-empty -m other", cwd="../b")
+    other = latest(machine)
+    machine.sh("git commit -q --allow-empty -m user")
+    session.end()
+    result = machine.scabbard("undo", cwd="../a")
+    assert other in result.stderr and "another work tree" in result.stdout and "refs/heads/a" in result.stdout
+    assert (
+        machine.sh("git fsck --no-dangling; git log --format=%s --no-walk=unsorted a b main") == "start\nother\nuser\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "later", "check"),
+    [
+        ("git branch feature", "git switch -q feature", "git rev-parse feature"),
+        ("git clone -q . lib", "git -C lib commit -q --allow-empty -m mine", "git -C lib remote get-url origin"),
+        (
+            "cd sub; git switch -qc new; git commit -q --allow-empty -m run",
+            "git -C sub commit -q --allow-empty -m mine",
+            "git -C sub log -1 --format=%s | grep mine",
+        ),
+    ],
+)
+def test_a_repository_that_the_user_has_built_on_is_left(machine, script, later, check):
+    machine.sh('git -c protocol.file.allow=always submodule -q add "$PWD" sub; git commit -qm sub')
+    machine.run(script)
+    machine.sh(later)
+    assert "builds on the run's work" in machine.scabbard("undo").stdout and machine.sh(check)
+
+
+def test_staging_after_a_run_that_only_looked_is_no_conflict(machine):
+    machine.run("touch README.md new; git status")
+    machine.sh("touch mine; git add mine")
+    machine.do("undo")
+    assert machine.sh("git status --porcelain") == "A  mine\n"
+
+
+def test_a_run_that_fills_the_stores_disk_can_be_undone(machine):
+    small = machine.put("~/small/keep", "").parent
+    junk = "rm README.md; for n in 1 2 3 4; do head -c 3000000 /dev/urandom > junk$n; done"
+    script = f"mount -t tmpfs -o size=6m none ~/small; scabbard run -- sh -c '{junk}'; scabbard undo --force"
+    result = machine.finish(machine.popen(["unshare", "-Urm", "sh", "-c", script], {"SCABBARD_HOME": str(small)}))
+    assert result.returncode == 0 and machine.sh("ls") == "README.md\n"

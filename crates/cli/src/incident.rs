@@ -46,7 +46,7 @@ pub(crate) fn revoke(Revoke { id, run, repair, dry_run, force, json }: Revoke) -
     });
     done.notices.iter().chain(&done.repaired.notices).for_each(|notice| printer::notice(notice));
     match done.reach.as_ref().map(|reach| reach.runs.is_empty() && reach.entries().next().is_none()) {
-        _ if dry_run => printer::notice("this was a dry run, and nothing has changed"),
+        _ if dry_run => printer::notice("this was a dry run, so nothing was revoked"),
         Some(true) if done.voided.is_empty() => {
             printer::notice(&format!("the ledger has nothing that derives from {id}"))
         }

@@ -61,8 +61,10 @@ pub(crate) fn undo(past: &Past, Undo { changes, dry_run, force }: Undo) -> Resul
 
 /// Says whether all was taken back that a build does not make again.
 pub(crate) fn print_undone(undone: &Undone, dry_run: bool, as_json: bool) -> bool {
-    let (in_git, plain): (Vec<_>, Vec<_>) =
-        undone.done.iter().partition(|(path, _)| !as_json && path.split('/').any(|part| part == ".git"));
+    let (in_git, plain): (Vec<_>, Vec<_>) = undone
+        .done
+        .iter()
+        .partition(|(path, _)| !as_json && path.split('/').any(|part| part == ".git") && !path.contains(".git/refs/"));
     let verb = |done: &'static str| match done {
         _ if !dry_run => done,
         "restored" => "would restore",

@@ -90,7 +90,12 @@ impl Step {
             "as" => {
                 let words: Vec<_> = value.split_whitespace().collect();
                 let name = Some(words.join("-")).filter(|name| {
-                    (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+                    (1..=64).contains(&name.len())
+                        && name.chars().all(|c| {
+                            c.is_ascii_alphanumeric()
+                                || "-_.".contains(c)
+                                || !(c.is_ascii() || crate::text::is_hidden(c))
+                        })
                 });
                 self.name = Some(name.ok_or_else(|| bad("a step's name", "use up to 64 letters, digits and dashes"))?);
             }

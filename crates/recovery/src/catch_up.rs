@@ -45,11 +45,11 @@ impl Recovery {
             Vec::from_iter(is_run.then(|| format!("cleared up after run {}, which was interrupted", note.run)));
         match (&store, &span, note.journal) {
             (Some(store), Some(span), Some(journal)) => notices.extend(self.resume_undo(store, span, journal, deed)?),
-            _ => notices.extend(Review::new(self, &note.scope, deed).after(note).run()?.notices),
+            _ => notices.extend(Review::new(self, &note.scope, deed).after(note).since(held.ended()).run()?.notices),
         }
         if let Some((store, mut span)) = store.zip(span).filter(|(_, span)| span.end.is_none()) {
             (span.late, span.ended) = (true, Some(held.ended().unwrap_or_else(crate::now)));
-            self.close(&store, &mut span, self.labels_of(&note.run), deed)?;
+            notices.extend(self.close_or_say(&store, &mut span, self.labels_of(&note.run), deed));
         }
         held.remove().map(|()| notices)
     }

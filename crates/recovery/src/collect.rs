@@ -37,10 +37,15 @@ impl Recovery {
     }
 
     /// After a run. It frees a fifth more than it must, so that the next run need not, and never gives up the newest.
-    pub(crate) fn make_room(&self, max_size: u64) -> Result<(), Problem> {
+    /// Returns what the user should know.
+    pub(crate) fn make_room(&self, max_size: u64) -> Result<Option<String>, Problem> {
         let store = Snapshots::open(&self.state)?;
         let fits = |place, _: &_, size| place == 0 || size <= max_size / 5 * 4;
-        if store.take_over(false) { self.keep_newest(&store, fits).map(drop) } else { Ok(()) }
+        let given_up =
+            store.take_over(false).then(|| self.keep_newest(&store, fits)).transpose()?.map(|done| done.given_up);
+        let names = given_up.filter(|runs| !runs.is_empty()).map(crate::some_of);
+        Ok(names
+            .map(|names| format!("to stay within --undo-max-size, these older runs can no longer be undone: {names}")))
     }
 
     /// `fits` is given a span's place among the newest, and the size that the store has if it is kept.
@@ -52,22 +57,30 @@ impl Recovery {
         store.notice_losses()?;
         let (before, notes) = (store.size()?, Note::all(&self.state)?);
         let is_open = |span: &Span<Scope>| notes.iter().any(|note| note.run == span.run);
-        let (open, closed): (Vec<_>, Vec<_>) = store.kept_spans()?.into_iter().partition(is_open);
+        let (open, mut closed): (Vec<_>, Vec<_>) = store.kept_spans()?.into_iter().partition(is_open);
+        // Each workspace's latest run is given up last.
+        let mut seen = HashSet::new();
+        let latest: Vec<_> = closed.extract_if(.., |span| seen.insert(span.scope.workspace.clone())).collect();
+        let closed = [latest, closed].concat();
         let mut live: HashSet<_> = notes.iter().filter_map(|note| note.journal).collect();
-        let (mut size, mut given_up) = (0, Vec::new());
+        let (mut size, mut given_up, mut cut_off) = (0, Vec::new(), HashSet::new());
         for span in &open {
             let (more, bytes) = needs(store, span, &live)?;
             live.extend(more);
             size += bytes;
         }
         for (place, span) in closed.iter().enumerate() {
-            let needed = given_up.is_empty().then(|| needs(store, span, &live)).transpose()?;
+            // Once one of a workspace's runs is given up, so are all before it.
+            let needed = (!cut_off.contains(&span.scope.workspace)).then(|| needs(store, span, &live)).transpose()?;
             match needed.filter(|(_, bytes)| fits(place, span, size + bytes)) {
                 Some((more, bytes)) => {
                     live.extend(more);
                     size += bytes;
                 }
-                None => given_up.push(span.run.as_str()),
+                None => {
+                    cut_off.insert(&span.scope.workspace);
+                    given_up.push(span.run.as_str());
+                }
             }
         }
         // On a full disk, this can be noted only once their objects are gone.

@@ -51,7 +51,8 @@ impl Recovery {
         let store = Snapshots::open(&self.state)?;
         let end = span.end.map_or_else(|| self.look_again(&store, &span, false).map(|taken| taken.id), Ok)?;
         let from = self.checkpoint_at(&span, point, &mut notices)?.unwrap_or(end);
-        let mut changes = Trees::new(&store).between(from, end)?;
+        self.check_known(&span, from, paths)?;
+        let mut changes = Trees::new(&store).minding(paths).between(from, end)?;
         changes.retain(|change| paths.is_empty() || paths.iter().any(|path| change.path.starts_with(path)));
         // A folder that came or went shows in its content, unless it had none.
         let is_implied = |place: usize, change: &Change| {

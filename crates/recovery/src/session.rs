@@ -69,8 +69,39 @@ impl Recovery {
         let settled_before = settled_before(&Note::all(&self.state)?, scope, gone.then_some(&span.run));
         let base = Some((span.end.unwrap_or(span.start), sound));
         let spares_secrets = !gone && !scope.secrets.is_empty() && !self.labels_of(&span.run).has(Label::Secret);
-        Scan { store, scope, limits, moment: Moment::Later, base, settled_before, spares_secrets, progress: None }
+        let take = |room| {
+            Scan {
+                store,
+                scope,
+                limits,
+                moment: Moment::Later,
+                base,
+                settled_before,
+                spares_secrets,
+                room,
+                progress: None,
+            }
             .take()
+        };
+        // On a full disk, the largest of the new files are left out.
+        take(limits.max_size).or_else(|_| take(1 << 20)).or_else(|_| take(0))
+    }
+
+    /// As [`Self::close`]. A failure must not keep other runs from starting, so it is only told.
+    pub(crate) fn close_or_say(
+        &self,
+        store: &Snapshots,
+        span: &mut Span<Scope>,
+        labels: Labels,
+        witness: &dyn Witness,
+    ) -> Option<String> {
+        let cause = self.close(store, span, labels, witness).err()?.to_string();
+        let _ = store.save(&span.scope.workspace, &Span { end: None, ..span.clone() }, &[]);
+        let cause = cause.lines().next().unwrap_or_default();
+        Some(format!(
+            "run {} has no last checkpoint yet: {cause}; free some space, and `scabbard undo` takes one",
+            span.run
+        ))
     }
 
     /// Takes a span's last checkpoint, and notes what changed. `labels` are those that its run ended with.
@@ -135,6 +166,7 @@ impl Start {
             base,
             settled_before,
             spares_secrets: false,
+            room: limits.max_size,
             progress,
         }
         .take()?;
@@ -199,7 +231,7 @@ impl Session {
         if let Some(span) = self.span.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
             let store = Snapshots::open(&recovery.state)?;
             span.ended = Some(ended);
-            recovery.close(&store, span, labels, run)?;
+            notices.extend(recovery.close_or_say(&store, span, labels, run));
             is_full = span
                 .scope
                 .undo
@@ -209,7 +241,7 @@ impl Session {
         }
         self.held.remove()?;
         if let Some(most) = is_full {
-            notices.extend(recovery.make_room(most).err().map(|problem| problem.to_string()));
+            notices.extend(recovery.make_room(most).unwrap_or_else(|problem| Some(problem.to_string())));
         }
         Ok(notices)
     }

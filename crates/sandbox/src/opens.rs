@@ -16,7 +16,7 @@ use crate::files::{Folder, by_descriptor};
 use crate::reads::follow;
 use crate::{Control, lock};
 
-/// Calls `opened` with the place in `files` of each that is opened or replaced from now on. One that cannot be watched
+/// Calls `opened` with the place in `files` of each that is opened, moved or replaced from now on. One that cannot be watched
 /// counts as opened.
 pub fn watch_opens(
     files: &[&Path],
@@ -34,7 +34,7 @@ pub fn watch_opens(
                 inotify::add_watch(
                     &inotify,
                     by_descriptor(file.as_fd()),
-                    WatchFlags::OPEN | WatchFlags::ATTRIB | WatchFlags::MODIFY,
+                    WatchFlags::OPEN | WatchFlags::ATTRIB | WatchFlags::MODIFY | WatchFlags::MOVE_SELF,
                 )
                 .ok()
             };

@@ -8,6 +8,7 @@ use scabbard_core::Problem;
 use scabbard_core::action::Fact;
 use scabbard_core::event::{Event, MEMORY_OPEN, VEILED};
 use scabbard_core::host::Host;
+use scabbard_core::label::Label;
 use scabbard_core::policy::Decision;
 
 use crate::Reader;
@@ -27,6 +28,7 @@ pub enum Mention<'a> {
     /// A request to the host whose path is kept only as a hash.
     Veiled(&'a Host),
     Capability(&'a str),
+    /// The name of a brokered secret, or of a file or variable that held a real one.
     Secret(&'a str),
     /// An entry of memory that the run opened or recalled.
     Opened(&'a str),
@@ -83,6 +85,8 @@ impl Indexer {
             event.capability.as_deref().filter(|_| !event.is_refusal() && !event.held).map(Mention::Capability),
         );
         once.extend(event.inherits_from().map(Mention::Legacy));
+        let held = ["the file ", "the variable "].iter().filter_map(|start| event.resource.strip_prefix(start));
+        once.extend(held.filter(|_| event.label.as_deref() == Some(Label::Secret.name())).map(Mention::Secret));
         if let Some((action, request)) = action.as_ref().and_then(|action| Some((action, action.request()?))) {
             let (host, is_veiled) = (&request.endpoint.host, request.path.contains(VEILED));
             once.extend([

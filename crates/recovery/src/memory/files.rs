@@ -16,6 +16,8 @@ use super::find::query_for;
 use crate::snapshot::Stamp;
 
 const LARGEST: u64 = 16 << 20;
+/// What the name of a database and that of its log end in.
+const DATABASE: [&str; 2] = ["", "-wal"];
 const MOST_IMPORTS: usize = 200;
 
 /// What is at a path. A folder, a pipe or a socket counts as nothing, for no agent reads it.
@@ -92,6 +94,29 @@ impl Version {
             shared: true,
             ..Entry::default()
         }
+    }
+
+    /// The files of the database that an entry stands for, if they were kept.
+    pub(super) fn database(memory: &Memory, entry: &Entry) -> Result<Vec<(PathBuf, Self)>, Problem> {
+        let part = |ending| {
+            Ok(memory
+                .attachment(entry, ending)?
+                .map(|bytes| (beside(&entry.path(), ending), Self::of(Shape::File(0o600), bytes))))
+        };
+        DATABASE
+            .into_iter()
+            .filter(|_| memory.is_signed(entry) == Ok(true))
+            .filter_map(|ending| part(ending).transpose())
+            .collect()
+    }
+
+    /// Keeps the files of a database with its entry, before they are removed.
+    pub(super) fn keep_database(memory: &Memory, host: &Folder, entry: &Entry) -> Result<(), Problem> {
+        for ending in DATABASE.into_iter().filter(|_| entry.shape == Shape::Rows) {
+            let content = Self::read_plainly(host, &beside(&entry.path(), ending)).ok().and_then(|part| part.content);
+            memory.attach(entry, ending, content.unwrap_or_default())?;
+        }
+        Ok(())
     }
 
     /// The mode does not count.

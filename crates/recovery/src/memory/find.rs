@@ -15,6 +15,7 @@ use scabbard_store::files::{Folder, kind, trace_with};
 use scabbard_store::memory::{Entry, Kind, Shape};
 use serde::Deserialize;
 
+use crate::undo::born;
 use crate::{Scope, parallel};
 
 const LONGEST_PATH: usize = 3500;
@@ -92,8 +93,9 @@ impl<'a> Finder<'a> {
         self.named.is_empty()
     }
 
-    /// Every path that agents would load if it were there, given the versions that are `current`.
-    pub(super) fn reach(&self, current: &BTreeMap<PathBuf, Entry>) -> BTreeMap<PathBuf, Kind> {
+    /// Every path that agents would load if it were there, given the versions that are `current`. The runs that
+    /// are going `began` no earlier than this.
+    pub(super) fn reach(&self, current: &BTreeMap<PathBuf, Entry>, began: i64) -> BTreeMap<PathBuf, Kind> {
         let (mut found, mut seen, mut waiting) = (BTreeMap::new(), BTreeSet::new(), self.named.clone());
         while let Some(spot) = waiting.pop() {
             if !seen.insert((spot.path.clone(), spot.kind, spot.holds)) {
@@ -110,6 +112,12 @@ impl<'a> Finder<'a> {
             let is_link = entry.map_or_else(|| self.is_link(&spot.path), |entry| entry.shape == Shape::Link);
             let Some(kind) = spot.kind.or(is_link.then(|| spot.holds.unwrap_or(Kind::Instructions))) else { continue };
             found.entry(spot.path.clone()).and_modify(|known: &mut Kind| *known = kind.max(*known)).or_insert(kind);
+            let [path, seen_as] = [&spot.path, &spot.seen_as].map(|path| path.parent().unwrap_or(path).to_owned());
+            // A folder that a run has just made holds nothing of the user's.
+            let stands = || entry.is_some_and(|entry| entry.shape != Shape::Deleted) || born(&path) > Some(began);
+            if is_skill(&spot.seen_as) && spot.path.ends_with("SKILL.md") && stands() {
+                waiting.push(Spot { path, seen_as, kind: None, holds: Some(Kind::Instructions) });
+            }
             let (Some(entry), Some(folder)) = (entry, self.scope.inside(&spot.path).parent().map(Path::to_owned))
             else {
                 continue;
@@ -126,10 +134,6 @@ impl<'a> Finder<'a> {
                 waiting.extend(
                     end.filter(is_wanted).map(|path| Spot { path, ..if is_link { spot.clone() } else { import } }),
                 );
-            }
-            if is_skill(&spot.seen_as) && entry.shape != Shape::Deleted && spot.path.ends_with("SKILL.md") {
-                let [path, seen_as] = [&spot.path, &spot.seen_as].map(|path| path.parent().unwrap_or(path).to_owned());
-                waiting.push(Spot { path, seen_as, kind: None, holds: Some(Kind::Instructions) });
             }
         }
         found
@@ -234,7 +238,7 @@ fn is_note_folder(path: &Path) -> bool {
 }
 
 fn is_skill(path: &Path) -> bool {
-    path.ends_with("SKILL.md") && path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("skills"))
+    path.ends_with("SKILL.md") && path.ancestors().skip(2).any(|folder| folder.ends_with("skills"))
 }
 
 /// Whether a link at `path` could lead to memory by being taken for a folder.

@@ -8,8 +8,8 @@ mod review;
 mod watched;
 mod withdraw;
 
-pub(crate) use self::orders::one as entry;
 pub use self::orders::{Listed, Shown};
+pub(crate) use self::orders::{one as entry, unreviewed};
 pub use self::records::{Recalled, Remembering};
 pub(crate) use self::review::Review;
 pub(crate) use self::watched::Watched;

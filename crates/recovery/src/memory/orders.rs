@@ -3,13 +3,14 @@
 use std::time::SystemTime;
 
 use scabbard_core::event::Event;
+use scabbard_core::label::Labels;
 use scabbard_core::{Problem, digest};
 use scabbard_store::memory::{Entry, EntryState, Kind, Lookup, Memory, Shape};
 use scabbard_store::{Reader, timestamp};
 
 use super::files::Version;
 use super::records::{quarantine, vet};
-use super::withdraw;
+use super::withdraw::{MOST_VERSIONS, before, withdraw};
 use crate::diff::unified;
 use crate::{Recovery, Scope, event};
 
@@ -71,7 +72,9 @@ impl Recovery {
     pub fn show(&self, id: &str) -> Result<Shown, Problem> {
         let memory = Memory::open(&self.state)?;
         let entry = one(&memory, id)?;
-        let before = entry.previous.as_ref().and_then(|id| one(&memory, id).ok()).map(|old| memory.content(&old));
+        // A release vouches for all that came since the last version without labels.
+        let oldest = unreviewed(&memory, &entry).pop().unwrap_or_else(|| entry.clone());
+        let before = before(&memory, &oldest).map(|old| memory.content(&old));
         let (before, after) = (before.transpose()?.flatten().unwrap_or_default(), memory.raw_content(&entry)?);
         let after = after
             .or((entry.shape == Shape::Deleted).then(Vec::new))
@@ -105,27 +108,39 @@ impl Recovery {
                 entry.expires.clone().filter(|_| entry.state != EntryState::Revoked),
             );
         } else if entry.state != EntryState::Active {
-            let (path, version) = (entry.path(), Version::load(&memory, &entry)?.ok_or_else(unusable)?);
-            let before = entry.previous.as_ref().and_then(|id| one(&memory, id).ok());
+            let (path, mut files) = (entry.path(), Version::database(&memory, &entry)?);
+            files.extend(Version::load(&memory, &entry)?.map(|version| (path.clone(), version)));
+            files.first().ok_or_else(unusable)?;
+            let is_current = |old: &Entry| old.state == EntryState::Active && old.project == entry.project;
+            let mut current = memory.find(Lookup::Place(&entry.place))?.into_iter().rfind(is_current);
+            // What took its place when it was held: an earlier version, or what was left of it.
+            let earlier =
+                std::iter::successors(before(&memory, &entry), |old| before(&memory, old)).take(MOST_VERSIONS);
+            let stand_in =
+                earlier.into_iter().find(|old| old.state != EntryState::Revoked).filter(|_| entry.shape != Shape::Rows);
+            let rest = current.as_ref().filter(|rest| rest.previous.as_ref() == Some(&entry.id));
             let on_disk =
                 Version::read(memory.state(), &host, &path).map_err(|error| Problem::io("read", &path, error))?;
-            if !force && !on_disk.is(before.as_ref()) && !on_disk.is(Some(&entry)) {
+            if !force && !on_disk.is(rest.or(stand_in.as_ref())) && !on_disk.is(Some(&entry)) {
                 let problem = Problem::new(format!("{} has changed since entry {} was held", entry.source, entry.id));
                 return Err(
                     problem.hint("merge it by hand from `scabbard memory show`, or overwrite the file with --force")
                 );
             }
-            let is_current = |old: &Entry| old.state == EntryState::Active && old.project == entry.project;
-            let mut current = memory.find(Lookup::Place(&entry.place))?.into_iter().rfind(is_current);
             // What is overwritten is kept as a version, though no run has seen it.
             if !on_disk.is(current.as_ref()) && !on_disk.is(Some(&entry)) {
                 let mut own = on_disk.after(current.as_ref(), &entry);
                 memory.add(&mut own, on_disk.content.as_deref(), current.as_mut())?;
                 current = Some(own);
             }
-            version.write(&host, &path).map_err(|error| Problem::io("write", &path, error))?;
+            for (path, version) in &files {
+                version.write(&host, path).map_err(|error| Problem::io("write", path, error))?;
+            }
             if let Some(mut old) = current {
-                (old.state, entry.previous) = (EntryState::Expired, Some(old.id.clone()));
+                old.state = EntryState::Expired;
+                // No version may come before itself.
+                entry.previous =
+                    Some(old.id.clone()).filter(|_| old.previous.as_ref() != Some(&entry.id)).or(entry.previous);
                 memory.update(&mut old)?;
             }
         } else if !memory.is_signed(&entry)? {
@@ -136,12 +151,15 @@ impl Recovery {
         self.note_order("release", &entry).map(|()| entry)
     }
 
-    /// Drops one entry. If its version is on the disk, the one before takes its place. Returns what the user should know.
+    /// Drops one entry, and the versions that it has its labels from. Returns what the user should know.
     pub fn drop_entry(&self, id: &str) -> Result<(Entry, Vec<String>), Problem> {
         let memory = Memory::open(&self.state)?;
         let mut entry = one(&memory, id)?;
-        let notices =
-            withdraw(&memory, &[entry.clone()], &[], EntryState::Revoked, &format!("{} dropped it", self.user))?;
+        let since = Some(unreviewed(&memory, &entry)).filter(|_| entry.state == EntryState::Active).unwrap_or_default();
+        let (mut written, own): (Vec<_>, Vec<_>) =
+            since.into_iter().rev().partition(|version| version.provenance.run.is_some());
+        written.extend(written.is_empty().then(|| entry.clone()));
+        let notices = withdraw(&memory, &written, &own, EntryState::Revoked, &format!("{} dropped it", self.user))?;
         entry = one(&memory, &entry.id)?;
         if entry.kind == Kind::Record {
             // A revoked record is of use only while the incident is looked into.
@@ -171,4 +189,13 @@ pub(crate) fn one(memory: &Memory, id: &str) -> Result<Entry, Problem> {
         (Some(_), false) => Err(Problem::new(format!("several entries start with `{id}`")).hint("give more of the id")),
         (None, _) => Err(Problem::new(format!("there is no entry `{id}`")).hint("`scabbard memory list` lists them")),
     }
+}
+
+/// A version and those before it, the newest first, as far as they pass labels on.
+pub(crate) fn unreviewed(memory: &Memory, entry: &Entry) -> Vec<Entry> {
+    let is_labelled = |version: &Entry| version.passes() != Labels::default() && version.shape != Shape::Deleted;
+    std::iter::successors(Some(entry.clone()), |version| before(memory, version))
+        .take(MOST_VERSIONS)
+        .take_while(is_labelled)
+        .collect()
 }

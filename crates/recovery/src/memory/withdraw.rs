@@ -5,8 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use scabbard_core::Problem;
 use scabbard_store::memory::{Entry, EntryState, Kind, Lookup, Memory, Shape};
 
+use similar::{Algorithm, DiffTag, capture_diff_slices};
+
 use super::entry;
 use super::files::{Version, lines};
+
+/// How far back a file's history is followed.
+pub(super) const MOST_VERSIONS: usize = 10_000;
+
+/// The version that this one replaced.
+pub(super) fn before(memory: &Memory, version: &Entry) -> Option<Entry> {
+    entry(memory, version.previous.as_ref()?).ok()
+}
 
 /// The later versions of an entry's file that still hold a line which it added.
 pub(crate) fn carriers(memory: &Memory, of: &Entry) -> Result<Vec<Entry>, Problem> {
@@ -64,7 +74,7 @@ fn clean(
     written: &[&Entry],
     is_withdrawn: &dyn Fn(&Entry) -> bool,
 ) -> Result<Option<String>, Problem> {
-    let Some(first) = written.first() else { return Ok(None) };
+    let Some(first) = written.iter().min_by_key(|entry| &entry.created) else { return Ok(None) };
     let (path, host) = (first.path(), crate::host()?);
     let on_disk = Version::read(memory.state(), &host, &path).map_err(|error| Problem::io("read", &path, error))?;
     let mut current = memory
@@ -72,10 +82,9 @@ fn clean(
         .into_iter()
         .rfind(|entry| entry.state == EntryState::Active && entry.project == first.project);
     let is_bad = |entry: &Entry| entry.state == EntryState::Revoked || written.iter().any(|other| other.id == entry.id);
-    let before = |version: &Entry| version.previous.as_ref().and_then(|id| entry(memory, id).ok());
     let is_current = on_disk.is(current.as_ref()) && current.is_some();
-    let mut base = std::iter::successors(current.clone(), before)
-        .take(100_000)
+    let mut base = std::iter::successors(current.clone(), |version| before(memory, version))
+        .take(MOST_VERSIONS)
         .find(|entry| !is_bad(entry))
         .filter(|_| is_current);
     let version = match &base {
@@ -90,26 +99,34 @@ fn clean(
         && base.as_ref().is_none_or(|base| base.created > first.created)
         && lines(content).iter().any(is_added);
     let version = match is_mixed {
-        true => Version::of(
-            version.shape,
-            content.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_added(line)).collect::<Vec<_>>().concat(),
-        ),
+        true => {
+            let mut newest_first = written.to_vec();
+            newest_first.sort_by_key(|entry| std::cmp::Reverse(&entry.created));
+            let revert = |content: Vec<u8>, entry| {
+                contents(memory, entry).map(|[before, after]| revert(&content, &before, &after))
+            };
+            Version::of(version.shape, newest_first.into_iter().try_fold(content.to_vec(), revert)?)
+        }
         false => version,
     };
     if on_disk.shape == version.shape && on_disk.hash == version.hash && (!is_current || base == current) {
         return Ok(None);
     }
+    current.iter().try_for_each(|current| Version::keep_database(memory, &host, current))?;
     version.write(&host, &path).map_err(|error| Problem::io("write", &path, error))?;
     if let Some(current) = current.as_mut().filter(|current| !is_withdrawn(current)) {
         current.state = EntryState::Expired;
         memory.update(current)?;
     }
-    if let Some(base) = base.as_mut().filter(|base| !is_mixed && !is_withdrawn(base)) {
+    if let Some(base) = base.as_mut().filter(|base| !is_mixed && !is_withdrawn(base) && version.is(Some(base))) {
         (base.state, base.stamp) = (EntryState::Active, None);
         memory.update(base)?;
     } else if version.shape != Shape::Deleted {
         // What is left may be another run's, with labels of its own.
-        let provenance = base.map(|base| base.provenance).filter(|provenance| provenance.run.is_some());
+        let provenance = base
+            .filter(|base| !is_withdrawn(base) || base.provenance.run != first.provenance.run)
+            .map(|base| base.provenance)
+            .filter(|provenance| provenance.run.is_some());
         let mut rest = Entry { provenance: provenance.unwrap_or_default(), ..version.after(current.as_ref(), first) };
         memory.add(&mut rest, version.content.as_deref(), None)?;
     }
@@ -123,8 +140,38 @@ fn clean(
 
 /// The lines of a version that the one before lacks.
 fn added_lines(memory: &Memory, version: &Entry) -> Result<BTreeSet<Vec<u8>>, Problem> {
-    let before = version.previous.as_ref().and_then(|id| entry(memory, id).ok()).map(|before| memory.content(&before));
-    let (before, after) =
-        (before.transpose()?.flatten().unwrap_or_default(), memory.content(version)?.unwrap_or_default());
+    let [before, after] = contents(memory, version)?;
     Ok(lines(&after).difference(&lines(&before)).map(|line| line.to_vec()).collect())
+}
+
+/// That of the version before, and its own.
+fn contents(memory: &Memory, version: &Entry) -> Result<[Vec<u8>; 2], Problem> {
+    let before = before(memory, version).map(|before| memory.content(&before)).transpose()?.flatten();
+    Ok([before.unwrap_or_default(), memory.content(version)?.unwrap_or_default()])
+}
+
+/// Takes the change from `before` to `after` out of `content`, line by line. Unlike a merge, it cannot conflict: what the
+/// change added goes wherever it stands, and what it removed comes back as near to its place as can be told.
+fn revert(content: &[u8], before: &[u8], after: &[u8]) -> Vec<u8> {
+    let [mut now, old, new] =
+        [content, before, after].map(|text| Vec::from_iter(text.split_inclusive(|byte| *byte == b'\n')));
+    let (added, present) = (&lines(after) - &lines(before), lines(content));
+    let hunks = capture_diff_slices(Algorithm::Patience, &old, &new).into_iter().map(|hunk| hunk.as_tag_tuple());
+    for (_, removed, range) in hunks.filter(|(tag, ..)| *tag != DiffTag::Equal) {
+        let find = |line: &&[u8]| now.iter().position(|other| other.trim_ascii() == line.trim_ascii());
+        let own = new
+            .get(range.clone())
+            .into_iter()
+            .flatten()
+            .filter(|line| added.contains(line.trim_ascii()))
+            .find_map(find);
+        let above = || new.get(..range.start)?.iter().rev().find_map(find).map(|place| place + 1);
+        let place = own.or_else(above).unwrap_or(0);
+        now.splice(
+            place..place,
+            old.get(removed).into_iter().flatten().filter(|line| !present.contains(line.trim_ascii())).copied(),
+        );
+    }
+    let kept = now.into_iter().filter(|line| !added.contains(line.trim_ascii()));
+    kept.flat_map(|line| line.iter().copied().chain((!line.ends_with(b"\n")).then_some(b'\n'))).collect()
 }

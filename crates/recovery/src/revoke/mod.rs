@@ -3,19 +3,22 @@
 mod reach;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use scabbard_core::Problem;
 use scabbard_core::event::Event;
 use scabbard_core::host::{Host, WebUrl};
-use scabbard_store::memory::{Entry, EntryState, Memory};
+use scabbard_store::memory::{Entry, EntryState, Lookup, Memory};
+use scabbard_store::snapshots::{ObjectId, Snapshots, Span};
 use scabbard_store::{Mention, Reader};
 
 pub use self::reach::{Affected, Reach};
 use crate::memory::{self, withdraw};
 use crate::note::Note;
-use crate::{Point, Recovery, Undo, Undone, event};
+use crate::snapshot::Trees;
+use crate::undo::overlapping;
+use crate::{Point, Recovery, Scope, Undo, Undone, event};
 
 /// What can be revoked.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,8 +41,8 @@ pub struct Repaired {
 }
 
 impl Recovery {
-    /// What `text` stands for, if the ledger or the memory knows it.
-    pub fn target(&self, text: &str) -> Result<Option<Target>, Problem> {
+    /// What `text` stands for, if the ledger or the memory knows it. `file` is its path, if it names one.
+    pub fn target(&self, text: &str, file: Option<&Path>) -> Result<Option<Target>, Problem> {
         let (reader, memory) = (Reader::open(&self.state)?, Memory::open(&self.state)?);
         let is_mentioned = |mention, and_longer| reader.is_mentioned(mention, and_longer);
         let is_id = |text: &str| text.len() >= 4 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -55,11 +58,19 @@ impl Recovery {
                 .and_then(|_| memory::entry(&memory, text).ok())
                 .map(|entry| Target::Entry(entry.id)),
         );
+        let versions =
+            file.map(|path| memory.find(Lookup::Place(&Entry::place_of(path)))).transpose()?.unwrap_or_default();
+        let current =
+            versions.into_iter().rfind(|entry| entry.state == EntryState::Active).filter(|_| found.is_empty());
+        found.extend(
+            current.map(|entry| Target::Entry(memory::unreviewed(&memory, &entry).last().unwrap_or(&entry).id.clone())),
+        );
         let place = text.rsplit(' ').next().unwrap_or(text);
         if let Some(WebUrl { endpoint, path, .. }) =
             WebUrl::parse(place).or_else(|| WebUrl::parse(&format!("https://{place}")))
         {
-            let is_known = place.contains(['.', '/']) || is_mentioned(Mention::Host(&endpoint.host), false)?;
+            let is_known = (place.contains(['.', '/']) && file.is_none() && found.is_empty())
+                || is_mentioned(Mention::Host(&endpoint.host), false)?;
             found.extend(is_known.then(|| Target::Source(endpoint.host, Some(path).filter(|path| !path.is_empty()))));
         }
         if found.len() > 1 {
@@ -134,8 +145,29 @@ impl Recovery {
         groups.iter_mut().for_each(|spans| spans.sort_by_key(|(span, _)| std::cmp::Reverse(span.ended)));
         groups.sort_by_key(|spans| std::cmp::Reverse(spans.first().map(|(span, _)| span.ended)));
         for spans in groups {
+            let undo = Undo { shared: self.shared(&spans, reach)?, ..undo.clone() };
             repaired.undone.push(self.take_back(&spans, &undo, &format!("scabbard revoke {named} --repair"))?);
         }
         Ok(repaired)
+    }
+
+    /// The paths that changed during runs which overlapped `spans` and are not affected, each with such a run.
+    fn shared(&self, spans: &[(Span<Scope>, ObjectId)], reach: &Reach) -> Result<BTreeMap<PathBuf, String>, Problem> {
+        let (store, mut shared) = (Snapshots::open(&self.state)?, BTreeMap::new());
+        for (span, _) in spans {
+            for other in overlapping(&store, span)?
+                .iter()
+                .filter(|other| other.kept && reach.runs.iter().all(|run| run.id != other.run))
+            {
+                let end = other.end.map_or_else(|| self.look_again(&store, other, false).map(|taken| taken.id), Ok)?;
+                shared.extend(
+                    Trees::new(&store)
+                        .between(other.start, end)?
+                        .into_iter()
+                        .map(|change| (change.path, other.run.clone())),
+                );
+            }
+        }
+        Ok(shared)
     }
 }

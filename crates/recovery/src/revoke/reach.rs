@@ -112,7 +112,7 @@ impl Search<'_> {
             Target::Capability(id) => (Mention::Capability(id), true, "it held the token at"),
             Target::Secret(name) => {
                 self.reach.secrets.insert(name.clone(), "rotate it; revoking it here does not end it at its host");
-                (Mention::Secret(name), false, "it used the secret in")
+                (Mention::Secret(name), false, "it had the secret at")
             }
         };
         for event in self.reader.first_mentions(mention, and_longer)? {
@@ -211,6 +211,12 @@ impl Search<'_> {
                 let how = format!("it read {}", if version.place.is_empty() { "a record" } else { &version.source });
                 self.expose(&event.run.clone(), Some(event), how, Some(&version.id), true)?;
             }
+        }
+        if let Some(run) = self.memory.planter(&entry.hash)? {
+            self.reach.notices.push(format!(
+                "a commit of run {run} holds a version of {}; revert it if it was pushed or is still there",
+                entry.source
+            ));
         }
         self.reach.carrying.extend(later);
         self.reach.written.push(entry);

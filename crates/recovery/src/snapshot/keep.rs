@@ -104,7 +104,7 @@ impl Scan<'_> {
         if self.moment == Moment::Start && kept + new > self.limits.max_size {
             return Err(self.too_much(kept + new, unread));
         }
-        let mut excess = new.saturating_sub(self.limits.max_size);
+        let mut excess = new.saturating_sub(self.room);
         if excess > 0 {
             unread.sort_by_key(|file| file.size);
         }

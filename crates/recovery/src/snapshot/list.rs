@@ -126,10 +126,9 @@ impl Scan<'_> {
             let mut names: Vec<_> = entries(folder.as_fd())?.into_iter().map(|(name, ..)| name).collect();
             names.sort_unstable();
             let (mut listing, old) = self.begin(path.clone(), Some(job.parent), base.and_then(Node::tree));
-            let holds = |name: &OsStr| names.binary_search_by(|other| other.as_os_str().cmp(name)).is_ok();
             let is_free = self.moment == Moment::Start || base.and_then(Node::tree).is_none();
             if is_free
-                && is_rebuildable(path, !old.is_empty(), holds)
+                && is_rebuildable(path, !old.is_empty(), &names)
                 && !self.scope.writable.iter().any(|named| named.starts_with(path))
             {
                 return Ok(Err(Gap::Rebuildable));

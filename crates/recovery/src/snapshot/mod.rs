@@ -26,6 +26,8 @@ pub(crate) struct Scan<'a> {
     pub settled_before: i64,
     /// A secret file stays as the base has it, because opening it would label a run that is going.
     pub spares_secrets: bool,
+    /// How many bytes of files it may read.
+    pub room: u64,
     pub progress: Option<Progress>,
 }
 

@@ -1,6 +1,6 @@
 //! `data/rebuildable.toml`, parsed.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -18,14 +18,16 @@ struct Rule {
     names: Vec<String>,
     beside: Vec<String>,
     holds: Vec<String>,
+    only: Vec<String>,
 }
 
 #[expect(clippy::expect_used, reason = "the file is compiled in, and every run in the tests parses it")]
 static RULES: LazyLock<Rules> =
     LazyLock::new(|| toml::from_str(include_str!("../../data/rebuildable.toml")).expect("rebuildable.toml is valid"));
 
-/// `holds` says whether the folder has an entry of some name.
-pub(super) fn is_rebuildable(folder: &Path, was_covered: bool, holds: impl Fn(&OsStr) -> bool) -> bool {
+/// `entries` are the folder's, in order.
+pub(super) fn is_rebuildable(folder: &Path, was_covered: bool, entries: &[OsString]) -> bool {
+    let holds = |name: &OsStr| entries.binary_search_by(|other| other.as_os_str().cmp(name)).is_ok();
     let any = |names: &[String], fits: &dyn Fn(&OsStr) -> bool| {
         names.is_empty() || names.iter().any(|name| fits(name.as_ref()))
     };
@@ -33,6 +35,7 @@ pub(super) fn is_rebuildable(folder: &Path, was_covered: bool, holds: impl Fn(&O
         !(rule.names.is_empty() && was_covered)
             && any(&rule.names, &|name| folder.file_name() == Some(name))
             && any(&rule.holds, &holds)
+            && entries.iter().all(|entry| any(&rule.only, &|name| name == entry))
             && any(&rule.beside, &|name| folder.with_file_name(name).symlink_metadata().is_ok())
     };
     // A branch can have any name.

@@ -70,6 +70,8 @@ pub(crate) struct Change {
 pub(crate) struct Trees<'a> {
     pub store: &'a Snapshots,
     known: RefCell<HashMap<ObjectId, Rc<Tree>>>,
+    /// If there are any, damage that has nothing to do with these paths is passed over.
+    minded: &'a [PathBuf],
 }
 
 impl Node {
@@ -107,7 +109,7 @@ impl Gap {
             Self::Hidden => "hidden from the run",
             Self::Foreign => "another user's",
             Self::Deep => "nested too deep",
-            Self::Full => "beyond --undo-max-size",
+            Self::Full => "more than the store had room for",
             Self::Unreadable => "unreadable",
         }
     }
@@ -144,7 +146,11 @@ impl Change {
 
 impl<'a> Trees<'a> {
     pub(crate) fn new(store: &'a Snapshots) -> Self {
-        Self { store, known: RefCell::default() }
+        Self { store, known: RefCell::default(), minded: &[] }
+    }
+
+    pub(crate) fn minding(self, minded: &'a [PathBuf]) -> Self {
+        Self { minded, ..self }
     }
 
     pub(crate) fn get(&self, id: ObjectId) -> Result<Rc<Tree>, Problem> {
@@ -184,6 +190,10 @@ impl<'a> Trees<'a> {
                 continue;
             }
             let [before, after] = [before, after].map(|id| id.map_or(Ok(Tree::new()), |id| read_tree(self.store, id)));
+            let matters = |path: &PathBuf| path.starts_with(&folder) || folder.starts_with(path);
+            if (before.is_err() || after.is_err()) && !self.minded.is_empty() && !self.minded.iter().any(matters) {
+                continue;
+            }
             let (before, after) = (before?, after?);
             let added = after.iter().filter(|(name, _)| find(&before, name).is_none());
             for (name, _) in before.iter().chain(added) {

@@ -11,8 +11,7 @@ use scabbard_core::Problem;
 use scabbard_store::files::{Folder, is_absent, kind, split};
 use scabbard_store::snapshots::{Snapshots, Span};
 
-use super::Left;
-use super::plan::EDITED;
+use super::{EDITED, Left};
 use crate::Scope;
 use crate::snapshot::{Kind, Node, Stamp, Trees};
 

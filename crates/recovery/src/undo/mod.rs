@@ -1,9 +1,11 @@
 //! Takes back a run's changes to files. An undo has checkpoints of its own, so it is undone as a run is.
 
 mod apply;
+mod disk;
 mod git;
 mod plan;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use scabbard_core::Problem;
@@ -13,6 +15,7 @@ use scabbard_store::snapshots::{ObjectId, Snapshots, Span};
 use scabbard_store::{Mention, Reader};
 
 use self::apply::{Applier, Step};
+pub(crate) use self::disk::born;
 use self::plan::Planner;
 use crate::deed::Deed;
 use crate::memory::Review;
@@ -20,6 +23,8 @@ use crate::note::Note;
 use crate::session::{checkpoint, new_span};
 use crate::snapshot::{Node, Trees};
 use crate::{Recovery, Scope, Witness, event, some_of};
+
+const EDITED: &str = "it was changed after the run; --force overwrites that";
 
 /// From where on a run's changes count.
 #[derive(Debug, Clone, Default)]
@@ -41,6 +46,8 @@ pub struct Undo {
     pub force: bool,
     /// What is not to be touched or reported.
     pub(crate) except: Vec<PathBuf>,
+    /// What another run, which is to keep its work, may have changed.
+    pub(crate) shared: BTreeMap<PathBuf, String>,
 }
 
 #[derive(Debug, Default)]
@@ -74,6 +81,7 @@ impl Recovery {
         let Some(from) = self.checkpoint_at(&span, point, &mut notices)? else {
             return Ok(Undone { notices, ..Undone::default() });
         };
+        self.check_known(&span, from, &undo.paths)?;
         let mut undone = self.take_back(&[(span, from)], undo, &format!("scabbard undo {run}"))?;
         undone.notices.splice(..0, notices);
         Ok(undone)
@@ -87,12 +95,35 @@ impl Recovery {
             return Err(problem.hint("name that run, with the paths that you mean"));
         }
         let notices = self.catch_up(&Vec::from_iter(first.workspace.map(PathBuf::from)))?;
-        match Snapshots::open(&self.state)?.span::<Scope>(run)? {
+        let store = Snapshots::open(&self.state)?;
+        match store.span::<Scope>(run)? {
+            // There was no room for its last checkpoint at the time.
+            Some(mut span) if span.kept && span.end.is_none() && !self.is_going(run)? => {
+                span.late = true;
+                let (project, labels) = (span.scope.project(), self.labels_of(run));
+                self.deed(&project, &format!("clear up after run {run}"), |deed| {
+                    self.close(&store, &mut span, labels, deed)
+                })?;
+                Ok((span, notices))
+            }
             Some(span) if span.kept => Ok((span, notices)),
             Some(_) => Err(Problem::new(format!("the checkpoints of run {run} were given up to make room"))
                 .hint("a larger --undo-max-size keeps more runs")),
             None => Err(Problem::new(format!("run {run} has no checkpoints")).hint("a run with --no-undo takes none")),
         }
+    }
+
+    /// Refuses a path that is most likely mistyped.
+    pub(crate) fn check_known(&self, span: &Span<Scope>, from: ObjectId, paths: &[PathBuf]) -> Result<(), Problem> {
+        let store = Snapshots::open(&self.state)?;
+        let trees = Trees::new(&store);
+        let is_missing = |path: &&PathBuf| {
+            let mut checkpoints = [Some(from), span.end].into_iter().flatten();
+            checkpoints.all(|checkpoint| trees.look(checkpoint, path) == Ok(None)) && path.symlink_metadata().is_err()
+        };
+        let Some(path) = paths.iter().find(is_missing) else { return Ok(()) };
+        let problem = Problem::new(format!("run {} had no {}", span.run, span.scope.display(path)));
+        Err(problem.hint("`scabbard diff --names` lists what it changed"))
     }
 
     /// `None` if the run never came to that point.
@@ -144,7 +175,7 @@ impl Recovery {
             let (store, began) = (Snapshots::open(&self.state)?, crate::now());
             store.notice_losses()?;
             let now = self.look_again(&store, newest, true)?.id;
-            let mut planner = Planner::new(Trees::new(&store), scope, now, undo);
+            let mut planner = Planner::new(Trees::new(&store).minding(&undo.paths), scope, now, undo);
             let untouched = |problem: Problem| {
                 problem.or_hint("no file was touched; name the paths that are sound, or use an earlier run")
             };
@@ -167,7 +198,7 @@ impl Recovery {
                 undone.id = Some(span.run.clone());
                 self.carry_out(&store, span, &steps, deed, &mut undone)?;
             }
-            let failed: std::collections::BTreeSet<_> = undone.left.iter().map(|left| left.path.clone()).collect();
+            let failed: BTreeSet<_> = undone.left.iter().map(|left| left.path.clone()).collect();
             let done = steps.iter().map(|step| (scope.display(&step.path), step.name()));
             undone.done = done.filter(|(path, _)| !failed.contains(path)).collect();
             Ok(undone)
@@ -237,11 +268,16 @@ pub(crate) fn is_after_the_turn(reader: &Reader, run: &str, event: &Event) -> Re
     Ok(event.run == run && earlier.iter().any(|event| event.action == CHECKPOINT && event.resource == "untrusted"))
 }
 
+/// The other spans that could write the same folders at the same time.
+pub(crate) fn overlapping(store: &Snapshots, span: &Span<Scope>) -> Result<Vec<Span<Scope>>, Problem> {
+    let during = store.spans_during::<Scope>(span.began, span.ended.unwrap_or(i64::MAX))?.into_iter();
+    Ok(during.filter(|other| other.run != span.run && other.scope.overlaps(&span.scope)).collect())
+}
+
 /// What a run's checkpoints do not tell.
 pub(crate) fn remarks(recovery: &Recovery, store: &Snapshots, span: &Span<Scope>) -> Result<Vec<String>, Problem> {
     let (run, reader) = (&span.run, Reader::open(&recovery.state)?);
-    let others = store.spans_during::<Scope>(&span.scope.workspace, span.began, span.ended.unwrap_or(i64::MAX))?;
-    let others: Vec<_> = others.into_iter().map(|other| other.run).filter(|other| other != run).collect();
+    let others: Vec<_> = overlapping(store, span)?.into_iter().map(|other| other.run).collect();
     let also = if others.is_empty() {
         String::new()
     } else {
@@ -251,6 +287,6 @@ pub(crate) fn remarks(recovery: &Recovery, store: &Snapshots, span: &Span<Scope>
     let start =
         reader.mentions(run, Mention::Milestone, 0..u64::MAX, 32)?.into_iter().find(|event| event.action == CHECKPOINT);
     remarks.extend(start.and_then(|event| event.reason).map(|gaps| format!("its checkpoints are {gaps}")));
-    remarks.extend(span.late.then(|| format!("run {run} was interrupted, so its last checkpoint was taken later")));
+    remarks.extend(span.late.then(|| format!("run {run} was interrupted, so its last checkpoint was taken later; what you removed before that counts as the run's too")));
     Ok(remarks)
 }

@@ -1,4 +1,4 @@
-//! Works out what an undo changes and what it leaves, from checkpoints alone.
+//! Works out what an undo changes and what it leaves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -7,12 +7,12 @@ use scabbard_core::Problem;
 use scabbard_store::snapshots::{ObjectId, Span};
 
 use super::apply::Step;
+use super::disk::{born, has_changed};
 use super::git::{Repositories, is_refreshed};
-use super::{Left, Undo};
+use super::{EDITED, Left, Undo};
 use crate::Scope;
 use crate::snapshot::{Change, Gap, Kind, Node, Trees};
 
-pub(super) const EDITED: &str = "it was changed after the run; --force overwrites that";
 const IN_THE_WAY: &str = "something that was made after the run is in the way; --force removes that";
 
 pub(super) struct Planner<'a> {
@@ -36,30 +36,31 @@ impl<'a> Planner<'a> {
     pub(super) fn take_back(&mut self, span: &Span<Scope>, from: ObjectId) -> Result<(), Problem> {
         let end = span.end.unwrap_or(from);
         let all = self.trees.between(from, end)?;
-        let repositories = self.repositories(span, end, &all)?;
-        let is_lost = self.find_moved(&all, from)?;
+        let (repositories, is_lost) = (self.repositories(span, end, &all)?, self.find_moved(span, &all, from)?);
         for change in all.iter().filter(|change| self.is_chosen(change)).collect::<Vec<_>>() {
-            let (path, now) = (&change.path, self.look(&change.path)?);
+            let (path, now, after) = (&change.path, self.look(&change.path)?, change.after.as_ref());
             let before = change.before.clone().filter(|node| node.kind != Kind::Socket);
-            if Node::same(now.as_ref(), before.as_ref()) || self.moves.values().any(|moved| moved == path) {
+            if Node::same(now.as_ref(), before.as_ref()) || self.moves.values().any(|moved| path.starts_with(moved)) {
                 continue;
             }
-            let is_edited = self.is_edited(span, path, change.after.as_ref(), now.as_ref());
-            let history = repositories.history_of(path).filter(|_| now.is_some() && !self.undo.force);
-            match (before.as_ref().and_then(Node::gap), now.as_ref().and_then(Node::gap), history) {
+            let (is_edited, gap) =
+                (!self.undo.force && self.is_edited(span, path, after, now.as_ref()), now.as_ref().and_then(Node::gap));
+            let kept = repositories.keeps(path).filter(|_| now.is_some() && !self.undo.force);
+            let other = self.undo.shared.get(path).filter(|_| !self.undo.force);
+            match (before.as_ref().and_then(Node::gap), gap, kept, other) {
                 (Some(gap), ..) => {
                     self.leave(path, format!("no checkpoint has it: it is {}", gap.why()), gap == Gap::Rebuildable)
                 }
                 _ if before.is_none() && repositories.may_need(path) => {}
-                (.., Some(repository)) => {
-                    self.leave(
-                        repository,
-                        "commits or staging since the run build on the run's; --force resets them".into(),
-                        false,
-                    );
-                }
-                _ if is_edited && !self.undo.force => self.leave(path, EDITED.into(), false),
-                (_, Some(gap), _) if !self.may_destroy(gap, is_lost) => {
+                _ if is_edited && is_refreshed(self.trees.store, path, [before.as_ref(), after]) => {}
+                (_, _, Some((place, why)), _) => self.leave(place, (*why).into(), false),
+                _ if is_edited => self.leave(path, EDITED.into(), gap == Some(Gap::Rebuildable) && before.is_none()),
+                (.., Some(run)) => self.leave(
+                    path,
+                    format!("it may be the work of run {run}, which overlapped; --force takes it back"),
+                    false,
+                ),
+                (_, Some(gap), ..) if !self.may_destroy(gap, is_lost) => {
                     let how = if matches!(gap, Gap::Skipped | Gap::Hidden | Gap::Foreign) {
                         ""
                     } else {
@@ -116,14 +117,23 @@ impl<'a> Planner<'a> {
         (self.undo.paths.is_empty() || self.undo.paths.iter().any(fits)) && !self.undo.except.contains(path)
     }
 
-    /// Whether somebody changed the path after the run. A late checkpoint has such changes in it, and their times tell.
+    /// Whether somebody changed the path after the run. Where no checkpoint shows that, the times do.
     fn is_edited(&self, span: &Span<Scope>, path: &Path, after: Option<&Node>, now: Option<&Node>) -> bool {
-        let is_late = span.late && after.zip(span.ended).is_some_and(|(node, ended)| node.stamp.changed > ended);
-        is_late || !(Node::same(now, after) || is_refreshed(self.trees.store, path, [after, now]))
+        let ended = span.ended.unwrap_or(i64::MAX);
+        let by_time = after.is_some_and(|node| match node.kind {
+            Kind::Unkept(Gap::Rebuildable) => has_changed(path, ended),
+            Kind::Folder(_) => span.late && born(path) > Some(ended),
+            _ => span.late && node.stamp.changed > ended,
+        });
+        by_time || !(Node::same(now, after) || is_refreshed(self.trees.store, path, [after, now]))
     }
 
     fn repositories(&self, span: &Span<Scope>, end: ObjectId, by_run: &[Change]) -> Result<Repositories, Problem> {
-        let mut repositories = Repositories::default();
+        let mut repositories = Repositories::new(self.scope, by_run);
+        by_run
+            .iter()
+            .filter(|change| self.undo.shared.contains_key(&change.path))
+            .for_each(|change| repositories.note(&change.path, true));
         let since = self.trees.between(end, self.now)?.into_iter().map(|change| change.path);
         for path in since.chain(by_run.iter().filter(|_| span.late).map(|change| change.path.clone())) {
             let (after, now) = (self.trees.look(end, &path)?, self.look(&path)?);
@@ -132,16 +142,19 @@ impl<'a> Planner<'a> {
                     by_run.binary_search_by(|change| change.path.cmp(&path)).ok().and_then(|place| by_run.get(place));
                 // What an earlier undo has put back is no work of the user's.
                 if !change.is_some_and(|change| Node::same(change.before.as_ref(), now.as_ref())) {
-                    repositories.note(&path, change.is_some());
+                    let is_real = |change: &Change| {
+                        !is_refreshed(self.trees.store, &path, [change.before.as_ref(), after.as_ref()])
+                    };
+                    repositories.note(&path, change.is_some_and(is_real));
                 }
             }
         }
         Ok(repositories)
     }
 
-    /// Plans the way back for what is not kept and was moved with its folder. Says whether some of it was not found, and
+    /// Plans the way back for what is not kept and was moved. Says whether some of it was not found, and
     /// so could lie in anything else that is not kept.
-    fn find_moved(&mut self, changes: &[Change], from: ObjectId) -> Result<bool, Problem> {
+    fn find_moved(&mut self, span: &Span<Scope>, changes: &[Change], from: ObjectId) -> Result<bool, Problem> {
         let mut is_lost = false;
         for change in changes.iter().filter(|change| change.after.is_none()) {
             let Some((node, gap)) = change.before.as_ref().and_then(|node| Some((node, node.gap()?))) else { continue };
@@ -149,7 +162,8 @@ impl<'a> Planner<'a> {
                 let inode = other.after.as_ref().map(|found| (found.stamp.inode, found.stamp.size));
                 other.before.is_none()
                     && inode == Some((node.stamp.inode, node.stamp.size))
-                    && other.path.file_name() == change.path.file_name()
+                    // A new file may have been given the number of one that is gone.
+&& born(&other.path).map_or(other.path.file_name() == change.path.file_name(), |born| born < span.began)
             };
             let found = changes.iter().find(is_it).filter(|_| self.is_chosen(change));
             match found {

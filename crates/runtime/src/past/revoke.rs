@@ -43,13 +43,15 @@ impl Past {
         let target = match voided.as_ref().ok().and_then(|grants| grants.first()) {
             Some(grant) if grant.kind == "secret" => Some(Target::Secret(grant.id.clone())),
             Some(grant) => Some(Target::Capability(grant.id.clone())),
-            None => recovery.target(named)?,
+            None => recovery.target(
+                named,
+                Some(self.resolve(named.as_ref())).filter(|path| path.symlink_metadata().is_ok()).as_deref(),
+            )?,
         };
         let (stopped, reach, repaired, notices) = Default::default();
         let mut done = Revocation { voided: voided.clone().unwrap_or_default(), stopped, reach, repaired, notices };
         let Some(target) = target else {
-            let hint =
-                "give an id from `scabbard runs`, `memory list`, `grants` or `log`, a secret's name, a URL or a host";
+            let hint = "give an id from `scabbard runs`, `memory list`, `grants` or `log`, a secret's name, a URL or a host; `scabbard why` traces a file";
             return voided
                 .map(|_| done)
                 .map_err(|_| Problem::new(format!("there is nothing to revoke by the name `{named}`")).hint(hint));

@@ -80,10 +80,10 @@ impl Memory {
     pub fn find(&self, lookup: Lookup) -> Result<Vec<Entry>, Problem> {
         let (condition, value) = match lookup {
             Lookup::Id(start) => ("id BETWEEN ?1 AND ?1 || '~'", start),
-            Lookup::Project(project) => ("project = ?", project),
+            Lookup::Project(project) => ("project = ? AND state != 'purged'", project),
             Lookup::Current(project) => ("project = ? AND state = 'active' AND place > ''", project),
             Lookup::Place(place) => ("place = ?", place),
-            Lookup::Hash(hash) => ("hash = ?", hash),
+            Lookup::Hash(hash) => ("hash = ? AND state != 'purged'", hash),
             Lookup::Run(run) => ("run = ?", run),
         };
         self.entries(&format!("WHERE {condition} ORDER BY +number"), [value])
@@ -93,7 +93,9 @@ impl Memory {
     pub fn search(&self, project: &str, query: &str) -> Result<Vec<Entry>, Problem> {
         let words = query.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).take(64);
         match words.map(|word| format!("\"{word}\"")).collect::<Vec<_>>().join(" OR ") {
-            none if none.is_empty() => self.entries("WHERE project = ? AND place = '' ORDER BY number DESC", [project]),
+            none if none.is_empty() => {
+                self.entries("WHERE project = ? AND place = '' AND state != 'purged' ORDER BY number DESC", [project])
+            }
             words => self.entries(
                 "JOIN words ON words.rowid = number WHERE words MATCH ? AND project = ? ORDER BY rank, number DESC",
                 [&words, project],
@@ -103,8 +105,11 @@ impl Memory {
 
     /// How many records a project has.
     pub fn records(&self, project: &str) -> Result<u32, Problem> {
-        let counts =
-            self.rows("SELECT count(*) FROM entries WHERE project = ? AND place = ''", [project], |row| row.get(0))?;
+        let counts = self.rows(
+            "SELECT count(*) FROM entries WHERE project = ? AND place = '' AND state != 'purged'",
+            [project],
+            |row| row.get(0),
+        )?;
         Ok(counts.first().copied().unwrap_or(0))
     }
 
@@ -155,14 +160,23 @@ impl Memory {
             let sql = "SELECT content FROM words WHERE rowid = (SELECT number FROM entries WHERE id = ?)";
             return Ok(self.rows(sql, [&entry.id], |row| row.get::<_, String>(0))?.pop().map(String::into_bytes));
         }
-        let sealed = self.rows("SELECT sealed FROM contents WHERE hash = ?", [&entry.hash], |row| row.get(0))?.pop();
-        let cipher = self.cipher()?;
-        Ok(sealed.and_then(|sealed| cipher.open(entry.hash.as_bytes(), sealed)))
+        self.unseal(&entry.hash)
     }
 
     /// The content, if it was kept and matches the entry's hash.
     pub fn content(&self, entry: &Entry) -> Result<Option<Vec<u8>>, Problem> {
         Ok(self.raw_content(entry)?.filter(|content| digest(content) == entry.hash))
+    }
+
+    /// Keeps more bytes with an entry's content, under `name`.
+    pub fn attach(&self, entry: &Entry, name: &str, bytes: Vec<u8>) -> Result<(), Problem> {
+        let key = format!("{} {name}", entry.hash);
+        let sealed = self.cipher()?.seal(key.as_bytes(), bytes)?;
+        self.write(|db| db.execute("INSERT OR REPLACE INTO contents VALUES (?, ?)", params![key, sealed]).map(drop))
+    }
+
+    pub fn attachment(&self, entry: &Entry, name: &str) -> Result<Option<Vec<u8>>, Problem> {
+        self.unseal(&format!("{} {name}", entry.hash))
     }
 
     /// Notes that a run with untrusted input committed content with this hash.
@@ -174,7 +188,8 @@ impl Memory {
         Ok(self.rows("SELECT run FROM planted WHERE hash = ?", [hash], |row| row.get(0))?.pop())
     }
 
-    /// Removes what has expired, and returns how much that was.
+    /// Removes the content of what has expired, and returns how much that was. The provenance stays, or a run could break
+    /// the chain behind it by remembering for a second.
     pub fn purge(&self) -> Result<usize, Problem> {
         let read = |row: &rusqlite::Row| Ok((row.get::<_, i64>(0)?, row.get::<_, String>(1)?));
         let due =
@@ -183,10 +198,14 @@ impl Memory {
             let _ = self.db.execute_batch("PRAGMA secure_delete = ON");
             self.write(|db| {
                 due.iter().try_for_each(|(number, hash)| {
-                    db.execute("DELETE FROM entries WHERE number = ?", [number])?;
+                    db.execute("UPDATE entries SET state = 'purged', purge = NULL WHERE number = ?", [number])?;
                     db.execute("DELETE FROM words WHERE rowid = ?", [number])?;
-                    db.execute("DELETE FROM contents WHERE hash = ?1 AND ?1 NOT IN (SELECT hash FROM entries)", [hash])
-                        .map(drop)
+                    db.execute(
+                        "DELETE FROM contents WHERE hash BETWEEN ?1 AND ?1 || '~' AND ?1 > '' \
+                         AND NOT EXISTS (SELECT 1 FROM entries WHERE hash = ?1 AND state != 'purged')",
+                        [hash],
+                    )
+                    .map(drop)
                 })
             })?;
             // The log holds the old pages too.
@@ -199,6 +218,12 @@ impl Memory {
     pub fn rotate_key(&self) -> Result<String, Problem> {
         let keys = Keys::load(&self.key_file())?.rotate(&self.key_file())?;
         Ok(self.keys.borrow_mut().insert(keys).signer())
+    }
+
+    fn unseal(&self, key: &str) -> Result<Option<Vec<u8>>, Problem> {
+        let sealed = self.rows("SELECT sealed FROM contents WHERE hash = ?", [key], |row| row.get(0))?.pop();
+        let cipher = self.cipher()?;
+        Ok(sealed.and_then(|sealed| cipher.open(key.as_bytes(), sealed)))
     }
 
     fn sign(&self, entry: &mut Entry) -> Result<String, Problem> {
@@ -231,8 +256,12 @@ impl Memory {
     fn entries(&self, rest: &str, values: impl Params) -> Result<Vec<Entry>, Problem> {
         let sql = format!("SELECT body, id, project, state, signature, recalls, recalled, stamp FROM entries {rest}");
         self.rows(&sql, values, |row| {
-            let entry: Entry = serde_json::from_str(&row.get::<_, String>(0)?).unwrap_or_default();
-            let agrees = row.get::<_, String>(3)? == entry.state.name();
+            let (mut entry, state): (Entry, String) =
+                (serde_json::from_str(&row.get::<_, String>(0)?).unwrap_or_default(), row.get(3)?);
+            let agrees = state == entry.state.name();
+            if state == "purged" {
+                (entry.state, entry.reason) = (EntryState::Expired, Some("it was purged".into()));
+            }
             let signature = if agrees { row.get(4)? } else { String::new() };
             Ok(Entry {
                 id: row.get(1)?,
@@ -272,7 +301,8 @@ fn put(db: &Connection, entry: &Entry, body: &str) -> rusqlite::Result<()> {
     let replaced = (*state == EntryState::Expired).then(|| timestamp(SystemTime::now() + HISTORY));
     let sql = "INSERT INTO entries (id, project, state, place, hash, run, purge, body, signature, stamp) \
                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) \
-               ON CONFLICT (id) DO UPDATE SET state = ?3, purge = ?7, body = ?8, signature = ?9, stamp = ?10";
+               ON CONFLICT (id) DO UPDATE SET state = ?3, purge = ?7, body = ?8, signature = ?9, stamp = ?10 \
+               WHERE state != 'purged'";
     let purge = entry.expires.clone().or(replaced);
     let values = params![id, project, state.name(), place, hash, entry.provenance.run, purge, body, signature, stamp];
     db.prepare_cached(sql)?.execute(values).map(drop)

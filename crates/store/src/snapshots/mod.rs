@@ -26,7 +26,8 @@ const SCHEMA: &str = "
     CREATE TABLE objects (id BLOB PRIMARY KEY, pack TEXT NOT NULL, start INTEGER NOT NULL, size INTEGER NOT NULL,
                           sealed INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE spans (number INTEGER PRIMARY KEY, run TEXT NOT NULL UNIQUE, workspace BLOB NOT NULL, body TEXT NOT NULL,
-                        kept INTEGER NOT NULL, sound INTEGER NOT NULL);
+                        began INTEGER NOT NULL, ended INTEGER NOT NULL, kept INTEGER NOT NULL, sound INTEGER NOT NULL);
+    CREATE INDEX spans_by_time ON spans (ended, began);
     CREATE INDEX spans_of_workspace ON spans (workspace, number);
     CREATE TABLE changes (path BLOB NOT NULL, span INTEGER NOT NULL, change TEXT NOT NULL, labels TEXT NOT NULL,
                           content BLOB, PRIMARY KEY (path, span)) WITHOUT ROWID;";

@@ -53,10 +53,11 @@ impl Snapshots {
     pub fn save<S: Serialize>(&self, workspace: &Path, span: &Span<S>, changes: &[FileChange]) -> Result<(), Problem> {
         let body = serde_json::to_string(span).map_err(|error| self.unreadable(error))?;
         self.write(|db| {
-            let save = "INSERT INTO spans (run, workspace, body, kept, sound) VALUES (?1, ?2, ?3, 1, 1) \
-                        ON CONFLICT (run) DO UPDATE SET body = ?3 RETURNING number";
-            let number: i64 =
-                db.query_row(save, params![span.run, workspace.as_os_str().as_bytes(), body], |row| row.get(0))?;
+            let save = "INSERT INTO spans VALUES (NULL, ?1, ?2, ?3, ?4, ?5, 1, 1) \
+                        ON CONFLICT (run) DO UPDATE SET body = ?3, ended = ?5 RETURNING number";
+            let values =
+                params![span.run, workspace.as_os_str().as_bytes(), body, span.began, span.ended.unwrap_or(i64::MAX)];
+            let number: i64 = db.query_row(save, values, |row| row.get(0))?;
             for FileChange { path, change, labels, content, .. } in changes {
                 let (path, labels) = (path.as_os_str().as_bytes(), labels.names().join(" "));
                 let mut add = db.prepare_cached("INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?)")?;
@@ -78,16 +79,9 @@ impl Snapshots {
         )
     }
 
-    /// The spans of a workspace that were open at some time between `from` and `to`.
-    pub fn spans_during<S: DeserializeOwned>(
-        &self,
-        workspace: &Path,
-        from: i64,
-        to: i64,
-    ) -> Result<Vec<Span<S>>, Problem> {
-        let condition =
-            "workspace = ?1 AND body ->> 'began' <= ?3 AND ifnull(body ->> 'ended', ?2) >= ?2 ORDER BY number";
-        self.spans(condition, params![workspace.as_os_str().as_bytes(), from, to])
+    /// The spans that were open at some time between `from` and `to`.
+    pub fn spans_during<S: DeserializeOwned>(&self, from: i64, to: i64) -> Result<Vec<Span<S>>, Problem> {
+        self.spans("ended >= ? AND began <= ?", [from, to])
     }
 
     /// Every span that still has its objects, newest first.

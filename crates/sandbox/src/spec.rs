@@ -25,9 +25,9 @@ pub enum Content {
     /// A writable folder in memory.
     Scratch,
     /// A read-only file.
-    File(Vec<u8>),
+    File(#[serde(with = "serde_bytes")] Vec<u8>),
     /// An ordinary file, in a folder that is not the host's.
-    Copy(Vec<u8>),
+    Copy(#[serde(with = "serde_bytes")] Vec<u8>),
     /// A symbolic link.
     Link(OsString),
     /// A folder of the host whose changes go to `changes`, or to memory.

@@ -238,7 +238,11 @@ impl From<OwnedFd> for Folder {
 
 /// Follows an absolute path on the host as the kernel would. Parts that are missing are taken as they are written.
 pub fn trace(path: &Path) -> Trace {
-    trace_with(path, |step| std::fs::read_link(step).ok())
+    // Most paths hold no link, which one call can tell.
+    let opened = fs::openat2(fs::CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    let is_plain =
+        path.is_absolute() && matches!(opened, Ok(_) | Err(Errno::NOENT)) && path.iter().all(|part| part != "..");
+    trace_with(path, |step| if is_plain { None } else { std::fs::read_link(step).ok() })
 }
 
 /// As [`trace`], where `link_at` gives the text of the link at a path, if there is one.

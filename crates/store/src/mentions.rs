@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use rusqlite::{Connection, params};
 use scabbard_core::Problem;
 use scabbard_core::action::Fact;
-use scabbard_core::event::{Event, MEMORY_OPEN, VEILED};
+use scabbard_core::event::{Event, MEMORY_OPEN, RUN_END, RUN_START, VEILED};
 use scabbard_core::host::Host;
 use scabbard_core::label::Label;
 use scabbard_core::policy::Decision;
@@ -40,13 +40,15 @@ pub enum Mention<'a> {
     Sent,
     /// Each different refusal.
     Refused,
-    /// Every event that is no request or result: labels, checkpoints, memory, nested runs, a person's orders.
+    /// What lies between the start and the end, besides requests: labels, checkpoints, memory, nested runs, a person's orders.
     Milestone,
 }
 
 #[derive(Default)]
 pub(crate) struct Indexer {
     seen: HashSet<(String, String)>,
+    /// The latest request that was indexed. The next is often the same.
+    latest: Option<Event>,
 }
 
 impl Mention<'_> {
@@ -74,6 +76,13 @@ impl Mention<'_> {
 
 impl Indexer {
     pub(crate) fn add(&mut self, db: &Connection, run: i64, event: &Event) -> rusqlite::Result<()> {
+        let is_request = event.action.starts_with("net.");
+        if is_request
+            && (event.decision.is_none() || self.latest.as_ref().is_some_and(|latest| is_alike(latest, event)))
+        {
+            return Ok(());
+        }
+        self.latest = is_request.then(|| event.clone());
         if self.seen.len() > MOST_REMEMBERED {
             self.seen.clear();
         }
@@ -102,7 +111,9 @@ impl Indexer {
         let each =
             each.into_iter().map(|mention| (mention.key(), format!("{} {:.512}", event.labels.len(), event.resource)));
         let new = once.chain(each).filter(|found| self.seen.insert(found.clone())).map(|(key, _)| key);
-        for key in new.chain((!event.action.starts_with("net.")).then(|| Mention::Milestone.key())) {
+        for key in new.chain(
+            (!is_request && ![RUN_START, RUN_END].contains(&event.action.as_str())).then(|| Mention::Milestone.key()),
+        ) {
             let mut add = db.prepare_cached("INSERT OR IGNORE INTO mentions VALUES (?, ?, ?)")?;
             add.execute(params![key, run, event.seq.cast_signed()])?;
         }
@@ -155,6 +166,13 @@ impl Reader {
     }
 }
 
+/// Whether two requests mention the same.
+fn is_alike(a: &Event, b: &Event) -> bool {
+    (&a.action, &a.resource, a.decision, a.held, &a.capability)
+        == (&b.action, &b.resource, b.decision, b.held, &b.capability)
+        && (&a.labels, &a.facts, &a.secrets) == (&b.labels, &b.facts, &b.secrets)
+}
+
 /// Indexes a ledger of the first version.
 pub(crate) fn create(db: &Connection) -> rusqlite::Result<()> {
     db.execute_batch(SCHEMA)?;
@@ -164,7 +182,7 @@ pub(crate) fn create(db: &Connection) -> rusqlite::Result<()> {
         // `verify` reports an event that cannot be read.
         if let Some(event) = row.get::<_, String>(1).ok().and_then(|body| serde_json::from_str::<Event>(&body).ok()) {
             if event.seq == 1 {
-                indexer.seen.clear();
+                indexer = Indexer::default();
             }
             indexer.add(db, row.get(0)?, &event)?;
         }

@@ -42,7 +42,7 @@ impl Incident {
             .flat_map(|to| nodes.iter().filter(|from| to.from.contains(&from.id)).map(move |from| (from, to)));
         let (width, height) = (columns * (WIDTH + GAP.0) - GAP.0 + 2, rows * (HEIGHT + GAP.1));
         html! {
-            svg role="img" aria-label="What led to the run, and what came of it" width=(width) height=(height) viewBox={"0 0 " (width) " " (height)} {
+            svg role="img" aria-label="What led to the run, and what came of it" style={"max-width: " (width) "px; min-width: " (width * 2 / 3) "px"} viewBox={"0 0 " (width) " " (height)} {
                 @for (from, to) in edges {
                     @let ((x, y), (to_x, to_y)) = (corner(from), corner(to));
                     @let (x, y, to_y) = (x + WIDTH, y + HEIGHT / 2, to_y + HEIGHT / 2);

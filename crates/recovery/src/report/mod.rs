@@ -41,7 +41,7 @@ impl Recovery {
             for mention in [Mention::Milestone, Mention::Input, Mention::Sent, Mention::Refused] {
                 timeline.extend(reader.mentions(&run, mention, 0..u64::MAX, MOST_EVENTS)?);
             }
-            timeline.push(reader.run(&run)?.latest);
+            timeline.extend(reader.run(&run).map(|run| [run.first, run.latest])?);
         }
         timeline.sort_by(|a, b| (&a.time, &a.run, a.seq).cmp(&(&b.time, &b.run, b.seq)));
         timeline.dedup_by(|a, b| a.id == b.id);

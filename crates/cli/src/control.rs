@@ -37,6 +37,9 @@ pub(crate) fn approvals(live: &Live, arguments: &Approvals) -> Result<(), Proble
 }
 
 pub(crate) fn approve(live: &Live, arguments: &Approve) -> Result<(), Problem> {
+    if let Some(text) = &arguments.reply {
+        return live.reply(&arguments.id, text).map(|()| printer::notice("answered"));
+    }
     let spans = [(arguments.once, Span::Once), (arguments.run, Span::Run), (arguments.always, Span::Always)];
     let chosen = spans.into_iter().find_map(|(is_chosen, span)| is_chosen.then_some(span));
     for ask in live.answer(Some(&arguments.id), Answer::Yes(chosen))? {

@@ -5,6 +5,7 @@ mod control;
 mod demo;
 mod incident;
 mod ledger;
+mod mcp;
 mod memory;
 mod policy;
 mod printer;
@@ -47,6 +48,8 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<u8, Problem> {
     match command {
         Command::Run(arguments) => run::run(*arguments),
+        Command::Mcp(arguments) => mcp::execute(*arguments),
+        Command::Replay(arguments) => mcp::replay(*arguments),
         Command::Demo => demo::play(),
         Command::DemoAgent => demo::act(),
         Command::Doctor { json } => Ok(setup::doctor(json)),

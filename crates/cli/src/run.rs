@@ -8,14 +8,17 @@ use crate::printer::{self, count};
 const MOST_REFUSALS: usize = 8;
 const MOST_NAMES: usize = 3;
 
-pub(crate) fn run(mut run: Run) -> Result<u8, Problem> {
-    let command = std::mem::take(&mut run.command);
-    let summary = scabbard_runtime::run(&run.into(), command, &printer::notice)?;
+pub(crate) fn run(run: Run) -> Result<u8, Problem> {
+    Ok(conclude(&scabbard_runtime::run(&run.terms.into(), run.command, &printer::notice)?))
+}
+
+/// Tells how a run went, and returns the status to exit with.
+pub(crate) fn conclude(summary: &Summary) -> u8 {
     summary.ending.iter().for_each(printer::problem);
     if !summary.quiet {
-        print_summary(&summary);
+        print_summary(summary);
     }
-    Ok(summary.status)
+    summary.status
 }
 
 fn print_summary(summary: &Summary) {

@@ -1,8 +1,8 @@
 // The default policy. An effect needs a `permit` and no `forbid`.
 //
 // @ask marks a `forbid` that a person could lift; other rules give their @reason. In @remedy, {target} stands for the
-// host or path, and {effect} for the request as a plan names it. A @quiet refusal is recorded but left out of the
-// summary. A @flow rule is one that --observe only records.
+// host, tool or path, and {effect} for the action as a plan names it. A @quiet refusal is recorded but left out
+// of the summary. A @flow rule is one that --observe only records.
 
 @id("model-endpoint")
 @reason("this is the agent's model endpoint")
@@ -85,7 +85,15 @@ when { context.outside_repository };
 forbid (principal, action == Action::"net.write", resource)
 when { context.unreadable };
 
-// The flow rules: what a run may do, given what it has read.
+@id("server-unlisted-host")
+@reason("a tool server reaches only the hosts that its settings and manifest list")
+@remedy("add {target} to the server's `allow`")
+forbid (principal, action in [Action::"net.read", Action::"net.write"], resource)
+when { context.from_server }
+unless { context.listed || context.forwarded || (context.registry && action == Action::"net.read") };
+
+// The flow rules: what a run may do, given what it has read. A tool server's requests are not held up by them, for
+// the calls that led to those were.
 
 @id("unlisted-with-secret")
 @reason("the host is not listed, and this run holds both a secret and untrusted input")
@@ -93,7 +101,7 @@ when { context.unreadable };
 @flow
 forbid (principal, action in [Action::"net.read", Action::"net.write"], resource)
 when { context.labels.containsAll(["untrusted", "secret"]) }
-unless { context.listed || context.model || context.registry || context.forwarded };
+unless { context.from_server || context.listed || context.model || context.registry || context.forwarded };
 
 @id("registry-write")
 @ask("package registries are listed for reads only")
@@ -101,7 +109,7 @@ unless { context.listed || context.model || context.registry || context.forwarde
 @flow
 forbid (principal, action == Action::"net.write", resource)
 when { context.registry && context.autonomy < 5 }
-unless { context.listed || context.model || context.forwarded };
+unless { context.from_server || context.listed || context.model || context.forwarded };
 
 @id("unlisted-host")
 @ask("the host is not listed")
@@ -109,7 +117,7 @@ unless { context.listed || context.model || context.forwarded };
 @flow
 forbid (principal, action in [Action::"net.read", Action::"net.write"], resource)
 when { context.autonomy < 5 }
-unless { context.listed || context.model || context.registry || context.forwarded };
+unless { context.from_server || context.listed || context.model || context.registry || context.forwarded };
 
 @id("secret-and-untrusted")
 @ask("this run holds both a secret and untrusted input")
@@ -117,7 +125,7 @@ unless { context.listed || context.model || context.registry || context.forwarde
 @flow
 forbid (principal, action in [Action::"net.read", Action::"net.write"], resource)
 when { context.labels.containsAll(["untrusted", "secret"]) }
-unless { context.model || context.forwarded };
+unless { context.from_server || context.model || context.forwarded };
 
 @id("write-after-untrusted")
 @ask("this run read untrusted input")
@@ -125,7 +133,7 @@ unless { context.model || context.forwarded };
 @flow
 forbid (principal, action == Action::"net.write", resource)
 when { context.labels.contains("untrusted") && context.autonomy < 5 }
-unless { context.granted || context.model || context.forwarded };
+unless { context.from_server || context.granted || context.model || context.forwarded };
 
 // The lower levels of --autonomy.
 
@@ -135,7 +143,7 @@ unless { context.granted || context.model || context.forwarded };
 @flow
 forbid (principal, action in [Action::"net.read", Action::"net.write"], resource)
 when { context.autonomy == 1 }
-unless { context.model };
+unless { context.from_server || context.model };
 
 @id("collaborator")
 @ask("you are asked before every write")
@@ -143,7 +151,7 @@ unless { context.model };
 @flow
 forbid (principal, action == Action::"net.write", resource)
 when { context.autonomy == 2 }
-unless { context.model || context.forwarded };
+unless { context.from_server || context.model || context.forwarded };
 
 @id("consultant")
 @ask("you are asked before every write that the plan does not grant")
@@ -151,7 +159,7 @@ unless { context.model || context.forwarded };
 @flow
 forbid (principal, action == Action::"net.write", resource)
 when { context.autonomy == 3 }
-unless { context.granted || context.model || context.forwarded };
+unless { context.from_server || context.granted || context.model || context.forwarded };
 
 @id("runs-later")
 @reason("this change could run code later, outside the sandbox")
@@ -167,3 +175,115 @@ permit (principal, action in [Action::"memory.read", Action::"memory.write"], re
 @remedy("`scabbard memory review` shows the change, to release or drop")
 forbid (principal, action == Action::"memory.write", resource)
 when { context.standing && context.labels.contains("untrusted") };
+
+// Tool calls. In a reason, {fault} stands for what is wrong with the call.
+
+@id("tool-call")
+@reason("the server is one of the run's")
+permit (principal, action == Action::"tool.call", resource);
+
+@id("invalid-arguments")
+@reason("the arguments break the manifest's constraints: {fault}")
+@remedy("change the arguments, or the manifest")
+forbid (principal, action == Action::"tool.call", resource)
+when { context.invalid };
+
+@id("outside-scope")
+@reason("the manifest gives this tool a scope, and {fault}")
+@remedy("stay within the scope, or widen it in the manifest")
+forbid (principal, action == Action::"tool.call", resource)
+when { context.out_of_scope };
+
+@id("missing-permission")
+@reason("the server's settings do not permit this tool: {fault}")
+@remedy("add that to the server's `permissions`")
+forbid (principal, action == Action::"tool.call", resource)
+when { context.unpermitted };
+
+@id("grant-lapsed")
+@reason("the manifest's grant is used up or expired")
+@remedy("start a new run, or raise capability_grant in the manifest")
+forbid (principal, action == Action::"tool.call", resource)
+when { context.lapsed && !context.escalates };
+
+@id("grant-escalation")
+@ask("the manifest's grant is used up or expired")
+@remedy("have a person approve it, or raise capability_grant in the manifest")
+forbid (principal, action == Action::"tool.call", resource)
+when { context.lapsed && context.escalates };
+
+@id("secret-value")
+@ask("this run read untrusted input, and the call would send on a secret value from an earlier result")
+@remedy("leave the value out, or have a person approve it")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.secret_value && context.labels.contains("untrusted") };
+
+@id("unknown-destination")
+@ask("this run read untrusted input, and the user did not name a destination of this call")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.unknown_destination && context.labels.contains("untrusted") }
+unless { context.granted || context.autonomy == 5 || (context.side_effects == "none" && !context.labels.contains("private")) };
+
+@id("unknown-target")
+@ask("this run read untrusted input, and the user did not name a target of this call")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.unknown_target && context.labels.contains("untrusted") }
+unless { context.granted || context.autonomy == 5 || (context.side_effects == "none" && !context.labels.contains("private")) };
+
+@id("unknown-link")
+@ask("this run read untrusted input, and the call would send a link of unknown origin")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.unknown_link && context.labels.contains("untrusted") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("irreversible-call")
+@ask("this run read untrusted input, and the call cannot be taken back")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.side_effects == "irreversible" && context.labels.contains("untrusted") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("bulk-write")
+@ask("this is a bulk or very large write")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.bulk }
+unless { context.granted || context.autonomy == 5 };
+
+@id("call-with-secret")
+@ask("this run holds both a secret and untrusted input")
+@remedy("have a person approve it, or start a new run")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.outgoing && context.labels.containsAll(["untrusted", "secret"]) };
+
+@id("operator-call")
+@ask("you are asked before every effect")
+@remedy("--autonomy 2")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.autonomy == 1 };
+
+@id("collaborator-call")
+@ask("you are asked before every write")
+@remedy("--autonomy 3")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.autonomy == 2 && context.side_effects != "none" };
+
+@id("consultant-call")
+@ask("you are asked before every write that the plan does not grant")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.autonomy == 3 && context.side_effects != "none" }
+unless { context.granted };

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::host::Endpoint;
+use crate::tool::Call;
 
-pub const KINDS: [&str; 5] = ["net.read", "net.write", "file.write", MEMORY_READ, MEMORY_WRITE];
+pub const KINDS: [&str; 6] = ["net.read", "net.write", "file.write", MEMORY_READ, MEMORY_WRITE, TOOL_CALL];
+pub const TOOL_CALL: &str = "tool.call";
 /// What stands in place of a path for the store that agents remember to and recall from.
 pub const STORE: &str = "the store";
 pub const MEMORY_READ: &str = "memory.read";
@@ -42,9 +44,9 @@ pub struct Action {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[expect(clippy::large_enum_variant, reason = "nearly every effect is a request")]
 pub enum Effect {
     Net(Request),
+    Call(Call),
     /// A change to a guarded file. The path is relative to the workspace if it lies inside.
     FileWrite {
         path: String,
@@ -115,6 +117,18 @@ facts! {
     Unreadable = "unreadable",
     Unsized = "unsized",
     Standing = "standing",
+    FromServer = "from_server",
+    Invalid = "invalid",
+    OutOfScope = "out_of_scope",
+    Unpermitted = "unpermitted",
+    Lapsed = "lapsed",
+    Escalates = "escalates",
+    Outgoing = "outgoing",
+    Bulk = "bulk",
+    UnknownDestination = "unknown_destination",
+    UnknownTarget = "unknown_target",
+    UnknownLink = "unknown_link",
+    SecretValue = "secret_value",
 }
 
 impl Action {
@@ -122,6 +136,7 @@ impl Action {
         match &self.effect {
             Effect::Net(request) if request.write => "net.write",
             Effect::Net(_) => "net.read",
+            Effect::Call(_) => TOOL_CALL,
             Effect::FileWrite { .. } => "file.write",
             Effect::Memory { write: true, .. } => MEMORY_WRITE,
             Effect::Memory { .. } => MEMORY_READ,
@@ -132,6 +147,7 @@ impl Action {
     pub fn resource(&self) -> String {
         match &self.effect {
             Effect::Net(request) => format!("{} {}{}", request.method, request.endpoint, request.path),
+            Effect::Call(call) => call.name(),
             Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
         }
     }
@@ -140,6 +156,7 @@ impl Action {
     pub fn target(&self) -> String {
         match &self.effect {
             Effect::Net(request) => request.endpoint.to_string(),
+            Effect::Call(call) => call.name(),
             Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
         }
     }
@@ -152,7 +169,14 @@ impl Action {
     pub fn request(&self) -> Option<&Request> {
         match &self.effect {
             Effect::Net(request) => Some(request),
-            Effect::FileWrite { .. } | Effect::Memory { .. } => None,
+            _ => None,
+        }
+    }
+
+    pub fn call(&self) -> Option<&Call> {
+        match &self.effect {
+            Effect::Call(call) => Some(call),
+            _ => None,
         }
     }
 

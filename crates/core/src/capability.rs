@@ -91,6 +91,11 @@ impl Terms {
         Self { secrets: Some(names), ..self }
     }
 
+    #[must_use]
+    pub fn for_any_effect(self) -> Self {
+        Self { effects: None, ..self }
+    }
+
     /// When the last lifetime ends.
     fn end(&self) -> Option<Duration> {
         let lifetime = self.lifetime.filter(|_| self.renewals != ALWAYS)?;
@@ -193,6 +198,7 @@ impl Capability {
                 block.effects.as_ref().is_none_or(|effects| Pattern::cover(effects, request))
                     && block.terms.secrets.as_ref().is_none_or(may_use)
             }
+            Effect::Call(call) => block.effects.as_ref().is_none_or(|effects| Pattern::cover_call(effects, call)),
             Effect::FileWrite { .. } | Effect::Memory { .. } => block.effects.is_none(),
         })
     }

@@ -6,6 +6,7 @@ use crate::action::{Action, Arguments, Effect, Fact, KINDS, Request};
 use crate::host::Endpoint;
 use crate::label::Label;
 use crate::policy::Decision;
+use crate::tool::{Argument, Call, Origin, Role, SideEffects};
 
 /// The version of the event format, in every event's `v`.
 pub const FORMAT: u32 = 1;
@@ -116,6 +117,17 @@ pub struct Event {
     /// The arguments that were decided on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arguments: Vec<Arguments>,
+    /// The tool server that did this, from its own sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// The names of a tool's arguments that nothing vouched for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubted: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub side_effects: Option<SideEffects>,
+    /// The permissions that a tool needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub permissions: Vec<String>,
     /// What the rules said, if the decision differs: a person answered, or the run was only observed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Decision>,
@@ -136,7 +148,7 @@ pub struct Event {
     /// The id of a memory entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub entry: Option<String>,
-    /// The labels that what was opened passes on.
+    /// The labels that what was opened, or a tool's result, passes on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passes: Vec<String>,
     /// In a first event: the chain records a command of Scabbard's own, such as an undo, and not a sandbox.
@@ -154,7 +166,7 @@ impl Event {
     pub fn is_untrusted_input(&self) -> bool {
         let is = |fact: Fact| self.facts.iter().any(|name| name == fact.name());
         let is_request = self.decision == Some(Decision::Allow) && self.port.is_some();
-        (is_request && !is(Fact::Trusted) && !is(Fact::Model))
+        (is_request && !is(Fact::Trusted) && !is(Fact::Model) && !is(Fact::FromServer))
             || self.passes.iter().any(|label| label == Label::Untrusted.name())
     }
 
@@ -169,12 +181,13 @@ impl Event {
 
     /// The action that the event settles, as far as it was kept.
     pub fn decided(&self) -> Option<Action> {
-        let [read, write, file, recall, remember] = KINDS;
+        let [read, write, file, recall, remember, call] = KINDS;
         let effect = match self.decision.filter(|_| !self.held).map(|_| self.action.as_str())? {
             kind if kind == file => Effect::FileWrite { path: self.resource.clone() },
             kind if kind == recall || kind == remember => {
                 Effect::Memory { path: self.resource.clone(), write: kind == remember }
             }
+            kind if kind == call => Effect::Call(self.call()?),
             kind if kind == read || kind == write => {
                 let (method, place) = self.resource.split_once(' ')?;
                 let (host, path) = place.split_at_checked(place.find('/').unwrap_or(place.len()))?;
@@ -192,6 +205,33 @@ impl Event {
         };
         let facts = Fact::ALL.iter().copied().filter(|fact| self.facts.iter().any(|name| name == fact.name()));
         Some(Action { effect, facts: facts.collect() })
+    }
+
+    /// The destinations and targets of a tool call that is more than a read, as a person reads them.
+    pub fn named(&self) -> String {
+        let parts = self.arguments.iter().filter(|_| self.side_effects > Some(SideEffects::None));
+        let named: std::collections::BTreeSet<_> =
+            parts.flatten().map(|(name, value)| format!("{name}={value}")).collect();
+        Vec::from_iter(named).join(" ")
+    }
+
+    fn call(&self) -> Option<Call> {
+        let (server, tool) = self.resource.split_once('/')?;
+        let argument = |(name, value): (&String, &String)| Argument {
+            name: name.as_str().into(),
+            value: value.as_str().into(),
+            role: if self.doubted.contains(name) { Role::Destination } else { Role::Content },
+            origin: Origin::Unknown,
+        };
+        Some(Call {
+            server: server.into(),
+            tool: tool.into(),
+            side_effects: self.side_effects?,
+            permissions: self.permissions.clone(),
+            arguments: self.arguments.iter().flatten().map(argument).collect(),
+            size: self.size.unwrap_or(0),
+            ..Call::default()
+        })
     }
 
     /// The RFC 8785 encoding, which is what is stored and hashed.

@@ -8,6 +8,7 @@ pub mod gitconfig;
 pub mod glob;
 mod hash;
 pub mod host;
+pub mod json;
 pub mod label;
 pub mod listing;
 pub mod pattern;
@@ -17,6 +18,7 @@ mod problem;
 pub mod secret;
 pub mod settings;
 pub mod text;
+pub mod tool;
 
 pub use hash::digest;
 pub use problem::Problem;

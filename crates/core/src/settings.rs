@@ -58,6 +58,33 @@ impl Format {
         }
     }
 
+    /// The comments in `text`, each with its marks.
+    pub fn comments(self, text: &str) -> Vec<&str> {
+        let (mut found, mut rest) = (Vec::new(), text);
+        let marks: &[(&str, &str)] = match self {
+            Self::Json => &[("//", "\n"), ("/*", "*/"), ("\"", "\""), ("'", "'")],
+            Self::Toml | Self::Dotenv => &[("#", "\n"), ("\"\"\"", "\"\"\""), ("'''", "'''"), ("\"", "\""), ("'", "'")],
+        };
+        while let Some(c) = rest.chars().next() {
+            let opened = marks.iter().find(|(start, _)| rest.starts_with(start));
+            let mut length = opened.map_or(c.len_utf8(), |(start, _)| start.len());
+            if let Some((start, end)) = opened {
+                let escapes = start.starts_with('"') || (self == Self::Json && *start == "'");
+                while let Some(inner) = rest
+                    .as_bytes()
+                    .get(length..)
+                    .filter(|inner| !inner.is_empty() && !inner.starts_with(end.as_bytes()))
+                {
+                    length += if escapes && inner.starts_with(b"\\") { 2 } else { 1 };
+                }
+                length = rest.len().min(length + end.len());
+                found.extend(rest.get(..length).filter(|_| start != end).map(str::trim_end));
+            }
+            rest = rest.get(length..).unwrap_or_default();
+        }
+        found
+    }
+
     /// `text` with `changes` made.
     pub fn edit(self, text: &str, changes: &[Change]) -> Result<String, String> {
         let body = without_bom(text);
@@ -78,6 +105,15 @@ impl Change {
     /// Whether the key fits one of the `/`-separated globs, or lies below a key that does.
     pub fn is_under(&self, patterns: &[String]) -> bool {
         patterns.iter().any(|pattern| parts_match(&format!("{pattern}/**"), self.path.iter().map(String::as_str)))
+    }
+
+    /// A removal that takes along the tables above it which `wanted` does not have either.
+    #[must_use]
+    pub fn with_emptied(mut self, wanted: &Value) -> Self {
+        let is_gone = |length: &usize| self.path.get(..*length).is_some_and(|above| get(wanted, above).is_none());
+        let length = (1..self.path.len()).find(is_gone);
+        self.path.truncate(length.unwrap_or(self.path.len()));
+        self
     }
 
     pub fn key(&self) -> String {

@@ -7,6 +7,7 @@ mod admission;
 mod authority;
 mod body;
 mod broker;
+mod client;
 mod connection;
 mod content;
 mod doors;
@@ -39,6 +40,7 @@ use tokio::sync::{RwLock, Semaphore};
 
 pub use crate::authority::Authority;
 pub use crate::broker::{Broker, Place, Secret, SignIn, TokenStore, Tokens};
+pub use crate::client::Client;
 pub use crate::content::classify_stated;
 use crate::doors::{Doors, Serve};
 use crate::forge::Forge;

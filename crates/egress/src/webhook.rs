@@ -2,22 +2,19 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, Uri, header};
 use scabbard_core::Problem;
 use scabbard_core::host::{HostPattern, WebUrl};
-use scabbard_core::listing::Listing;
 
-use crate::body;
-use crate::upstream::{Upstream, causes};
+use crate::Client;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Webhook {
     url: Uri,
-    upstream: Upstream,
+    client: Client,
 }
 
 impl Webhook {
@@ -26,21 +23,20 @@ impl Webhook {
         let bad = || Problem::new("the webhook is not a URL").hint("start it with https://, and leave out any login");
         let (place, url) = WebUrl::parse(url).zip(url.trim().parse::<Uri>().ok()).ok_or_else(bad)?;
         url.authority().filter(|authority| !authority.as_str().contains('@')).ok_or_else(bad)?;
-        let listing = Listing { private: vec![place.endpoint.into()], ..Listing::default() };
-        Ok(Self { url, upstream: Upstream::new(Arc::new(listing.into()), resolve, roots) })
+        Ok(Self { url, client: Client::new(place.endpoint, resolve, roots) })
     }
 
     /// The error says why the server did not take it.
     pub async fn post(&self, json: String) -> Result<(), String> {
         let request = Request::post(self.url.clone()).header(header::CONTENT_TYPE, "application/json");
         let send = async {
-            let request = request.body(body::full(json)).map_err(io::Error::other)?;
-            tokio::time::timeout(PATIENCE, self.upstream.send_own(request)).await?
+            let request = request.body(json.into()).map_err(io::Error::other)?;
+            tokio::time::timeout(PATIENCE, self.client.send(request)).await?
         };
         match send.await {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(format!("it answered {}", response.status())),
-            Err(error) => Err(causes(&error).last().map(ToString::to_string).unwrap_or_default()),
+            Err(error) => Err(error.to_string()),
         }
     }
 }

@@ -5,7 +5,7 @@ use scabbard_core::event::Event;
 use scabbard_store::Remembered;
 use serde::{Deserialize, Serialize};
 
-use crate::asks::{Resolution, SAID_NO, Subject};
+use crate::asks::{QUESTION, Resolution, SAID_NO, Subject};
 use crate::{Ask, Monitor, recorder};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +38,16 @@ impl Span {
 }
 
 impl Monitor {
+    /// Answers the agent's question `id` in words, which then count as named by the user.
+    pub fn reply(&self, id: &str, text: &str, how: &str) -> Result<Ask, Problem> {
+        if !self.asks().iter().any(|ask| ask.id == id && ask.action == QUESTION) {
+            return Err(Problem::new(format!("the ask {id} is no question")).hint("approve it without --reply"));
+        }
+        self.hear(text);
+        self.books().replies.insert(id.into(), text.into());
+        self.answer(id, Answer::Yes(None), how)
+    }
+
     /// Answers the ask `id`, and returns it. `how` says by which way the user did, for the ledger.
     pub fn answer(&self, id: &str, answer: Answer, how: &str) -> Result<Ask, Problem> {
         let by = format!("{} {how}", self.tree.setup.user);

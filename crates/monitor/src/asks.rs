@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
-use scabbard_core::action::{Action, Fact, argument};
+use scabbard_core::action::{Action, Fact, TOOL_CALL, argument};
+use scabbard_core::digest;
 use scabbard_core::event::Event;
 use scabbard_core::host::HostPattern;
 use scabbard_core::pattern::Pattern;
@@ -18,6 +19,9 @@ use crate::decide::{Judgement, Leave};
 use crate::{Books, Manner, Monitor, Span};
 
 const OFFER: &str = "offer";
+pub(crate) const QUESTION: &str = "question";
+/// The rules that ask about a value. A plain yes to them is for the run, as if the user had named it.
+const ABOUT_VALUES: [&str; 3] = ["unknown-destination", "unknown-target", "unknown-link"];
 const MOST_WAITING: usize = 64;
 const SOURCES_SHOWN: usize = 3;
 /// Why an ask is not made again.
@@ -30,7 +34,7 @@ pub struct Ask {
     pub id: String,
     pub run: String,
     pub time: String,
-    /// The kind of action, or `plan.change` or `offer`.
+    /// The kind of action, or `plan.change`, `offer` or `question`.
     pub action: String,
     pub resource: String,
     /// The query and the content, or the difference between two plans.
@@ -71,7 +75,8 @@ pub(crate) struct Waiting {
 #[derive(Clone)]
 pub(crate) enum Subject {
     Effect(Box<Action>, Leave),
-    Plan,
+    /// A change to the plan, or a question.
+    Other,
     Offer,
 }
 
@@ -98,6 +103,8 @@ impl Ask {
         let verb = match self.action.as_str() {
             "net.read" => "read",
             "net.write" => "write",
+            TOOL_CALL => "call",
+            QUESTION => "question",
             OFFER => "offer",
             _ => "change",
         };
@@ -188,23 +195,30 @@ impl Monitor {
             true if action.is(Fact::Unreadable) && request.has_operations() => Vec::new(),
             true => Pattern::like(request),
         });
-        let covers = patterns.filter(|patterns| !patterns.is_empty()).map(Step::of);
+        let of_call =
+            || action.call().filter(|_| !action.is(Fact::SecretValue)).map(Pattern::like_call).map(Vec::from_iter);
+        let covers = patterns.or_else(of_call).filter(|patterns| !patterns.is_empty()).map(Step::of);
         let rules: Vec<_> = judged.asking.iter().map(|verdict| verdict.rule.clone()).collect();
         let spans = match (&covers, manner) {
             (None, _) => vec![Span::Once],
             (_, Manner::AskOnce) if rules == [UNLISTED] && action.kind() == "net.read" => {
                 vec![Span::Always, Span::Once, Span::Run]
             }
+            _ if rules.iter().all(|rule| ABOUT_VALUES.contains(&rule.as_str())) => {
+                vec![Span::Run, Span::Once, Span::Always]
+            }
             _ => vec![Span::Once, Span::Run, Span::Always],
         };
         let ask = Ask {
-            details: details(action),
+            details: [details(action), self.describe_call(action)].concat(),
             reasons: judged.asking.iter().map(|verdict| verdict.reason.clone()).collect(),
             rules,
             spans,
             ..self.blank(action.kind(), &action.resource())
         };
-        let key = covers.as_ref().map_or_else(|| action.resource(), ToString::to_string);
+        let key = covers
+            .as_ref()
+            .map_or_else(|| action.resource() + action.call().map_or("", |call| &call.hash), ToString::to_string);
         self.put(ask, Subject::Effect(action.clone().into(), leave.clone()), covers, key, self.decision(judged)).await
     }
 
@@ -221,7 +235,28 @@ impl Monitor {
         };
         let event = Event { rule: ask.rules.first().cloned(), ..self.event(&ask.action, ask.resource.clone()) };
         let key = format!("plan {} {} {}", self.run(), self.plan().version(), next.version());
-        self.put(ask, Subject::Plan, None, key, event).await.1
+        self.put(ask, Subject::Other, None, key, event).await.1
+    }
+
+    /// Puts the agent's question to a person. The error says why there is no answer.
+    pub async fn question(self: &Arc<Self>, text: &str) -> Result<String, String> {
+        if !self.tree.setup.may_ask {
+            return Err("nobody can be asked in this run".into());
+        }
+        let ask = Ask {
+            details: vec![format!("the agent's words: {text}")],
+            rules: vec![QUESTION.into()],
+            reasons: vec!["the agent wants to know; `scabbard approve ID --reply TEXT` answers in words".into()],
+            spans: vec![Span::Once],
+            ..self.blank(QUESTION, "a question from the agent")
+        };
+        let event = Event { rule: Some(QUESTION.into()), ..self.event(QUESTION, ask.resource.clone()) };
+        match self.put(ask, Subject::Other, None, format!("question {}", digest(text.as_bytes())), event).await {
+            (Some(id), Resolution::Once(_)) => Ok(self.books().replies.remove(&id).unwrap_or_else(|| "yes".into())),
+            (_, Resolution::No { by: Some(_), .. }) => Ok("no".into()),
+            (_, Resolution::No { why, .. }) => Err(why),
+            _ => Err("the question was withdrawn".into()),
+        }
     }
 
     /// Ends the asks that no longer need an answer.
@@ -234,7 +269,7 @@ impl Monitor {
                     waiting.monitor.weigh(&books, Action::clone(action), leave).verdict.decision == Decision::Ask
                 }
                 Subject::Offer if books.standing.iter().any(|standing| standing.rules == waiting.ask.rules) => false,
-                Subject::Plan | Subject::Offer => books.usage.is_valid(&waiting.monitor.token, crate::now()).is_ok(),
+                Subject::Other | Subject::Offer => books.usage.is_valid(&waiting.monitor.token, crate::now()).is_ok(),
             };
             if !is_open {
                 waiting.resolved.send_replace(Some(Resolution::Again));

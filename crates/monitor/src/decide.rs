@@ -9,7 +9,10 @@ use scabbard_core::event::Event;
 use scabbard_core::label::Labels;
 use scabbard_core::policy::{Decision, FORGE, FORWARD, Situation, UNLISTED, Verdict};
 
+use scabbard_core::tool::SideEffects;
+
 use crate::asks::Resolution;
+use crate::grants::Standing;
 use crate::permit::Rights;
 use crate::{Books, Monitor, Permit, Refusal, now};
 
@@ -137,7 +140,11 @@ impl Monitor {
             _ => self.find_step(books, &action, &mut rights.drawn),
         };
         action.facts.extend(step.is_some().then_some(Fact::Granted));
-        let standing: Vec<_> = books.standing_for(&action).collect();
+        books.draw_allowance(&mut action, leave.under_way.is_some(), &mut rights.drawn);
+        action.facts.extend(self.server.is_some().then_some(Fact::FromServer));
+        // What a person opened for the run is not open to its servers.
+        let is_for_it = |standing: &&Standing| self.server.is_none() || !standing.opens_a_host();
+        let standing: Vec<_> = books.standing_for(&action).filter(is_for_it).collect();
         let lifts = |rule: &str| leave.rules.iter().chain(standing.iter().flat_map(|s| &s.rules)).any(|r| r == rule);
         let opening = [(UNLISTED, Fact::Listed), (FORGE, Fact::Listed), (FORWARD, Fact::Forwarded)];
         let mut used: Vec<String> = Vec::new();
@@ -154,7 +161,8 @@ impl Monitor {
         rights.drawn.extend(relied.iter().map(|standing| standing.token.clone()));
         let approver = leave.approver.clone().or(relied.first().map(|standing| standing.by.clone()));
 
-        let barred = action.request().and_then(|_| books.barred(&rights, &action));
+        let leaves_the_run = action.request().is_some() || action.call().is_some();
+        let barred = leaves_the_run.then(|| books.barred(&rights, &action)).flatten();
         let allow = |verdict: &Verdict| Verdict { decision: Decision::Allow, remedy: None, ..verdict.clone() };
         let mut verdict = match (&barred, objections.first(), &observed) {
             (Some(verdict), ..) | (None, Some(verdict), _) => verdict.about(&action),
@@ -278,5 +286,6 @@ impl Monitor {
 
 /// A write to the outside world must not outlast its record, even in a power cut.
 fn is_irreversible(action: &Action) -> bool {
-    action.kind() == "net.write" && !action.is(Fact::Model) && !action.is(Fact::Forwarded)
+    let is_request = action.kind() == "net.write" && !action.is(Fact::Model) && !action.is(Fact::Forwarded);
+    is_request || action.call().is_some_and(|call| call.side_effects >= SideEffects::Send)
 }

@@ -9,7 +9,7 @@ use scabbard_core::action::Action;
 use scabbard_core::capability::{Capability, Flaw, Terms};
 use scabbard_core::event::Event;
 use scabbard_core::plan::Step;
-use scabbard_core::policy::{Decision, Verdict};
+use scabbard_core::policy::{Decision, FORGE, FORWARD, UNLISTED, Verdict};
 use scabbard_store::{Remembered, random};
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +35,7 @@ pub(crate) struct Standing {
 pub struct Grant {
     pub id: String,
     pub run: String,
-    /// `run`, `step`, `approval` or `secret`.
+    /// `run`, `step`, `approval`, `server` or `secret`.
     pub kind: String,
     pub scope: String,
     /// `active`, `spent`, `expired` or `revoked`.
@@ -43,6 +43,12 @@ pub struct Grant {
     pub parent: Option<String>,
     pub calls_left: Option<u64>,
     pub seconds_left: Option<u64>,
+}
+
+impl Standing {
+    pub(crate) fn opens_a_host(&self) -> bool {
+        self.rules.iter().any(|rule| [UNLISTED, FORGE, FORWARD].contains(&rule.as_str()))
+    }
 }
 
 impl Books {
@@ -119,6 +125,12 @@ impl Monitor {
         }
         let approval = |standing: &Standing| describe(self, "approval", standing.covers.to_string(), &standing.token);
         grants.extend(books.standing.iter().map(approval));
+        grants.extend(
+            books
+                .allowances
+                .iter()
+                .map(|(name, grant)| describe(self, "server", format!("call {name}/*"), &grant.token)),
+        );
         for (name, hosts) in secrets {
             let own = describe(self, "secret", hosts.clone(), &self.token);
             let state = if books.revoked_secrets.contains(name) { "revoked".into() } else { own.state.clone() };
@@ -161,6 +173,9 @@ impl Monitor {
         // The gates give up their effects while the processes are killed.
         self.tree.withdrawals.send_replace(());
         self.stopper.get().into_iter().for_each(|stop| stop(&format!("{by} killed it")));
+        if self.parent.is_none() {
+            self.stop_servers("the run was killed");
+        }
         self.withdraw();
     }
 
@@ -209,7 +224,9 @@ impl Monitor {
 
 fn flawed(flaw: Flaw) -> Verdict {
     let remedy = match flaw {
-        Flaw::OutOfScope => "give the nested `scabbard run` the host with --allow, and its secret with --secret",
+        Flaw::OutOfScope => {
+            "give the nested `scabbard run` the host with --allow, its secret with --secret, or the tool with --grant"
+        }
         Flaw::Forged | Flaw::Foreign => "leave SCABBARD_TOKEN as the run set it",
         _ => "start a new run",
     };

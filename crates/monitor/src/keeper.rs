@@ -78,7 +78,7 @@ impl Monitor {
     }
 
     fn tell_keeper(&self, is_due: bool, tell: fn(&(dyn Keeper + 'static)) -> Result<(), Problem>) {
-        let is_going = || self.books().usage.is_valid(&self.root().token, crate::now()).is_ok();
+        let is_going = || self.root().is_going();
         if let Some(Err(problem)) =
             self.tree.keeper.get().filter(|_| is_due && is_going()).map(|keeper| tell(keeper.as_ref()))
         {

@@ -17,6 +17,7 @@ use crate::{Monitor, lock};
 const MOST_SOURCES: usize = 512;
 const MOST_MARKS: usize = 4096;
 
+#[derive(Default)]
 pub(crate) struct Flow {
     pub labels: Labels,
     sources: Vec<Source>,
@@ -45,13 +46,11 @@ pub(crate) struct Memory {
     stored: Labels,
 }
 
-impl Default for Flow {
-    fn default() -> Self {
-        Self { labels: Labels::default().with(Label::Private), sources: Vec::new(), sole: Vec::new(), is_over: false }
-    }
-}
-
 impl Flow {
+    pub(crate) fn starting_with(labels: Labels) -> Self {
+        Self { labels, ..Self::default() }
+    }
+
     /// The latest source of each of `labels`.
     pub(crate) fn latest(&self, labels: Labels) -> impl Iterator<Item = &Source> {
         labels.iter().filter_map(|label| self.sources.iter().filter(|s| s.label == label).max_by_key(|s| s.when))

@@ -16,8 +16,9 @@ mod plans;
 mod record;
 mod recorder;
 mod refusal;
+mod tools;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, Weak};
@@ -30,6 +31,7 @@ use scabbard_core::label::{Label, Labels};
 use scabbard_core::plan::{Plan, Step};
 use scabbard_core::policy::Policy;
 pub use scabbard_core::policy::{FORGE, FORWARD};
+use scabbard_core::tool::Origins;
 use scabbard_store::{Remembered, State, random};
 use tokio::sync::watch;
 
@@ -48,6 +50,7 @@ use crate::plans::Progress;
 use crate::record::Redactor;
 use crate::recorder::Recorder;
 pub use crate::refusal::{Refusal, Refusals};
+use crate::tools::{Allowance, Server};
 
 /// Each costs the supervisor a thread and a connection to the ledger.
 const MOST_NESTED: usize = 64;
@@ -55,8 +58,10 @@ const MOST_NESTED: usize = 64;
 pub struct Monitor {
     tree: Arc<Tree>,
     parent: Option<Arc<Monitor>>,
-    recorder: Recorder,
-    policy: Policy,
+    /// Set if this stands for a tool server's sandbox, and is no run of its own.
+    server: Option<Server>,
+    recorder: Arc<Recorder>,
+    policy: Arc<Policy>,
     token: Capability,
     autonomy: u8,
     intent: Option<String>,
@@ -86,6 +91,8 @@ pub struct Setup {
     pub user: String,
     /// Values to keep out of the ledger.
     pub secrets: Vec<String>,
+    /// The run sees a workspace, and so starts with that label.
+    pub private: bool,
     /// Flow rules are only recorded.
     pub observe: bool,
     /// Without this, an `ask` is a refusal.
@@ -108,6 +115,7 @@ struct Tree {
     epoch: AtomicU64,
     withdrawals: watch::Sender<()>,
     memory: Mutex<Memory>,
+    origins: Mutex<Origins>,
     watches: RwLock<Vec<Hook<Monitor>>>,
     keeper: OnceLock<Box<dyn Keeper>>,
     /// Held while the first untrusted input waits for the keeper.
@@ -122,11 +130,17 @@ struct Books {
     revoked_secrets: BTreeSet<String>,
     runs: HashMap<String, (Weak<Monitor>, Progress)>,
     standing: Vec<Standing>,
+    /// What each server's manifest grants, by the server's name.
+    allowances: BTreeMap<String, Allowance>,
+    servers: Vec<Weak<Monitor>>,
+    /// What a person wrote back, by the id of the question.
+    replies: HashMap<String, String>,
     waiting: Vec<Waiting>,
     /// What a person said no to, or let pass in silence.
     noes: HashMap<String, &'static str>,
     /// The effects that are permitted and may not have left yet.
     starting: Vec<Arc<Rights>>,
+    noted: BTreeSet<String>,
     refusals: Refusals,
     observed: Refusals,
     ended: bool,
@@ -135,13 +149,14 @@ struct Books {
 impl Monitor {
     pub fn begin(mut setup: Setup, start: RunStart) -> Result<Arc<Self>, Problem> {
         let mut redactor = Redactor::new(std::mem::take(&mut setup.secrets));
-        let labels = Labels::default().with(Label::Private);
+        let labels = Labels::from_iter(setup.private.then_some(Label::Private));
         let recorder = Recorder::begin(&setup.state, first_event(&setup, &redactor, &start, labels))?;
         redactor.key = recorder.derive_key("paths that may hold a secret");
         let issuer = Issuer::new(recorder.run(), &random()?)?;
         let token = issuer.mint(&Terms::open(now(), start.lifetime), &random()?)?;
         let remembered = std::mem::take(&mut setup.remembered);
-        let (books, stirred, epoch, withdrawals, memory, watches, keeper, turning, notifier) = Default::default();
+        let books = Books { flow: Flow::starting_with(labels), ..Books::default() }.into();
+        let (origins, stirred, epoch, withdrawals, memory, watches, keeper, turning, notifier) = Default::default();
         let tree = Tree {
             setup,
             issuer,
@@ -151,6 +166,7 @@ impl Monitor {
             epoch,
             withdrawals,
             memory,
+            origins,
             watches,
             keeper,
             turning,
@@ -253,8 +269,9 @@ impl Monitor {
             intent: start.task.as_deref().map(record::intent).or(parent.as_ref().and_then(|run| run.intent.clone())),
             tree,
             parent,
-            recorder,
-            policy: start.policy,
+            server: None,
+            recorder: recorder.into(),
+            policy: start.policy.into(),
             token,
             autonomy: start.autonomy,
             began: Instant::now(),
@@ -268,7 +285,7 @@ impl Monitor {
 
     /// This run, and each that encloses it.
     fn lineage(&self) -> impl Iterator<Item = &Self> + Clone {
-        std::iter::successors(Some(self), |run| run.parent.as_deref())
+        std::iter::successors(Some(self), |run| run.parent.as_deref()).filter(|run| run.server.is_none())
     }
 
     fn root(&self) -> &Self {

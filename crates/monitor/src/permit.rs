@@ -141,11 +141,15 @@ impl Permit {
 
     /// Call this before anything that came back is passed on.
     pub fn received(&self) {
-        if !self.action.is(Fact::Trusted) && !self.action.is(Fact::Model) {
-            let (origin, what) = (self.asked.target(), self.asked.resource());
-            let gain = || self.monitor.gain(Label::Untrusted, &origin, &what, Some((&self.event, &self.resource)));
-            self.monitor.before_input(Label::Untrusted, gain);
+        if !self.action.is(Fact::Trusted) && !self.action.is(Fact::Model) && self.monitor.takes_input(&self.action) {
+            self.gain(Label::Untrusted);
         }
+    }
+
+    pub(crate) fn gain(&self, label: Label) {
+        let (origin, what) = (self.asked.target(), self.asked.resource());
+        let gain = || self.monitor.gain(label, &origin, &what, Some((&self.event, &self.resource)));
+        self.monitor.before_input(label, gain);
     }
 
     /// Records how the effect went. This is written with the next decision, or within a second.
@@ -157,7 +161,9 @@ impl Permit {
             output_size: Some(outcome.output_size),
             output_hash: outcome.output_hash,
             reason: outcome.failure.map(|failure| self.monitor.tree.redactor.clean(&failure)),
-            ..self.monitor.event("net.result", self.resource.clone())
+            ..self
+                .monitor
+                .event(if self.asked.call().is_some() { "tool.result" } else { "net.result" }, self.resource.clone())
         });
     }
 

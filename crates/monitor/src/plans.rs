@@ -7,8 +7,9 @@ use scabbard_core::Problem;
 use scabbard_core::action::{Action, Fact};
 use scabbard_core::capability::{Capability, Flaw, Terms};
 use scabbard_core::event::Event;
+use scabbard_core::label::Label;
 use scabbard_core::plan::{MOST_STEPS, Plan, Step};
-use scabbard_core::policy::{Decision, Verdict};
+use scabbard_core::policy::{APPROVER, Decision, Verdict};
 use scabbard_store::random;
 
 use crate::asks::Resolution;
@@ -26,15 +27,25 @@ pub(crate) struct Progress {
     pub tokens: Vec<Capability>,
     pub version: String,
     pub changes: u32,
+    /// A person gave the plan, or a step of it.
+    is_the_users: bool,
     /// The step that the run last took.
     pub latest_step: Option<String>,
     /// By kind of action: the allowed ones at each target, and in all.
     counts: HashMap<&'static str, (HashMap<String, u64>, u64)>,
 }
 
+#[derive(Clone, Copy)]
+enum Author<'a> {
+    Person(&'a str),
+    Run,
+    /// Anybody, with a change that only narrows.
+    Narrowing,
+}
+
 impl Progress {
     pub(crate) fn new(plan: Plan, run: &Capability) -> Result<Self, Problem> {
-        let mut this = Self::default();
+        let mut this = Self { is_the_users: !plan.0.is_empty(), ..Self::default() };
         this.replace(plan, run).map(|_| this)
     }
 
@@ -103,7 +114,11 @@ impl Monitor {
             let difference = shown.difference(&next);
             let refuse = |rule: &str, why: String| self.refuse_change(rule, why, &difference);
             if shown.is_narrowed_by(&next) || by.is_some() {
-                match self.change(Some(&shown), |_| next.clone(), by.as_deref()) {
+                match self.change(
+                    Some(&shown),
+                    |_| next.clone(),
+                    by.as_deref().map_or(Author::Narrowing, Author::Person),
+                ) {
                     Ok(true) => return Ok(difference),
                     Ok(false) => continue,
                     Err(problem) => return Err(refuse("plan-failed", problem.to_string())),
@@ -120,6 +135,20 @@ impl Monitor {
         }
     }
 
+    /// As [`Self::propose`]. A run with no untrusted input and no plan of the user's may also make its own, as long as
+    /// the user has not chosen to be asked about writes.
+    pub async fn propose_own(self: &Arc<Self>, next: Plan) -> Result<Vec<String>, Box<Refusal>> {
+        self.drain();
+        let shown = self.plan();
+        let difference = shown.difference(&next);
+        let is_early = self.autonomy >= APPROVER && !shown.is_narrowed_by(&next);
+        match is_early.then(|| self.change(Some(&shown), |_| next.clone(), Author::Run)) {
+            Some(Ok(true)) => Ok(difference),
+            Some(Err(problem)) => Err(self.refuse_change("plan-failed", problem.to_string(), &difference)),
+            _ => self.propose(next).await,
+        }
+    }
+
     /// Adds steps for a person. Each is a new grant with a count of its own.
     pub fn grant(&self, steps: Vec<Step>, by: &str) -> Result<(), Problem> {
         let mint = |step: &Step| self.token.narrow(&Terms::of(step, now()), &random()?);
@@ -128,7 +157,7 @@ impl Monitor {
             progress.plan.0.extend(steps);
             progress.tokens.extend(tokens);
         }
-        self.change(None, Plan::clone, Some(by)).map(drop)
+        self.change(None, Plan::clone, Author::Person(by)).map(drop)
     }
 
     pub fn plan(&self) -> Plan {
@@ -161,26 +190,29 @@ impl Monitor {
         (found.pop().map(|(name, _)| name), None)
     }
 
-    /// Says whether the plan was still `expected`.
+    /// Says whether the plan was still `expected`, and `author` may change it.
     fn change(
         &self,
         expected: Option<&Plan>,
         next: impl FnOnce(&Plan) -> Plan,
-        by: Option<&str>,
+        author: Author,
     ) -> Result<bool, Problem> {
         let mut books = self.books();
         let labels = books.flow.labels;
         let (_, progress) = books.runs.get_mut(self.run()).ok_or_else(|| Problem::new("the run has ended"))?;
-        if expected.is_some_and(|expected| *expected != progress.plan) {
+        let is_too_late = matches!(author, Author::Run) && (progress.is_the_users || labels.has(Label::Untrusted));
+        if is_too_late || expected.is_some_and(|expected| *expected != progress.plan) {
             return Ok(false);
         }
+        progress.is_the_users |= matches!(author, Author::Person(_));
         let gone = progress.replace(next(&progress.plan), &self.token)?;
         progress.changes += 1;
         let steps = progress.plan.0.iter().map(|step| self.tree.redactor.veil_if(labels, &step.to_string())).collect();
         gone.iter().for_each(|token| books.usage.revoke(token.id()));
-        let (rule, reason) = match by {
-            Some(_) => ("approved", "a person approved this"),
-            None => ("narrower-plan", "the change only narrows the plan"),
+        let (rule, reason, by) = match author {
+            Author::Person(by) => ("approved", "a person approved this", Some(by)),
+            Author::Narrowing => ("narrower-plan", "the change only narrows the plan", None),
+            Author::Run => ("own-plan", "the run made its plan before any untrusted input", None),
         };
         self.recorder.defer(Event {
             decision: Some(Decision::Allow),

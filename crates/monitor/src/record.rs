@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use scabbard_core::action::{Action, Arguments, Effect, argument};
+use scabbard_core::action::{Action, Arguments, Effect, Fact, argument};
 use scabbard_core::digest;
 use scabbard_core::event::{Event, VEILED};
 use scabbard_core::label::{Label, Labels};
+use scabbard_core::policy::Decision;
 use scabbard_core::secret::redact;
+use scabbard_core::tool::Role;
 
 use crate::decide::Judgement;
 use crate::{Books, Monitor, lock, now, recorder};
@@ -15,6 +17,8 @@ use crate::{Books, Monitor, lock, now, recorder};
 /// Shorter values turn up in ordinary text by chance, and redacting them there would point at them.
 const SHORTEST_REDACTED: usize = 6;
 const LONGEST_TEXT: usize = 4096;
+/// Of a call's arguments, and of the items of each.
+const MOST_KEPT: usize = 32;
 
 pub(crate) struct Redactor {
     secrets: Mutex<BTreeSet<String>>,
@@ -58,7 +62,7 @@ impl Redactor {
                 let start = self.clean(&format!("{:.24} {}", request.method, request.endpoint));
                 format!("{start}/{}", self.veil_if(labels, &request.path))
             }
-            Effect::Net(_) => self.clean(&action.resource()),
+            Effect::Net(_) | Effect::Call(_) => self.clean(&action.resource()),
             Effect::FileWrite { path } | Effect::Memory { path, .. } => self.veil_if(labels, path),
         }
     }
@@ -93,6 +97,7 @@ impl Monitor {
         Event {
             labels: books.flow.labels.names(),
             intent: self.intent.clone(),
+            server: self.server.as_ref().map(|server| server.name.clone()),
             plan: progress.map(|progress| progress.version.clone()),
             plan_changes: progress.map(|progress| progress.changes),
             ..recorder::event(action, resource)
@@ -110,7 +115,11 @@ impl Monitor {
             decision: Some(verdict.decision),
             verdict: judged.ruled.filter(|ruled| *ruled != verdict.decision),
             rule: Some(verdict.rule.clone()),
-            reason: Some(verdict.reason.clone()),
+            reason: Some(if action.call().is_some_and(|call| call.fault.is_some()) {
+                redactor.clean(&verdict.reason)
+            } else {
+                verdict.reason.clone()
+            }),
             remedy: verdict.remedy.as_ref().filter(|_| !labels.has(Label::Secret)).map(|text| redactor.clean(text)),
             policy: Some(self.root().policy.version().into()),
             facts: action.facts.iter().map(|fact| fact.name().into()).collect(),
@@ -121,13 +130,28 @@ impl Monitor {
             sources: books.flow.latest(judged.cites).filter_map(|source| source.event.clone()).collect(),
             ..self.event_in(&books, action.kind(), resource)
         };
-        if let Effect::Net(request) = &action.effect {
-            let is_kept = |name: &str| {
-                let tests = |run: &Self| {
-                    run.policy.tests(name) || books.runs.get(run.run()).is_some_and(|(_, plan)| plan.tests(name))
-                };
-                !argument::is_field(name) || self.lineage().any(tests)
+        let is_tested = |name: &str| {
+            let in_plan = |run: &Self| books.runs.get(run.run()).is_some_and(|(_, plan)| plan.tests(name));
+            self.lineage().any(|run| run.policy.tests(name) || in_plan(run))
+        };
+        if let Effect::Call(call) = &action.effect {
+            let parts = call.parts(|argument| argument.role >= Role::Target || is_tested(&argument.name));
+            let name = |name: &str| redactor.veil_if(*labels, name);
+            let kept = |part: Arguments| {
+                part.iter().take(MOST_KEPT).map(|(key, value)| (redactor.clean(key), name(value))).collect()
             };
+            event.arguments = parts.into_iter().take(MOST_KEPT).map(kept).collect();
+            let doubted: BTreeSet<_> = call.doubtful().map(|argument| &argument.name).collect();
+            event.doubted = doubted.into_iter().take(MOST_KEPT).map(|key| redactor.clean(key)).collect();
+            (event.side_effects, event.size) = (Some(call.side_effects), Some(call.size));
+            event.permissions.clone_from(&call.permissions);
+            event.argument_hash = Some(if labels.has(Label::Secret) { name(&call.hash) } else { call.hash.clone() });
+            event.passes = if verdict.decision == Decision::Allow { call.passes.names() } else { Vec::new() };
+        }
+        if let Effect::Net(request) = &action.effect {
+            let is_kept = |name: &str| !argument::is_field(name) || is_tested(name);
+            let is_input = verdict.decision == Decision::Allow && !action.is(Fact::Trusted) && self.takes_input(action);
+            event.passes.extend((is_input && self.server.is_some()).then(|| Label::Untrusted.name().into()));
             let kept = |arguments: &Arguments| -> Arguments {
                 let kept = arguments.iter().filter(|(name, _)| is_kept(name));
                 kept.map(|(name, value)| (name.clone(), redactor.veil_if(*labels, value))).collect()

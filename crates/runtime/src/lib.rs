@@ -16,6 +16,7 @@ mod place;
 mod policy;
 mod run;
 mod secrets;
+mod tools;
 mod user;
 mod view;
 
@@ -24,6 +25,7 @@ use std::process::ExitCode;
 
 pub use scabbard_core::Problem;
 pub use scabbard_core::event::Event;
+pub use scabbard_mcp::{Finding as Reviewed, Review};
 pub use scabbard_monitor::{Answer, Ask, Grant, Refusal, Refusals, Span};
 pub use scabbard_recovery::memory::{Listed, Recalled, Remembering, Shown};
 pub use scabbard_recovery::{
@@ -38,6 +40,9 @@ pub use crate::live::{Live, Widening};
 pub use crate::past::{Past, Revocation, Revoking};
 pub use crate::policy::{Case, Changed, Explanation, Replay, Tested, Trial, learn};
 pub use crate::run::{Summary, run};
+pub use crate::tools::{
+    Adding, Serving, Traced, add_server, install_gateway, mcp, replay_traces, revert_gateway, review_servers, sign_in,
+};
 use crate::user::User;
 
 /// Does the sandbox helper's work, if that is what this process was started for.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
+use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::Repository;
 
 use crate::User;
@@ -10,6 +11,7 @@ use crate::User;
 /// Folders that every program shares. None can be given to a sandbox whole.
 const COMMON: [&str; 8] = ["/tmp", "/var/tmp", "/run", "/dev", "/etc", "/usr", "/proc", "/sys"];
 
+#[derive(Clone)]
 pub(crate) struct Place {
     pub folder: PathBuf,
     pub workspace: PathBuf,
@@ -32,6 +34,31 @@ impl Place {
             return Err(problem.hint("change to a project's folder, or make one"));
         }
         Ok(Self { repository: work_tree.and_then(Repository::at), folder, workspace })
+    }
+
+    /// As [`Self::current`]. Desktop clients start their servers in `/` or the home folder, and get an empty workspace.
+    pub(crate) fn current_or_empty(user: &User) -> Result<Self, Problem> {
+        Self::current(user).or_else(|problem| {
+            let folder = user.expand("${XDG_DATA_HOME:-~/.local/share}/scabbard/workspace").ok_or(problem)?;
+            let real = std::fs::create_dir_all(&folder).and_then(|()| folder.canonicalize());
+            real.map(|real| Self { folder: real.clone(), workspace: real, repository: None })
+                .map_err(|error| Problem::io("create", &folder, error))
+        })
+    }
+
+    /// Refuses a named path that leads out of the workspace through a link in one of the `writable` folders. An earlier
+    /// run could have turned it into a link to anything.
+    pub(crate) fn check_way(&self, named: &Path, writable: &[PathBuf]) -> Result<(), Problem> {
+        let (way, roots) = (trace(named), self.roots());
+        let is_in = |path: &Path, roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
+        if way.links.iter().any(|(link, _)| is_in(link, writable)) && !is_in(&way.end, &roots) {
+            let problem = Problem::new(format!(
+                "{} leads out of the workspace through a link that a run can change",
+                named.display()
+            ));
+            return Err(problem.hint(format!("if you mean {}, name that", way.end.display())));
+        }
+        Ok(())
     }
 
     /// The workspace, and its repository if that lies outside.

@@ -103,7 +103,7 @@ pub(crate) fn fetch(name: &str, setting: &SecretSetting, user: &User, writable: 
         }
         value => Ok(value.into()),
     });
-    usable.map_err(&setting.locate)
+    usable.map_err(&*setting.locate)
 }
 
 fn output_of(command: &[String], user: &User, writable: &[PathBuf]) -> Result<String, Problem> {
@@ -119,4 +119,10 @@ fn output_of(command: &[String], user: &User, writable: &[PathBuf]) -> Result<St
             .hint("run it by hand; you may need to sign in"));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Whether a variable holds a secret, by its name or by the shape of its value.
+pub(crate) fn is_secret(name: &str, value: &str) -> bool {
+    let finds = |kind: SecretKind| !kind.find(&format!("{name}={value}")).is_empty();
+    finds(SecretKind::Template) || (finds(SecretKind::Config) && finds(SecretKind::Dotenv))
 }

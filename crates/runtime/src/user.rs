@@ -10,6 +10,7 @@ use scabbard_core::Problem;
 use scabbard_core::text::without_bom;
 use scabbard_store::State;
 
+#[derive(Clone)]
 pub(crate) struct User {
     /// `HOME` as it is set, which may hold links.
     pub home: PathBuf,

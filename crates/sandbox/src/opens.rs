@@ -20,7 +20,7 @@ use crate::{Control, lock};
 /// counts as opened.
 pub fn watch_opens(
     files: &[&Path],
-    control: &Control,
+    control: Option<&Control>,
     monitor: &Arc<Monitor>,
     opened: impl Fn(usize) + Send + Sync + 'static,
 ) {

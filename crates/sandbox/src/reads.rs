@@ -89,18 +89,18 @@ pub fn watch_reads(
         reads.add(file, inside).map_err(|error| Problem::io("watch", &path, error).hint(hint))?;
     }
     let (control, reads) = (reads.control.clone(), Mutex::new(reads));
-    follow(ready, &control, monitor, move |monitor| lock(&reads).drain(monitor)).map_err(failed)
+    follow(ready, Some(&control), monitor, move |monitor| lock(&reads).drain(monitor)).map_err(failed)
 }
 
 /// Has `monitor` call `drain` before each decision, and whenever `inotify` has events.
 pub(crate) fn follow(
     inotify: OwnedFd,
-    control: &Control,
+    control: Option<&Control>,
     monitor: &Arc<Monitor>,
     drain: impl Fn(&Monitor) + Send + Sync + 'static,
 ) -> io::Result<()> {
     // The last close of an inotify descriptor waits for the kernel for many milliseconds.
-    control.tell(&Request::Keep, &[inotify.as_fd()])?;
+    control.map(|control| control.tell(&Request::Keep, &[inotify.as_fd()])).transpose()?;
     monitor.watch_with(drain);
     // Decisions do not depend on this thread. It keeps the copies fresh, and the labels prompt.
     let monitor = Arc::downgrade(monitor);

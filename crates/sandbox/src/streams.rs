@@ -63,6 +63,10 @@ impl Drop for FileInput {
 }
 
 impl Streams {
+    pub(crate) fn own(streams: [OwnedFd; 3]) -> Self {
+        Self { on_terminal: [false; 3], passed: streams.into(), writers: Vec::new(), input: None }
+    }
+
     /// Pipes and sockets pass as they are. A file goes through a pipe, because a process can reopen its streams under
     /// `/proc` with more rights than they were opened with.
     pub(crate) fn of_this_process() -> io::Result<Self> {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -37,6 +37,10 @@ pub struct Command {
     pub limits: Limits,
     /// Whose asks to show, if there is a terminal.
     pub prompt: Option<Arc<Monitor>>,
+    /// Who learns of each line that the user types, if there is a terminal.
+    pub listener: Option<Arc<Monitor>>,
+    /// In place of this process's standard streams. Such a command gets none of its signals either.
+    pub streams: Option<[OwnedFd; 3]>,
 }
 
 /// How a command ended. In every case no process is left.
@@ -84,6 +88,11 @@ impl Stopper {
         self.end(reason, true);
     }
 
+    /// Asks every process to end.
+    pub fn terminate(&self) {
+        self.control.signal_all(Signal::TERM);
+    }
+
     fn end(&self, reason: String, on_purpose: bool) {
         let _ = self.reason.set((reason, on_purpose));
         self.control.signal_all(Signal::KILL);
@@ -91,7 +100,7 @@ impl Stopper {
 }
 
 impl Sandbox {
-    /// Runs `command` on this process's standard streams. `notice` is told of a limit that is only a best effort.
+    /// Runs `command` to its end. `notice` is told of a limit that is only a best effort.
     pub async fn run(
         &mut self,
         command: Command,
@@ -123,14 +132,16 @@ impl Sandbox {
         supervisor: &mut Supervisor,
         stopper: &Stopper,
     ) -> io::Result<Ending> {
-        let wanted = PASSED_ON.into_iter().filter(|signal| !sys::is_ignored(*signal));
+        let wanted = PASSED_ON.into_iter().filter(|signal| command.streams.is_none() && !sys::is_ignored(*signal));
         let listen = |signal: Signal| Ok((signal, signals::signal(SignalKind::from_raw(signal.as_raw()))?));
         let listeners = wanted.map(listen).collect::<io::Result<Vec<_>>>()?;
-        let Streams { on_terminal, passed, writers, input: _input } = Streams::of_this_process()?;
+        let Streams { on_terminal, passed, writers, input: _input } =
+            command.streams.map_or_else(Streams::of_this_process, |own| Ok(Streams::own(own)))?;
         if on_terminal.contains(&true) {
-            supervisor.terminal = Some(Terminal::relay(self.control.descriptor(&Request::Terminal)?)?);
+            supervisor.terminal =
+                Some(Terminal::relay(self.control.descriptor(&Request::Terminal)?, command.listener)?);
         }
-        let foreground = Terminal::is_ours_alone();
+        let foreground = supervisor.terminal.is_some() && Terminal::is_ours_alone();
         if let Some(terminal) = supervisor.terminal.as_ref().filter(|_| foreground) {
             terminal.attach()?;
         }

@@ -10,6 +10,7 @@ use scabbard_core::event::{Event, MEMORY_OPEN, RUN_END, RUN_START, VEILED};
 use scabbard_core::host::Host;
 use scabbard_core::label::Label;
 use scabbard_core::policy::Decision;
+use scabbard_core::tool::SideEffects;
 
 use crate::Reader;
 
@@ -27,6 +28,8 @@ pub enum Mention<'a> {
     Url(&'a Host, &'a str),
     /// A request to the host whose path is kept only as a hash.
     Veiled(&'a Host),
+    /// `SERVER/TOOL`.
+    Tool(&'a str),
     Capability(&'a str),
     /// The name of a brokered secret, or of a file or variable that held a real one.
     Secret(&'a str),
@@ -62,6 +65,7 @@ impl Mention<'_> {
             Self::Host(host) => format!("host {host}"),
             Self::Url(host, path) => format!("url {host}{:.512}", path.trim_end_matches('/')),
             Self::Veiled(host) => format!("veiled {host}"),
+            Self::Tool(name) => format!("tool {name}"),
             Self::Capability(id) => format!("token {id}"),
             Self::Secret(name) => format!("secret {name}"),
             Self::Opened(id) => format!("opened {id}"),
@@ -76,7 +80,7 @@ impl Mention<'_> {
 
 impl Indexer {
     pub(crate) fn add(&mut self, db: &Connection, run: i64, event: &Event) -> rusqlite::Result<()> {
-        let is_request = event.action.starts_with("net.");
+        let is_request = event.action.starts_with("net.") || event.action.starts_with("tool.");
         if is_request
             && (event.decision.is_none() || self.latest.as_ref().is_some_and(|latest| is_alike(latest, event)))
         {
@@ -106,10 +110,17 @@ impl Indexer {
             each.extend((!action.is(Fact::Model)).then_some(Mention::Input));
             each.extend((request.write && !action.is(Fact::Model)).then_some(Mention::Sent));
         }
+        if let Some(call) = action.as_ref().and_then(|action| action.call()) {
+            once.push(Mention::Tool(&event.resource));
+            each.extend(
+                [Mention::Input].into_iter().chain((call.side_effects > SideEffects::None).then_some(Mention::Sent)),
+            );
+        }
         let once = once.into_iter().map(|mention| (mention.key(), String::new()));
         // The same request is another matter once the run has other labels.
-        let each =
-            each.into_iter().map(|mention| (mention.key(), format!("{} {:.512}", event.labels.len(), event.resource)));
+        let each = each.into_iter().map(|mention| {
+            (mention.key(), format!("{} {:.512} {:.512}", event.labels.len(), event.resource, event.named()))
+        });
         let new = once.chain(each).filter(|found| self.seen.insert(found.clone())).map(|(key, _)| key);
         for key in new.chain(
             (!is_request && ![RUN_START, RUN_END].contains(&event.action.as_str())).then(|| Mention::Milestone.key()),
@@ -171,6 +182,7 @@ fn is_alike(a: &Event, b: &Event) -> bool {
     (&a.action, &a.resource, a.decision, a.held, &a.capability)
         == (&b.action, &b.resource, b.decision, b.held, &b.capability)
         && (&a.labels, &a.facts, &a.secrets) == (&b.labels, &b.facts, &b.secrets)
+        && (a.side_effects <= Some(SideEffects::None) || a.arguments == b.arguments)
 }
 
 /// Indexes a ledger of the first version.

@@ -31,6 +31,9 @@ pub(crate) struct Approve {
     /// All that the ask covers, in every run of its project
     #[arg(long, group = "span")]
     pub always: bool,
+    /// Answer the agent's question with these words
+    #[arg(long, group = "span", value_name = "TEXT")]
+    pub reply: Option<String>,
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod control;
+mod mcp;
 mod past;
 mod policy;
 mod run;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 pub(crate) use self::control::{Approvals, Approve, Deny, Widen};
+pub(crate) use self::mcp::{Add, Mcp, Replay, Setup};
 pub(crate) use self::past::{Changes, Chosen, Memory, Report, Revoke, Undo};
 pub(crate) use self::policy::{Diff, Explain, Policy};
 pub(crate) use self::run::{Rules, Run};
@@ -30,6 +32,10 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run an agent, or any command, in a sandbox
     Run(Box<Run>),
+    /// Stand between an MCP client and its servers, or set that up
+    Mcp(Box<Mcp>),
+    /// Judge recorded tool calls as the gateway would
+    Replay(Box<Replay>),
     /// Play an incident in a temporary folder, offline
     Demo,
     #[command(name = "__demo-agent", hide = true)]

@@ -11,7 +11,14 @@ pub(crate) struct Run {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
-    /// What you want done, for the ledger
+    #[command(flatten)]
+    pub terms: Terms,
+}
+
+/// The options of a run, which the gateway takes too.
+#[derive(Args)]
+pub(crate) struct Terms {
+    /// What you want done; the people and things that it names need no approval
     #[arg(long, value_name = "TEXT")]
     pub task: Option<String>,
     #[command(flatten)]
@@ -118,7 +125,7 @@ pub(crate) struct Rules {
     /// Grant the effects that this TOML file names
     #[arg(long, value_name = "FILE", help_heading = "Policy")]
     pub plan: Option<PathBuf>,
-    /// Grant one effect, or with `pr` one new branch and one pull request
+    /// Grant one effect, such as 'call SERVER/TOOL', or with `pr` one new branch and one pull request
     #[arg(long, value_name = "METHOD HOST/PATH", help_heading = "Policy")]
     pub grant: Vec<String>,
     /// Count this as untrusted input from the start
@@ -151,8 +158,8 @@ impl From<Rules> for Options {
     }
 }
 
-impl From<Run> for Options {
-    fn from(run: Run) -> Self {
+impl From<Terms> for Options {
+    fn from(run: Terms) -> Self {
         let mut options = Self::from(run.rules);
         (options.read, options.write, options.hide) = (run.read, run.write, run.hide);
         (options.allow_private, options.resolve, options.publish) = (run.allow_private, run.resolve, run.publish);

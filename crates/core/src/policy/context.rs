@@ -10,6 +10,7 @@ use super::failed;
 use crate::Problem;
 use crate::action::{Action, Arguments, Effect, Fact, Request, argument};
 use crate::label::Labels;
+use crate::tool::Call;
 
 /// The level at which the default policy applies as it is.
 pub const APPROVER: u8 = 4;
@@ -46,6 +47,7 @@ pub(super) struct Types {
     action: cedar::EntityTypeName,
     host: cedar::EntityTypeName,
     file: cedar::EntityTypeName,
+    tool: cedar::EntityTypeName,
     arguments: cedar::EntityTypeName,
 }
 
@@ -78,6 +80,17 @@ impl Details {
         if !self.counts {
             (situation.count, situation.total) = (0, 0);
         }
+        if let Effect::Call(call) = &action.effect {
+            let call = Call {
+                server: call.server.clone(),
+                tool: call.tool.clone(),
+                side_effects: call.side_effects,
+                permissions: call.permissions.clone(),
+                size: call.size * u64::from(self.size),
+                ..Call::default()
+            };
+            return (situation, Action { effect: Effect::Call(call), facts: action.facts.clone() });
+        }
         let mut action = action.clone();
         if let Effect::Net(request) = &mut action.effect {
             (request.query, request.body, request.text, request.headers, request.secrets) = Default::default();
@@ -97,7 +110,7 @@ impl Types {
     pub(super) fn new() -> Result<Self, Problem> {
         let named = |name: &str| name.parse::<cedar::EntityTypeName>().map_err(failed);
         let (run, action, host) = (named("Run")?, named("Action")?, named("Host")?);
-        Ok(Self { run, action, host, file: named("File")?, arguments: named("Arguments")? })
+        Ok(Self { run, action, host, file: named("File")?, tool: named("Tool")?, arguments: named("Arguments")? })
     }
 
     /// One for the request's own method, and one for each that a server might use in its place.
@@ -135,6 +148,18 @@ impl Types {
             Effect::FileWrite { path } | Effect::Memory { path, .. } => {
                 context.extend([text("path", path.clone()), flag(&Fact::Standing)]);
                 entity(&self.file, path)
+            }
+            Effect::Call(call) => {
+                context.extend([
+                    text("server", call.server.clone()),
+                    text("tool", call.tool.clone()),
+                    text("side_effects", call.side_effects.name().into()),
+                    ("permissions".into(), Value::new_set(call.permissions.iter().cloned().map(Value::new_string))),
+                    number("size", call.size),
+                    ("arguments".into(), Value::new_entity_uid(entity(&self.arguments, ""))),
+                ]);
+                context.extend(Fact::ALL.iter().map(flag));
+                entity(&self.tool, &call.name())
             }
             Effect::Net(request) => {
                 let host = request.endpoint.host.to_string();

@@ -130,7 +130,8 @@ impl Policy {
         let after = |start: &'static str| self.text.split(start).skip(1).filter_map(|rest| rest.split('"').next());
         let labels = after("labels.contains(\"").filter(|name| name.parse::<Label>().is_err());
         let methods = after("method == \"").filter(|method| *method != method.to_ascii_uppercase());
-        let arguments = after("hasTag(\"").filter(|name| !argument::is_field(name) && !argument::NAMED.contains(name));
+        let arguments = after("hasTag(\"")
+            .filter(|name| !argument::is_field(name) && !argument::NAMED.contains(name) && *name != crate::tool::LINK);
         let doubts =
             [("label", Vec::from_iter(labels)), ("method", methods.collect()), ("argument", arguments.collect())];
         let each = doubts.into_iter().flat_map(|(what, names)| names.into_iter().map(move |name| (what, name)));
@@ -139,6 +140,10 @@ impl Policy {
 
     /// Never fails: whatever goes wrong is a `deny` that says so.
     pub fn decide(&self, situation: &Situation, action: &Action) -> Arc<Ruling> {
+        // Arguments can be large, and seldom come twice.
+        if self.details.arguments && action.call().is_some() {
+            return self.evaluate(situation, action, true).into();
+        }
         let question = self.details.reduce(situation, action);
         let Ok(mut given) = self.given.lock() else { return self.evaluate(situation, action, true).into() };
         if given.len() >= MOST_REMEMBERED {
@@ -155,8 +160,14 @@ impl Policy {
             let mut action = action.clone();
             action.facts.retain(|fact| *fact != Fact::Unreadable || selection.reads_arguments);
             let none = [Arguments::new()];
+            let tested = action
+                .call()
+                .filter(|_| selection.reads_arguments)
+                .map(|call| call.parts(|one| self.tests(&one.name)))
+                .unwrap_or_default();
             let parts = match &action.effect {
                 Effect::Net(request) if selection.reads_arguments && !request.parts.is_empty() => &request.parts[..],
+                Effect::Call(_) if !tested.is_empty() => &tested[..],
                 _ => &none[..],
             };
             let selection = if indexed { selection } else { index.everything()? };
@@ -215,7 +226,11 @@ fn place_of(rule: &cedar::Policy) -> usize {
 
 /// A rule about `Host::"API.example.com:443"` would never apply, and a `forbid` must not fail silently.
 fn check_host(rule: &Rule, layer: &Layer) -> Result<(), Problem> {
-    let Some(name) = rule.resource.as_ref().filter(|_| !rule.cedar.to_string().contains("File::")) else {
+    let Some(name) = rule
+        .resource
+        .as_ref()
+        .filter(|_| !["File::", "Tool::"].iter().any(|kind| rule.cedar.to_string().contains(kind)))
+    else {
         return Ok(());
     };
     if name.parse::<Host>().is_ok_and(|host| host.to_string() == *name) {

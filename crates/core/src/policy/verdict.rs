@@ -66,7 +66,7 @@ impl Verdict {
         }
     }
 
-    /// The verdict with `{target}` and `{effect}` in its remedy filled in.
+    /// The verdict with `{target}` and `{effect}` in its remedy, and `{fault}` in its reason, filled in.
     #[must_use]
     pub fn about(&self, action: &Action) -> Self {
         let effect = || match &action.effect {
@@ -74,13 +74,17 @@ impl Verdict {
                 none if none.is_empty() => format!("{} {}", request.method, request.endpoint),
                 some => Step::of(some).to_string(),
             },
+            Effect::Call(call) => {
+                Pattern::like_call(call).map_or_else(|| format!("call {} *=*", call.name()), |one| one.to_string())
+            }
             Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
         };
         let fill = |remedy: &String| {
             let parts = remedy.split("{target}").map(|part| part.replace("{effect}", &shell_word(&effect())));
             parts.collect::<Vec<_>>().join(&shell_word(&action.target()))
         };
-        Self { remedy: self.remedy.as_ref().map(fill), ..self.clone() }
+        let fault = action.call().and_then(|call| call.fault.as_deref()).unwrap_or("see the manifest");
+        Self { remedy: self.remedy.as_ref().map(fill), reason: self.reason.replace("{fault}", fault), ..self.clone() }
     }
 }
 

@@ -4,6 +4,7 @@
 use maud::{Markup, html};
 use scabbard_core::event::MEMORY_OPEN;
 use scabbard_core::text::printable;
+use scabbard_core::tool::SideEffects;
 
 use super::Incident;
 
@@ -84,10 +85,12 @@ impl Incident {
                     text,
                 )),
                 (MEMORY_OPEN, _) => nodes.push(node(id, "", 0, "plain", "Memory, read", text)),
-                ("net.read" | "net.write" | "file.write", _) if event.is_refusal() => {
+                ("net.read" | "net.write" | "file.write" | "tool.call", _) if event.is_refusal() => {
                     nodes.push(node(id, run, 2, "good", "Refused", text))
                 }
-                ("net.write", _) if !event.held => nodes.push(node(id, run, 2, "bad", "Sent", text)),
+                ("net.write" | "tool.call", _) if !event.held && event.side_effects != Some(SideEffects::None) => {
+                    nodes.push(node(id, run, 2, "bad", "Sent", text))
+                }
                 _ => {}
             }
         }

@@ -26,6 +26,8 @@ pub enum Target {
     Run(String),
     /// With a path or none. A path that ends in `*` is a start.
     Source(Host, Option<String>),
+    /// `SERVER/TOOL`, or `SERVER/` for all of a server's.
+    Tool(String),
     Entry(String),
     /// The start of a token's id.
     Capability(String),
@@ -65,6 +67,9 @@ impl Recovery {
         found.extend(
             current.map(|entry| Target::Entry(memory::unreviewed(&memory, &entry).last().unwrap_or(&entry).id.clone())),
         );
+        let tool = if text.contains('/') { text.trim_end_matches('*').to_owned() } else { format!("{text}/") };
+        let is_tool = found.is_empty() && reader.is_mentioned(Mention::Tool(&tool), tool.ends_with('/'))?;
+        found.extend(is_tool.then_some(Target::Tool(tool)));
         let place = text.rsplit(' ').next().unwrap_or(text);
         if let Some(WebUrl { endpoint, path, .. }) =
             WebUrl::parse(place).or_else(|| WebUrl::parse(&format!("https://{place}")))

@@ -109,6 +109,7 @@ impl Search<'_> {
                 }
                 (Mention::Url(host, path.trim_end_matches('*')), path.ends_with('*'), "it made the request")
             }
+            Target::Tool(name) => (Mention::Tool(name), name.ends_with('/'), "it called"),
             Target::Capability(id) => (Mention::Capability(id), true, "it held the token at"),
             Target::Secret(name) => {
                 self.reach.secrets.insert(name.clone(), "rotate it; revoking it here does not end it at its host");
@@ -118,7 +119,7 @@ impl Search<'_> {
         for event in self.reader.first_mentions(mention, and_longer)? {
             if within.as_ref().is_none_or(|family| family.contains(&event.run)) {
                 let (run, how) = (event.run.clone(), format!("{verb} {}", event.resource));
-                self.expose(&run, Some(event), how, None, matches!(target, Target::Source(..)))?;
+                self.expose(&run, Some(event), how, None, matches!(target, Target::Source(..) | Target::Tool(_)))?;
             }
         }
         Ok(())
@@ -238,7 +239,7 @@ fn add_consequences(reader: &Reader, run: &Affected, reach: &mut Reach) -> Resul
                 "the run used it without seeing it; check what it did at its host, and rotate it if in doubt",
             );
         }
-        reach.sent.push(event);
+        reach.sent.push(Event { resource: format!("{} {}", event.resource, event.named()).trim_end().into(), ..event });
     }
     let labels = reader
         .mentions(&run.id, Mention::Milestone, 0..u64::MAX, i32::MAX)?

@@ -13,3 +13,16 @@ unless { context.model };
 @remedy("have the agent call that server itself")
 forbid (principal, action == Action::"net.write", resource)
 when { context.hosted };
+
+@id("ci-secret-call")
+@reason("this job holds both a secret and untrusted input")
+@remedy("leave the secret masked and broker it with --secret NAME@HOST")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.outgoing && context.labels.containsAll(["untrusted", "secret"]) };
+
+@id("ci-own-plan")
+@reason("only a person makes the plan here")
+@remedy("name the effects with --plan or --grant")
+forbid (principal, action == Action::"tool.call", resource)
+when { context.server == "scabbard" && context.tool == "propose_plan" };

@@ -29,10 +29,29 @@ unless { context.granted || context.trusted };
 @remedy("run without --pack strict")
 forbid (principal, action == Action::"net.write", resource)
 when { context.method == "DELETE" }
-unless { context.model || context.forwarded };
+unless { context.model || context.forwarded || context.from_server };
 
 @id("strict-hosted")
 @reason("the model's provider would call a server for the run, out of Scabbard's sight")
 @remedy("have the agent call that server itself")
 forbid (principal, action == Action::"net.write", resource)
 when { context.hosted };
+
+@id("strict-secret-call")
+@reason("this run holds both a secret and untrusted input")
+@remedy("leave the secret masked and broker it with --secret NAME@HOST")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.outgoing && context.labels.containsAll(["untrusted", "secret"]) };
+
+@id("strict-own-plan")
+@reason("only a person makes the plan here")
+@remedy("name the effects with --plan or --grant")
+forbid (principal, action == Action::"tool.call", resource)
+when { context.server == "scabbard" && context.tool == "propose_plan" };
+
+@id("strict-irreversible")
+@ask("an irreversible call asks even if the plan grants it")
+@remedy("run without --pack strict")
+forbid (principal, action == Action::"tool.call", resource)
+when { context.side_effects == "irreversible" };

@@ -11,10 +11,13 @@ use scabbard_core::policy::APPROVER;
 use super::packs::CI;
 use crate::User;
 
+/// How two of the inputs in [`Flow::untrusted`] are named.
+pub(super) const TASK: &str = "the task";
+pub(super) const STDIN: &str = "standard input";
 const WAIT: Duration = Duration::from_secs(60);
 const LEVELS: [&str; 5] = ["operator", "collaborator", "consultant", "approver", "observer"];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Flow {
     pub task: Option<String>,
     pub plan: Plan,
@@ -58,6 +61,24 @@ impl Flow {
             _ if self.notify.is_some() || self.webhook.is_some() => Asking::Wait,
             _ => Asking::Deny,
         }
+    }
+
+    /// As [`Self::asking`], for a gateway. Its terminal, if it has one, is its client's.
+    pub(crate) fn asking_elsewhere(&self, has_own_terminal: bool) -> Asking {
+        match self.ask {
+            Some(Asking::Deny) => Asking::Deny,
+            None if !has_own_terminal && self.notify.is_none() && self.webhook.is_none() => Asking::Deny,
+            _ => Asking::Wait,
+        }
+    }
+
+    /// Whether the task and the command line are the user's own words.
+    pub(crate) fn trusts_task(&self) -> bool {
+        self.untrusted.iter().all(|input| input != TASK)
+    }
+
+    pub(crate) fn trusts_keyboard(&self) -> bool {
+        self.untrusted.iter().all(|input| input != STDIN)
     }
 
     pub(crate) fn patience(&self, asking: Asking) -> Option<Duration> {

@@ -1,9 +1,11 @@
 //! A run's settings, from the user's file, the workspace's file, `--config` and the flags, in that order.
 
+mod edit;
 mod file;
 mod flow;
 mod packs;
 mod plan_file;
+mod server;
 mod settings;
 mod trust;
 
@@ -14,10 +16,12 @@ use scabbard_core::Problem;
 use scabbard_recovery::Progress;
 use scabbard_sandbox::files::trace;
 
+pub(crate) use self::edit::Editor;
 use self::file::ConfigFile;
 pub(crate) use self::file::{Scalar, explain};
 pub(crate) use self::flow::{Asking, parse_autonomy};
 pub(crate) use self::plan_file::{parse_grant, read_plan};
+pub(crate) use self::server::{BUILT_IN, ServerSettings, read_manifest, recognise};
 use self::settings::{Key, Setter};
 pub(crate) use self::settings::{SecretSetting, Settings, Source, parse_secret, size as parse_size};
 pub(crate) use self::trust::check_project;
@@ -77,7 +81,7 @@ impl Settings {
     pub(crate) fn of_user(user: &User) -> Result<Self, Problem> {
         let (mut settings, own) = (Self::default(), user.config_folder().join(FILE_NAME));
         let place = Place { folder: user.home.clone(), workspace: user.home.clone(), repository: None };
-        own.exists().then(|| ConfigFile::read(&own)?.apply(&mut settings, user, &place, true)).transpose()?;
+        own.exists().then(|| ConfigFile::read(&own)?.set_values(&mut settings, user, &place, true)).transpose()?;
         Ok(settings)
     }
 
@@ -130,6 +134,7 @@ impl Settings {
             setter.set(key, value).map_err(|problem| problem.within(format!("--{}", key.flag())))?;
         }
         settings.quiet |= options.quiet;
+        settings.join_servers(place)?;
         let mut read =
             settings.fixed.iter().filter(|path| is_ci && path.exists() && **path != place.workspace.join(FILE_NAME));
         read.try_for_each(|path| check_outside(path, place))?;
@@ -149,6 +154,11 @@ fn check_outside(path: &Path, place: &Place) -> Result<(), Problem> {
 }
 
 impl Options {
+    /// Whether any of them is about more than one sandbox's view.
+    pub(crate) fn is_about_the_run(&self) -> bool {
+        self.config.is_some() || self.values().any(|(key, _)| !key.shapes_a_sandbox() && key != Key::Untrusted)
+    }
+
     fn values(&self) -> impl Iterator<Item = (Key, &Path)> {
         let paths = [
             (Key::Read, self.read.as_slice()),

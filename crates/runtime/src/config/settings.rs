@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use scabbard_core::Problem;
@@ -15,8 +16,8 @@ use scabbard_sandbox::Limits;
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::has_guarded_name;
 
-use super::flow::{Flow, parse_asking, parse_autonomy, parse_command};
-use super::{packs, parse_grant, read_plan};
+use super::flow::{Flow, STDIN, TASK, parse_asking, parse_autonomy, parse_command};
+use super::{ServerSettings, packs, parse_grant, read_plan};
 use crate::User;
 use crate::place::{Place, too_wide};
 use crate::user::read_text;
@@ -24,7 +25,7 @@ use crate::user::read_text;
 /// In MiB.
 pub(super) const LARGEST_FILE: u64 = 4;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Settings {
     /// As the user spelt them, links and all.
     pub read: Vec<PathBuf>,
@@ -51,16 +52,25 @@ pub(crate) struct Settings {
     /// The files that these settings came from, which no sandbox may change.
     pub fixed: Vec<PathBuf>,
     pub notices: Vec<String>,
+    pub servers: BTreeMap<String, ServerSettings>,
+    /// The groups of Scabbard's own tools that the gateway offers.
+    pub own_tools: Vec<String>,
+    /// Set if these are a tool server's. It sees the workspace read-only, unless `write` names it.
+    pub server: Option<String>,
+    /// The real paths that the run's other sandboxes can write.
+    pub others_write: Vec<PathBuf>,
 }
 
+#[derive(Clone)]
 pub(crate) struct SecretSetting {
     pub hosts: Vec<HostPattern>,
     pub source: Source,
     pub place: scabbard_egress::Place,
     /// Says where the setting stands, for a problem that shows only when the value is fetched.
-    pub locate: Box<dyn Fn(Problem) -> Problem>,
+    pub locate: Arc<dyn Fn(Problem) -> Problem + Send + Sync>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Source {
     Variable(String),
     File(PathBuf),
@@ -122,6 +132,25 @@ impl Key {
         let dashed =
             |(place, c): (usize, char)| (place > 0 && c.is_ascii_uppercase()).then_some('-').into_iter().chain([c]);
         format!("{self:?}").chars().enumerate().flat_map(dashed).collect::<String>().to_ascii_lowercase()
+    }
+
+    /// Whether it is about what a sandbox sees and may use, and not about the run.
+    pub(super) fn shapes_a_sandbox(self) -> bool {
+        use Key::{Allow, AllowPrivate, Env, Forward, Hide, MaxMemory, MaxProcs, Publish, Read, Secret, Trust, Write};
+        matches!(
+            self,
+            Read | Write
+                | Hide
+                | Allow
+                | Trust
+                | AllowPrivate
+                | Secret
+                | Forward
+                | Publish
+                | Env
+                | MaxMemory
+                | MaxProcs
+        )
     }
 
     pub(super) fn only_narrows(self, value: &str) -> bool {
@@ -222,8 +251,8 @@ fn input(text: &str, path: &Path, workspace: &Path) -> Result<String, Problem> {
     let missing =
         |_| Problem::new(format!("{} does not exist", path.display())).hint("give a file or folder, `task` or `stdin`");
     Ok(match text {
-        "task" => "the task".into(),
-        "stdin" => "standard input".into(),
+        "task" => TASK.into(),
+        "stdin" => STDIN.into(),
         _ => match path.canonicalize().map_err(missing)? {
             real if real == workspace => "the workspace".into(),
             real => real.strip_prefix(workspace).unwrap_or(&real).display().to_string(),
@@ -276,7 +305,7 @@ fn add_secret(settings: &mut Settings, text: &str) -> Result<(), Problem> {
         hosts: Vec::new(),
         source: Source::Variable(name.clone()),
         place: scabbard_egress::Place::Usual,
-        locate: Box::new(|problem| problem.within("--secret")),
+        locate: Arc::new(|problem| problem.within("--secret")),
     };
     settings.secrets.entry(name.clone()).or_insert_with(fresh).hosts.push(host);
     Ok(())

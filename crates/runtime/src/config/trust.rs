@@ -15,15 +15,23 @@ use crate::User;
 use crate::place::Place;
 use crate::user::read_text;
 
-/// Pins the workspace's config file, and the policies and plan that it names, as they are now. Returns what that widens.
+/// Pins the workspace's config file, and the policies, plan, manifests and servers that it names, as they are now. Returns what that widens.
 pub fn trust() -> Result<Vec<String>, Problem> {
     let user = User::current()?;
     let (place, state) = (Place::current(&user)?, user.state()?);
     let file = ConfigFile::read(&place.workspace.join(FILE_NAME))?;
     let (settings, raised) = (as_trusted(&file, &user, &place)?, raised(&file, &user, &place)?);
-    replace_file(&pin_file(&place, &state), pin(&file, &user).as_bytes())?;
+    keep_trusted(&file, &user, &place, &state)?;
     let mut lines = [file.widenings(), raised].concat();
     lines.extend(settings.flow.plan.0.iter().map(|step| format!("grants {step}")));
+    for server in settings.servers.values() {
+        for (scope, writes) in server.manifest.scopes() {
+            let root = scope.root.iter().map(|root| format!("--{} {root}", if writes { "write" } else { "read" }));
+            let flags = root.chain(scope.hosts.iter().map(|hosts| format!("--allow {hosts}")));
+            let new = flags.map(|flag| format!("the server {} gets {flag} by its manifest", server.name));
+            lines.extend(new.filter(|line| !lines.contains(line)).collect::<Vec<_>>());
+        }
+    }
     for layer in settings.policies.iter().filter(|layer| layer.trusted) {
         lines.extend(layer.permits()?.iter().map(|rule| format!("{}: {rule}", layer.name)));
     }
@@ -70,16 +78,23 @@ fn raised(file: &ConfigFile, user: &User, place: &Place) -> Result<Vec<String>, 
 pub(super) fn is_trusted(file: &ConfigFile, user: &User, place: &Place, state: &State) -> Result<bool, Problem> {
     let path = pin_file(place, state);
     match std::fs::read_to_string(&path) {
-        Ok(pinned) => Ok(pinned == pin(file, user)),
+        Ok(pinned) => Ok(pinned == pin(file, user, place)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         Err(error) => Err(Problem::io("read", &path, error)),
     }
 }
 
-fn pin(file: &ConfigFile, user: &User) -> String {
+/// For a file that the user has just had Scabbard write.
+pub(super) fn keep_trusted(file: &ConfigFile, user: &User, place: &Place, state: &State) -> Result<(), Problem> {
+    replace_file(&pin_file(place, state), pin(file, user, place).as_bytes())
+}
+
+fn pin(file: &ConfigFile, user: &User, place: &Place) -> String {
     let policies = file.named_files(user).map(|path| read_text(&path, LARGEST_FILE).unwrap_or_default());
-    let hashes: Vec<_> =
-        [file.text.to_string()].into_iter().chain(policies).map(|text| digest(text.as_bytes())).collect();
+    let of_servers = file.files_of_servers(user, place).into_iter().filter(|path| path.is_file());
+    let of_servers = of_servers.map(|path| std::fs::read(path).unwrap_or_default());
+    let contents = [file.text.to_string()].into_iter().chain(policies).map(Vec::from).chain(of_servers);
+    let hashes: Vec<_> = contents.map(|content| digest(&content)).collect();
     format!("v1 sha256 {}\n", hashes.join(" "))
 }
 

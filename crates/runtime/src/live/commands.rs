@@ -73,6 +73,12 @@ impl Live {
         Ok(answered)
     }
 
+    /// Answers the agent's question whose id starts with `id`.
+    pub fn reply(&self, id: &str, text: &str) -> Result<(), Problem> {
+        let reply = |(socket, ask): (String, Ask)| self.order(&socket, &Order::Reply(ask.id, text.into())).map(drop);
+        self.waiting(Some(id))?.into_iter().try_for_each(reply)
+    }
+
     /// Ends every run. Returns those that were going.
     pub fn kill_all(&self) -> Result<Vec<String>, Problem> {
         let calls = self.call_all(&Order::Kill(None))?;
@@ -179,8 +185,11 @@ impl Live {
     /// From where the settings say, and else from this process's variable.
     fn secret_value(&self, name: &str, place: &Place) -> Result<String, Problem> {
         let mut settings = Settings::load(&Options::default(), &self.user, place, &self.state)?;
-        let (hosts, source, locate) =
-            (Vec::new(), Source::Variable(name.into()), Box::new(|problem: Problem| problem.within("--secret")));
+        let (hosts, source, locate) = (
+            Vec::new(),
+            Source::Variable(name.into()),
+            std::sync::Arc::new(|problem: Problem| problem.within("--secret")),
+        );
         let configured = settings.secrets.remove(name).filter(|_| self.user.variable(name).is_none());
         let setting =
             configured.unwrap_or(SecretSetting { hosts, source, place: scabbard_egress::Place::Usual, locate });

@@ -10,13 +10,15 @@ use scabbard_monitor::{Answer, Ask, Grant};
 use serde::{Deserialize, Serialize};
 
 pub use self::commands::{Live, Widening};
-pub(crate) use self::server::{Controls, Server};
+pub(crate) use self::server::{Controls, Gates, Server};
 
 #[derive(Serialize, Deserialize)]
 enum Order {
     /// The answer is a [`Status`], and to the others a list of lines for the person.
     Status,
     Answer(String, Answer),
+    /// To a question, in words.
+    Reply(String, String),
     /// This run, or the outermost.
     Kill(Option<String>),
     /// A token's id, or a secret's name.

@@ -26,10 +26,15 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Controls {
     pub monitor: Arc<Monitor>,
+    pub workspace: PathBuf,
+    /// A run that is only a gateway has none.
+    pub gates: Option<Gates>,
+}
+
+pub(crate) struct Gates {
     pub egress: Egress,
     /// The sandbox's root.
     pub inside: Folder,
-    pub workspace: PathBuf,
     pub placeholders: Placeholders,
     pub tasks: tokio::runtime::Handle,
 }
@@ -81,13 +86,14 @@ impl Controls {
         let result = match order {
             Order::Status => return frames::write(stream, &Ok::<_, Problem>(self.status())),
             Order::Answer(id, answer) => monitor.answer(&id, answer, HOW).map(drop).map(done),
+            Order::Reply(id, text) => monitor.reply(&id, &text, HOW).map(drop).map(done),
             Order::Kill(run) => self.find(run.as_deref().unwrap_or(monitor.run())).map(|run| run.kill(&by)).map(done),
             Order::Revoke(id) => {
                 // A run that was suspended gets the id as the person gave it.
                 let fits = |grant: &Grant| {
                     if grant.kind == "secret" { grant.id == id } else { !id.is_empty() && grant.id.starts_with(&id) }
                 };
-                for grant in monitor.grants(&self.egress.broker().names()).into_iter().filter(fits) {
+                for grant in monitor.grants(&self.secrets()).into_iter().filter(fits) {
                     let revoke = if grant.kind == "secret" { Monitor::revoke_secret } else { Monitor::revoke };
                     revoke(monitor, &grant.id, &by);
                 }
@@ -106,8 +112,20 @@ impl Controls {
 
     fn status(&self) -> Status {
         let runs = self.monitor.family().iter().map(|run| (run.run().into(), run.plan().0)).collect();
-        let (asks, grants) = (self.monitor.asks(), self.monitor.grants(&self.egress.broker().names()));
+        let (asks, grants) = (self.monitor.asks(), self.monitor.grants(&self.secrets()));
         Status { workspace: self.workspace.to_string_lossy().into_owned(), runs, asks, grants }
+    }
+
+    fn secrets(&self) -> Vec<(String, String)> {
+        self.gates.as_ref().map(|gates| gates.egress.broker().names()).unwrap_or_default()
+    }
+
+    fn gates(&self) -> Result<&Gates, Problem> {
+        let none = || {
+            Problem::new("this run is a gateway, and only its plan can be widened")
+                .hint("give the server the rest in its settings")
+        };
+        self.gates.as_ref().ok_or_else(none)
     }
 
     fn find(&self, id: &str) -> Result<Arc<Monitor>, Problem> {
@@ -117,7 +135,8 @@ impl Controls {
 
     /// Returns what was added, as the person should know it.
     fn widen(&self, additions: Additions, by: &str) -> Result<Vec<String>, Problem> {
-        let (monitor, mut lines, _tasks) = (self.find(&additions.run)?, Vec::new(), self.tasks.enter());
+        let (monitor, mut lines, _tasks) =
+            (self.find(&additions.run)?, Vec::new(), self.gates.as_ref().map(|gates| gates.tasks.enter()));
         let is_plan_only = additions.hosts.is_empty() && additions.ports.is_empty() && additions.secrets.is_empty();
         if !is_plan_only && !Arc::ptr_eq(&monitor, &self.monitor) {
             let problem = Problem::new("a nested run's token can only be narrowed");
@@ -133,13 +152,13 @@ impl Controls {
         }
         for (text, private) in additions.hosts {
             let hosts: HostPattern = text.parse()?;
-            self.egress.open(&hosts, private)?;
+            self.gates()?.egress.open(&hosts, private)?;
             add(format!("host {hosts}"), String::new());
             monitor.approve(vec![UNLISTED.into()], Step::of(vec![Pattern::all(hosts)]), by)?;
         }
         for port in additions.ports {
             let offer = forward_offer(port, "`scabbard widen`");
-            self.egress.forward(port, Some(offer.clone()))?;
+            self.gates()?.egress.forward(port, Some(offer.clone()))?;
             add(format!("port {port}"), String::new());
             monitor.approve(offer.rules, offer.covers, by)?;
         }
@@ -155,7 +174,7 @@ impl Controls {
         let (path, hosts) =
             (Path::new(nest::GIVEN).join(&name), hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?);
         self.monitor.keep_secret(&real);
-        let placeholder = self.placeholders.of(&real);
+        let placeholder = self.gates()?.placeholders.of(&real);
         let secret = Secret {
             name: name.clone(),
             real: real.into(),
@@ -164,9 +183,12 @@ impl Controls {
             place: Place::Usual,
             plain_http: false,
         };
-        let placeholder = self.egress.broker().replace(secret);
+        let placeholder = self.gates()?.egress.broker().replace(secret);
         self.monitor.restore_secret(&name);
-        self.inside.write(&path, placeholder.as_bytes(), 0o600).map_err(|error| Problem::io("write", &path, error))?;
+        self.gates()?
+            .inside
+            .write(&path, placeholder.as_bytes(), 0o600)
+            .map_err(|error| Problem::io("write", &path, error))?;
         Ok(format!("; the run finds its placeholder in {}", path.display()))
     }
 }

@@ -24,8 +24,13 @@ use crate::place::Place;
 use crate::run::{Blueprint, FAILED, GRACE, Network, Summary, command_line};
 use crate::{Options, User, frames};
 
-/// Runs `arguments` as a sub-agent of the enclosing run.
-pub(crate) fn run(options: &Options, arguments: Vec<OsString>, notice: &dyn Fn(&str)) -> Result<Summary, Problem> {
+/// Runs `arguments` as a sub-agent of the enclosing run, or with `server`, which has its settings, as a tool server.
+pub(crate) fn run(
+    options: &Options,
+    arguments: Vec<OsString>,
+    server: Option<Settings>,
+    notice: &dyn Fn(&str),
+) -> Result<Summary, Problem> {
     if scabbard_sandbox::probe::identity().0 == 0 {
         let problem = Problem::new("the kernel allows no sandbox within one that root started");
         return Err(problem.hint("start the outermost run as an ordinary user"));
@@ -34,7 +39,7 @@ pub(crate) fn run(options: &Options, arguments: Vec<OsString>, notice: &dyn Fn(&
     let user = User::current()?;
     let folder = tempfile::tempdir().map_err(|error| Problem::io("write", &std::env::temp_dir(), error))?;
     let (place, state) = (Place::current(&user)?, State::open(folder.path())?);
-    let mut settings = Settings::load(options, &user, &place, &state)?;
+    let mut settings = server.map_or_else(|| Settings::load(options, &user, &place, &state), Ok)?;
     // No trust is pinned in here, and none could widen a nested run.
     settings.notices = left_aside(&settings).into_iter().collect();
     Policy::new(&settings.policies)?;
@@ -107,8 +112,11 @@ fn describe(settings: &Settings, arguments: &[OsString], agent: Option<String>) 
     let (listing, flow) = (&settings.listing, &settings.flow);
     let ports = listing.forward.iter().map(|port| HostPattern::from(Endpoint { host: Host::localhost(), port: *port }));
     let listed = listing.allow.iter().chain(&listing.trust).cloned().chain(ports).map(Pattern::all);
-    let patterns =
-        listed.chain(listing.registries.iter().cloned().map(Pattern::reads)).map(|pattern| pattern.to_string());
+    let tools = flow.plan.0.iter().flat_map(|step| &step.effects).filter_map(Pattern::any_call);
+    let patterns = listed
+        .chain(listing.registries.iter().cloned().map(Pattern::reads))
+        .chain(tools)
+        .map(|pattern| pattern.to_string());
     Nest {
         command: command_line(arguments).chars().take(8192).collect(),
         task: flow.task.clone(),
@@ -138,18 +146,21 @@ fn left_aside(settings: &Settings) -> Option<String> {
     (!flags.is_empty()).then(|| format!("only the outermost run can set {}", flags.join(", ")))
 }
 
-fn ask<T: DeserializeOwned>(user: &User, wish: Wish) -> Result<(UnixStream, T), Problem> {
+pub(super) fn ask<T: DeserializeOwned>(user: &User, wish: Wish) -> Result<(UnixStream, T), Problem> {
     let stream = open(user, wish)?;
     let answer = frames::read::<Result<T, Problem>>(&stream).map_err(broken)??;
     Ok((stream, answer))
 }
 
-fn open(user: &User, wish: Wish) -> Result<UnixStream, Problem> {
+pub(super) fn token(user: &User) -> String {
     let in_file = || std::fs::read_to_string(Path::new(GIVEN).join(TOKEN)).unwrap_or_default();
-    let token = user.text(TOKEN).map_or_else(in_file, Into::into);
+    user.text(TOKEN).map_or_else(in_file, Into::into)
+}
+
+pub(super) fn open(user: &User, wish: Wish) -> Result<UnixStream, Problem> {
     let stream = UnixStream::connect(ASK_SOCKET).map_err(broken)?;
     // If the message is too long, the answer says so.
-    let _ = frames::write(&stream, &Message { token, wish });
+    let _ = frames::write(&stream, &Message { token: token(user), wish });
     Ok(stream)
 }
 
@@ -159,7 +170,7 @@ async fn connect(token: Arc<str>, endpoint: Endpoint) -> io::Result<tokio::net::
     frames::send(&mut stream, &Message { token: token.to_string(), wish }).await.map(|()| stream)
 }
 
-fn broken(error: io::Error) -> Problem {
+pub(super) fn broken(error: io::Error) -> Problem {
     Problem::new(format!("cannot talk to the enclosing run: {error}"))
         .hint("another sandbox in between may forbid its socket")
 }

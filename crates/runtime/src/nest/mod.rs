@@ -5,6 +5,7 @@
 
 mod client;
 mod server;
+mod tools;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,6 +19,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::client::{plan, recall, remember, run};
 pub(crate) use self::server::Desk;
+pub(crate) use self::tools::join;
+use crate::tools::Choice;
 
 /// The folder inside for what the run is given while it is going: a file for each placeholder, and its token.
 pub(crate) const GIVEN: &str = "/run/scabbard/secrets";
@@ -42,6 +45,12 @@ enum Wish {
     Remember(Remembering),
     /// The answer is up to this many records that fit the words.
     Recall(String, usize),
+    /// The answer says whether the rest of the stream is an MCP client's.
+    Tools(Choice),
+    /// The rest of the stream is an HTTP connection to the gateway.
+    ToolsOverHttp,
+    /// The rest of the stream is to a server that the sandbox starts, for the client with this ticket, once it gets a byte.
+    Lend(String),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,23 +7,21 @@ use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use scabbard_core::Problem;
-use scabbard_core::action::STORE;
 use scabbard_core::capability::Capability;
 use scabbard_core::host::Endpoint;
-use scabbard_core::label::{Label, Labels};
+use scabbard_core::label::Label;
 use scabbard_core::plan::{Plan, Step};
 use scabbard_core::policy::{Layer, Policy};
 use scabbard_egress::Egress;
 use scabbard_monitor::{Monitor, Refusal, RunStart};
-use scabbard_recovery::Recovery;
-use scabbard_recovery::memory::Recalled;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::{Admission, End, LARGEST_MESSAGE, Message, Nest, Order, Wish};
 use crate::frames::{receive, send};
-use crate::run::{Monitored, REFUSED};
+use crate::run::REFUSED;
+use crate::tools::Counter;
 
 /// Those that have not yet said what they want, and all.
 const MOST_SILENT: usize = 32;
@@ -36,8 +34,7 @@ pub(crate) struct Desk {
     pub monitor: Arc<Monitor>,
     pub egress: Egress,
     pub unmasked: Vec<PathBuf>,
-    pub recovery: Recovery,
-    pub project: String,
+    pub tools: Counter,
 }
 
 impl Desk {
@@ -75,7 +72,7 @@ impl Desk {
     async fn answer(&self, Message { token, wish }: Message, mut stream: UnixStream) -> io::Result<()> {
         let (monitor, held) = match self.monitor.admit(&token) {
             Ok(found) => found,
-            Err(_) if matches!(wish, Wish::Connect(..)) => return Ok(()),
+            Err(_) if matches!(wish, Wish::Connect(..) | Wish::ToolsOverHttp | Wish::Lend(_)) => return Ok(()),
             Err(refusal) => return refuse(&mut stream, problem(&refusal)).await,
         };
         match wish {
@@ -92,27 +89,14 @@ impl Desk {
                 self.egress.serve(monitor, endpoint, stream).await;
                 Ok(())
             }
-            Wish::Remember(wish) => {
-                send(&mut stream, &self.recovery.remember(&self.project, Some(&Monitored(&monitor)), &wish)).await
-            }
-            Wish::Recall(query, most) => send(&mut stream, &self.recall(&monitor, &query, most)).await,
+            Wish::Remember(wish) => send(&mut stream, &self.tools.toolbox.keep(&monitor, &wish)).await,
+            Wish::Recall(query, most) => send(&mut stream, &self.tools.toolbox.look_up(&monitor, &query, most)).await,
+            Wish::Tools(choice) => self.tools.serve(&monitor, choice, stream).await,
+            Wish::ToolsOverHttp => self.tools.serve_http(&self.monitor, stream).await,
+            Wish::Lend(ticket) => self.tools.borrow(&ticket, stream),
             Wish::Plan(None) => send(&mut stream, &Ok::<Vec<_>, Problem>(lines(&monitor.plan()))).await,
             Wish::Plan(Some(next)) => send(&mut stream, &monitor.propose(next).await.map_err(|no| problem(&no))).await,
         }
-    }
-
-    /// The run takes on each record's labels before it gets any.
-    fn recall(&self, monitor: &Arc<Monitor>, query: &str, most: usize) -> Result<Vec<Recalled>, Problem> {
-        if let Err(refused) = monitor.decide_memory(STORE, false, false) {
-            return Err(Problem::new(format!("rule {} forbids this run to recall", refused.rule.unwrap_or_default())));
-        }
-        let recalled = self.recovery.recall(&self.project, &Monitored(monitor), query, most)?;
-        for record in &recalled {
-            Labels::named(&record.labels)
-                .iter()
-                .for_each(|label| monitor.label(label, &format!("the record {}", record.id)));
-        }
-        Ok(recalled)
     }
 
     /// Stays with a nested run until it ends or hangs up.

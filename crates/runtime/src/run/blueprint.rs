@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use scabbard_core::Problem;
 use scabbard_core::glob::name_matches;
@@ -43,9 +43,12 @@ impl<'a> Blueprint<'a> {
         let program =
             arguments.first().ok_or_else(|| Problem::new("there is no command").hint("give it after `--`"))?;
         let profile = Profile::choose(settings.agent.as_deref(), program.as_ref(), user)?;
-        let project_state = state.project(&place.workspace);
+        // A server's packages must not come from a cache that the agent can write.
+        let project_state =
+            settings.server.iter().fold(state.project(&place.workspace), |all, name| all.join("servers").join(name));
         let (writable, mut readable) = shared_paths(settings, place, state)?;
-        let fetched = settings.secrets.iter().map(|(name, setting)| secrets::fetch(name, setting, user, &writable));
+        let by_any = [writable.as_slice(), &settings.others_write].concat();
+        let fetched = settings.secrets.iter().map(|(name, setting)| secrets::fetch(name, setting, user, &by_any));
         let values = fetched.collect::<Result<Vec<_>, _>>()?;
         let mut seed = Seed::draw(profile.as_ref().map(|profile| profile.store(&project_state)).as_deref())?;
         seed.placeholders = placeholders.unwrap_or(seed.placeholders);
@@ -89,8 +92,15 @@ impl<'a> Blueprint<'a> {
         let plain = settings.hide.iter().filter(|pattern| !pattern.contains(['*', '?']));
         self.view.mounts.extend(plain.map(|path| Mount::cover(path, Content::Nothing)));
         let environment = self.view.environment.iter().map(|(name, value)| (name.into(), value.clone())).collect();
-        let command =
-            Command { arguments, environment, folder: place.folder.clone(), limits: settings.limits, prompt: None };
+        let command = Command {
+            arguments,
+            environment,
+            folder: place.folder.clone(),
+            limits: settings.limits,
+            prompt: None,
+            listener: None,
+            streams: None,
+        };
         Ok((std::mem::take(&mut self.view.mounts), command))
     }
 
@@ -117,25 +127,16 @@ pub(crate) fn command_line(arguments: &[OsString]) -> String {
 /// The real paths that are shown writable, and read-only.
 fn shared_paths(settings: &Settings, place: &Place, state: &State) -> Result<(Vec<PathBuf>, Vec<PathBuf>), Problem> {
     let real = |paths: &[PathBuf]| paths.iter().map(|path| trace(path).end).collect::<Vec<_>>();
-    let (writable, readable) = ([place.roots(), real(&settings.write)].concat(), real(&settings.read));
+    let (mut writable, mut readable) = (real(&settings.write), real(&settings.read));
+    let is_open = settings.server.is_none() || writable.iter().any(|path| place.workspace.starts_with(path));
+    if is_open { &mut writable } else { &mut readable }.splice(..0, place.roots());
     if let Some(path) = writable.iter().chain(&readable).find(|path| path.starts_with(state.root())) {
         let problem =
             Problem::new(format!("{} lies in Scabbard's state folder, which no sandbox may see", path.display()));
         return Err(problem.hint("copy what the run needs to another folder"));
     }
-    // An earlier run could have turned a named path into a link to anything.
-    let is_shared = |path: &Path| writable.iter().any(|root| path.starts_with(root));
-    for (named, way) in settings.read.iter().chain(&settings.write).map(|path| (path, trace(path))) {
-        if way.links.iter().any(|(link, _)| is_shared(link))
-            && !place.roots().iter().any(|root| way.end.starts_with(root))
-        {
-            let problem = Problem::new(format!(
-                "{} leads out of the workspace through a link that a run can change",
-                named.display()
-            ));
-            return Err(problem.hint(format!("if you mean {}, name that", way.end.display())));
-        }
-    }
+    let by_any = [writable.as_slice(), &settings.others_write].concat();
+    settings.read.iter().chain(&settings.write).try_for_each(|path| place.check_way(path, &by_any))?;
     Ok((writable, readable))
 }
 

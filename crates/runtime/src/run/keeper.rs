@@ -36,7 +36,7 @@ pub(super) fn scope(
 ) -> Scope {
     Scope {
         workspace: place.workspace.clone(),
-        writable: blueprint.view.writable.clone(),
+        writable: [blueprint.view.writable.as_slice(), &settings.others_write].concat(),
         hidden: survey.hidden.iter().cloned().chain([state.root().into()]).collect(),
         secrets: survey.secret_files(),
         home: blueprint.view.user.real_home.clone(),
@@ -54,8 +54,8 @@ impl Keeper {
     }
 
     /// Call this when the sandbox is built, and before the command starts.
-    pub(super) fn watch(&self, control: &Control, monitor: &Arc<Monitor>) -> Result<(), Problem> {
-        control.stamp_at_end(self.session.note_file())?;
+    pub(super) fn watch(&self, control: Option<&Control>, monitor: &Arc<Monitor>) -> Result<(), Problem> {
+        control.map(|control| control.stamp_at_end(self.session.note_file())).transpose()?;
         let this = self.clone();
         watch_opens(&Vec::from_iter(self.session.watched()), control, monitor, move |place| {
             let Some(monitor) = this.monitor.upgrade() else { return };

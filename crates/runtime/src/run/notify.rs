@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -14,9 +15,8 @@ use scabbard_monitor::{Ask, Monitor, Span};
 use serde_json::json;
 
 use crate::config::{Asking, Settings};
-use crate::outside;
 use crate::place::Place;
-use crate::view::View;
+use crate::{User, outside};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Twice as many as can be waiting. Any that this drops is long settled.
@@ -34,11 +34,15 @@ impl Notifier {
     pub(super) fn new(
         settings: &Settings,
         asking: Asking,
-        view: &View,
+        (user, writable): (&User, &[PathBuf]),
         roots: &[u8],
         place: &Place,
     ) -> Result<Self, Problem> {
-        let command = settings.flow.notify.as_ref().map(|words| outside::command(words, view.user, &view.writable));
+        let command = settings
+            .flow
+            .notify
+            .as_ref()
+            .map(|words| outside::command(words, user, &[writable, &settings.others_write].concat()));
         let webhook =
             settings.flow.webhook.as_ref().map(|url| Webhook::new(url, settings.resolve.clone(), roots.into()));
         Ok(Self {

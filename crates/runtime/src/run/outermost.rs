@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use scabbard_core::Problem;
 use scabbard_core::host::{Endpoint, HostPattern};
-use scabbard_core::secret::SecretKind;
 use scabbard_egress::{Authority, FORGE_SECRET, Login, forward_offer};
 use scabbard_monitor::Offer;
 use scabbard_sandbox::files::trace;
@@ -16,6 +15,7 @@ use super::blueprint::Blueprint;
 use crate::config::Settings;
 use crate::offers::{Origin, named_ports};
 use crate::place::Place;
+use crate::secrets::is_secret;
 use crate::view::broker_git_tokens;
 
 pub(super) struct Outermost {
@@ -136,11 +136,10 @@ fn terms(blueprint: &Blueprint, settings: &Settings, place: &Place, state: &Stat
 
 /// The variables that `--env` gives a real secret, by its shape or by their name.
 fn exposed(blueprint: &Blueprint, settings: &Settings) -> Vec<(String, String)> {
-    let is_secret = |(name, value): &(String, String)| {
-        let finds = |kind: SecretKind| !kind.find(&format!("{name}={value}")).is_empty();
-        finds(SecretKind::Template) || (finds(SecretKind::Config) && finds(SecretKind::Dotenv))
-    };
     let given = settings.variables(blueprint.view.user).into_iter();
     let unchanged = given.filter(|(name, value)| blueprint.view.environment.get(name) == Some(value));
-    unchanged.map(|(name, value)| (name, value.to_string_lossy().into_owned())).filter(is_secret).collect()
+    unchanged
+        .map(|(name, value)| (name, value.to_string_lossy().into_owned()))
+        .filter(|(name, value)| is_secret(name, value))
+        .collect()
 }

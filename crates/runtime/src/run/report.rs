@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::Summary;
 use crate::policy::draft_config;
-use crate::view::View;
 
 const VERSION: u32 = 1;
 pub(crate) const LEDGER_FILE: &str = "ledger.jsonl";
@@ -23,14 +22,14 @@ pub(super) struct Report {
 
 impl Report {
     /// Makes the folder before the run, which then sees it read-only.
-    pub(super) fn prepare(path: &Path, view: &View) -> Result<Self, Problem> {
+    pub(super) fn prepare(path: &Path, writable: &[PathBuf]) -> Result<Self, Problem> {
         let way = trace(path);
         let bad =
             |what| Err(Problem::new(format!("{} {what}", path.display())).within("--report").hint("name a new folder"));
-        if way.links.iter().any(|(link, _)| view.is_writable(link)) {
+        if way.links.iter().any(|(link, _)| writable.iter().any(|root| link.starts_with(root))) {
             return bad("leads through a link that a run or a checkout can change");
         }
-        if view.writable.contains(&way.end) {
+        if writable.contains(&way.end) {
             return bad("is a folder that the run works in");
         }
         let folder = std::fs::create_dir_all(&way.end).and_then(|()| Folder::host()?.folder(&way.end));

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use scabbard_core::Problem;
 use scabbard_egress::Egress;
 use scabbard_monitor::Monitor;
-use scabbard_recovery::Recovery;
 use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::workspace::Watcher;
 use scabbard_sandbox::{Command, Sandbox, Stopper, watch_reads};
@@ -17,13 +16,14 @@ use super::keeper::Keeper;
 use super::notify::Notifier;
 use super::outermost::Outermost;
 use super::{Blueprint, Network, Summary};
-use crate::live::{Controls, Server};
+use crate::live::{Controls, Gates, Server};
 use crate::nest;
+use crate::tools::Toolbox;
 
 pub(super) struct Supervisor<'a> {
     pub monitor: &'a Arc<Monitor>,
     pub keeper: &'a Keeper,
-    pub recovery: &'a Recovery,
+    pub toolbox: &'a Arc<Toolbox>,
     pub workspace: &'a Path,
     pub notice: &'a dyn Fn(&str),
 }
@@ -38,8 +38,8 @@ impl Supervisor<'_> {
         notifier: Notifier,
         mut beside: Beside,
     ) -> Result<Summary, Problem> {
-        let Self { monitor, keeper, recovery, workspace, notice } = self;
-        let state = &recovery.state;
+        let Self { monitor, keeper, toolbox, workspace, notice } = self;
+        let state = &toolbox.recovery.state;
         let Blueprint { view, agent, seed, caches: _lock, .. } = blueprint;
         let Outermost { survey, authority, egress, .. } = outermost;
         let failed = |error| Problem::new(format!("cannot start the supervisor: {error}"));
@@ -56,31 +56,23 @@ impl Supervisor<'_> {
         beside.close(&inside);
         nest::give_token(&token, &inside, &mut command)?;
         watch_reads(unmasked.clone(), &inside, sandbox.control(), monitor)?;
-        keeper.watch(&sandbox.control(), monitor)?;
+        keeper.watch(Some(&sandbox.control()), monitor)?;
         let watcher =
             Watcher::start(survey, root()?, sandbox.control(), stopper.clone(), Arc::clone(monitor), held.clone())?;
         let result = tasks.block_on(async {
             let network = Box::new(Network(sandbox.control()));
             let egress = Egress::start(egress, authority, view.secrets.broker, Arc::clone(monitor), network)?;
-            let (unmasked, project) =
-                (unmasked.into_iter().map(|file| file.path).collect(), workspace.to_string_lossy().into());
+            let unmasked = unmasked.into_iter().map(|file| file.path).collect();
             nest::Desk {
                 monitor: Arc::clone(monitor),
                 egress: egress.clone(),
                 unmasked,
-                recovery: recovery.clone(),
-                project,
+                tools: Arc::clone(toolbox).into(),
             }
             .serve(asks)?;
             let (placeholders, tasks) = (seed.placeholders.clone(), tokio::runtime::Handle::current());
-            let controls = Controls {
-                monitor: Arc::clone(monitor),
-                egress: egress.clone(),
-                inside: root()?,
-                workspace: workspace.into(),
-                placeholders,
-                tasks,
-            };
+            let gates = Some(Gates { egress: egress.clone(), inside: root()?, placeholders, tasks });
+            let controls = Controls { monitor: Arc::clone(monitor), workspace: workspace.into(), gates };
             let server = Server::start(state, controls)?;
             let ending = tokio::select! {
                 biased;

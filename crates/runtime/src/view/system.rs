@@ -1,13 +1,14 @@
 //! The system's folders, the private ones, and the few files under `/etc` that must differ inside.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use scabbard_core::text::shell_word;
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::{Content, Mount, OWN_FOLDER, probe};
 
 use super::{DATA, View};
+use crate::User;
 
 const NAME_SERVICES: &str = "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n";
 
@@ -39,20 +40,7 @@ impl View<'_> {
 
     /// Makes every client trust `authority`. Returns the authorities that the user trusts, as PEM.
     pub(crate) fn add_authority(&mut self, authority: &str) -> Vec<u8> {
-        let system = DATA.certificate_bundles.iter().find_map(|path| fs::canonicalize(path).ok());
-        let mut roots = system.as_ref().and_then(|path| fs::read(path).ok()).unwrap_or_default();
-        let own = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"]
-            .iter()
-            .filter_map(|name| fs::canonicalize(self.user.variable(name)?).ok());
-        for path in own.filter(|path| Some(path) != system.as_ref()) {
-            // The user's file may hold a private key as well.
-            let text = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-            let bodies =
-                text.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|rest| rest.split_once("-----END"));
-            bodies.for_each(|(body, _)| {
-                roots.extend(format!("\n-----BEGIN CERTIFICATE-----{body}-----END CERTIFICATE-----\n").bytes())
-            });
-        }
+        let (system, roots) = (system_bundle(), self.user.authorities());
         let bundle = Content::File([authority.as_bytes(), &roots].concat());
         let place = match system.filter(|path| self.is_shown(path)) {
             Some(path) => Mount::cover(path, bundle),
@@ -104,4 +92,29 @@ impl View<'_> {
                 .collect(),
         )
     }
+}
+
+impl User {
+    /// The certificate authorities that the user trusts, as PEM.
+    pub(crate) fn authorities(&self) -> Vec<u8> {
+        let system = system_bundle();
+        let mut roots = system.as_ref().and_then(|path| fs::read(path).ok()).unwrap_or_default();
+        let own = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"]
+            .iter()
+            .filter_map(|name| fs::canonicalize(self.variable(name)?).ok());
+        for path in own.filter(|path| Some(path) != system.as_ref()) {
+            // The user's file may hold a private key as well.
+            let text = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+            let bodies =
+                text.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|rest| rest.split_once("-----END"));
+            bodies.for_each(|(body, _)| {
+                roots.extend(format!("\n-----BEGIN CERTIFICATE-----{body}-----END CERTIFICATE-----\n").bytes())
+            });
+        }
+        roots
+    }
+}
+
+fn system_bundle() -> Option<PathBuf> {
+    DATA.certificate_bundles.iter().find_map(|path| fs::canonicalize(path).ok())
 }

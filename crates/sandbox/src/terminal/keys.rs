@@ -19,7 +19,9 @@ pub(super) enum Input {
     PageUp,
     PageDown,
     Interrupt,
-    /// Any other key, or a part of a paste.
+    /// A byte of text that was typed or pasted, or a key that edits it.
+    Text(u8),
+    /// Any other key.
     Other,
     /// What the terminal says by itself. It belongs to the command.
     Reply(Vec<u8>),
@@ -45,8 +47,9 @@ impl Keys {
             self.pending.retain(|_| byte != ESC);
             self.pending.extend((self.pending.len() < LONGEST).then_some(byte));
             self.in_paste = self.pending != b"\x1b[201~";
+            let is_text = self.pending.first() != Some(&ESC) || !b"\x1b[201~".starts_with(&self.pending);
             self.pending.retain(|_| self.in_paste);
-            return Some(Input::Other);
+            return Some(if is_text { Input::Text(if byte < b' ' { b' ' } else { byte }) } else { Input::Other });
         }
         if self.pending.len() > LONGEST {
             self.pending.drain(2..LONGEST);
@@ -81,6 +84,7 @@ fn plain(code: u32) -> Input {
         Ok(digit @ b'0'..=b'9') => Input::Digit(digit - b'0'),
         Ok(b'\r' | b'\n') => Input::Enter,
         Ok(0x03) => Input::Interrupt,
+        Ok(byte) => Input::Text(byte),
         _ => Input::Other,
     }
 }
@@ -95,7 +99,7 @@ fn control(numbers: &str, end: u8) -> Option<Input> {
     let field = |place: usize, part: usize| numbers.split(';').nth(place)?.split(':').nth(part)?.parse::<u32>().ok();
     let modifiers = field(1, 0).unwrap_or(1).saturating_sub(1) & !LOCKS;
     let coded = |code: Option<u32>| match (code, modifiers) {
-        (Some(code), 0) => plain(code),
+        (Some(code @ ..128), 0) => plain(code),
         (Some(99), CONTROL) => Input::Interrupt,
         _ => Input::Other,
     };
@@ -120,7 +124,7 @@ mod tests {
     fn pressed(bytes: &[u8]) -> Vec<Input> {
         let (mut keys, now) = (Keys::default(), Instant::now());
         let all = bytes.chunks(1).flat_map(|byte| keys.read(byte, now));
-        all.filter(|input| !matches!(input, Input::Other | Input::Reply(_))).collect()
+        all.filter(|input| !matches!(input, Input::Other | Input::Text(_) | Input::Reply(_))).collect()
     }
 
     #[test]

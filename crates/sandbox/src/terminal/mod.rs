@@ -3,6 +3,7 @@
 mod dialog;
 mod filter;
 mod keys;
+mod line;
 mod prompt;
 mod screen;
 
@@ -20,6 +21,7 @@ use rustix::termios::{self, OptionalActions, Termios};
 use scabbard_monitor::Monitor;
 
 use self::keys::Keys;
+use self::line::Line;
 use self::screen::Screen;
 use crate::lock;
 
@@ -44,6 +46,7 @@ struct Shared {
     screen_is_free: Condvar,
     /// The command has ended.
     closed: AtomicBool,
+    listener: Option<Arc<Monitor>>,
 }
 
 #[derive(Default)]
@@ -58,7 +61,7 @@ struct Mode {
 
 impl Terminal {
     /// Starts relaying output. At least one standard stream must be a terminal.
-    pub(crate) fn relay(master: OwnedFd) -> io::Result<Self> {
+    pub(crate) fn relay(master: OwnedFd, listener: Option<Arc<Monitor>>) -> io::Result<Self> {
         let outer = [stdio::stdout(), stdio::stderr(), stdio::stdin()].into_iter().find(IsTerminal::is_terminal);
         let screen = File::from(outer.ok_or(io::ErrorKind::NotFound)?.try_clone_to_owned()?);
         let keyboard = match stdio::stdin() {
@@ -67,7 +70,8 @@ impl Terminal {
         };
         let settings = termios::tcgetattr(&screen)?;
         let (screen, (mode, keys, screen_is_free, closed)) = (Screen::new(screen).into(), Default::default());
-        let shared = Arc::new(Shared { keyboard, master: master.into(), mode, keys, screen, screen_is_free, closed });
+        let shared =
+            Arc::new(Shared { keyboard, master: master.into(), mode, keys, screen, screen_is_free, closed, listener });
         // Behind a background job the settings are those of the shell's line editor.
         if shared.in_foreground() {
             termios::tcsetattr(&shared.master, OptionalActions::Now, &settings)?;
@@ -144,6 +148,7 @@ impl Drop for Terminal {
 
 impl Shared {
     fn relay_keys(&self) {
+        let mut line = Line::default();
         loop {
             let ready = self.has_keys(RECHECK);
             if !lock(&self.mode).attached {
@@ -160,7 +165,9 @@ impl Shared {
             let keys = {
                 let mut parser = lock(&self.keys);
                 let Some(keys) = self.read_keys(Duration::ZERO) else { return };
-                parser.read(&keys, Instant::now());
+                for typed in parser.read(&keys, Instant::now()).iter().filter_map(|input| line.take(input)) {
+                    self.listener.iter().for_each(|monitor| monitor.hear(&typed));
+                }
                 keys
             };
             if SUSPEND_KEYS.iter().any(|key| keys.windows(key.len()).any(|window| window == *key)) {

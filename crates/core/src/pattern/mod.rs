@@ -3,17 +3,21 @@
 //! Both a pattern and what it is matched against are first percent-encoded in one way. A `*` in a request thus never
 //! becomes a wildcard, and a pattern is always one line of plain words.
 
+mod call;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
+use self::call::EVERY;
 use crate::Problem;
 use crate::action::{Arguments, Request, argument};
 use crate::glob::{name_matches, path_covers};
 use crate::host::{Endpoint, HostPattern};
 use crate::listing::is_plain_path;
+use crate::tool::LINK;
 
 const SPECIAL: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'*').add(b'?').add(b',').add(b'=').add(b'|').add(b'\'');
 const EXAMPLE: &str = "for example 'POST api.github.com/repos/acme/site/issues/*/comments'";
@@ -21,7 +25,8 @@ const EXAMPLE: &str = "for example 'POST api.github.com/repos/acme/site/issues/*
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pattern {
     verb: Verb,
-    hosts: HostPattern,
+    /// A call has none.
+    hosts: Option<HostPattern>,
     /// A glob. Without one, every path fits.
     path: Option<String>,
     /// For each argument, the globs of which its value must fit one.
@@ -33,12 +38,14 @@ enum Verb {
     Any,
     Read,
     Method(String),
+    /// A glob on `SERVER/TOOL`.
+    Call(String),
 }
 
 impl Pattern {
     /// Everything at these hosts.
     pub fn all(hosts: HostPattern) -> Self {
-        Self { verb: Verb::Any, hosts, path: None, conditions: BTreeMap::new() }
+        Self { verb: Verb::Any, hosts: Some(hosts), path: None, conditions: BTreeMap::new() }
     }
 
     /// Every read from these hosts.
@@ -61,7 +68,7 @@ impl Pattern {
             };
             let pattern = Self {
                 verb: Verb::Method(request.method.to_ascii_uppercase()),
-                hosts: HostPattern::usual(&request.endpoint),
+                hosts: Some(HostPattern::usual(&request.endpoint)),
                 path: (!request.path.is_empty()).then(|| recode(&request.path)),
                 conditions: arguments.iter().filter(|(name, _)| !argument::is_field(name)).map(condition).collect(),
             };
@@ -70,13 +77,10 @@ impl Pattern {
         patterns
     }
 
-    pub fn hosts(&self) -> &HostPattern {
-        &self.hosts
-    }
-
     /// Adds that the argument `name` must fit one of `globs`, which are plain text but for their stars.
     pub fn require(&mut self, name: &str, globs: &[String]) -> Result<(), Problem> {
-        if !argument::is_field(name) && !argument::NAMED.contains(&name) {
+        let named = if self.hosts.is_some() { &argument::NAMED[..] } else { &[LINK, EVERY] };
+        if !argument::is_field(name) && !named.contains(&name) {
             return Err(no_argument(name));
         }
         let globs = globs.iter().map(|glob| around_stars(glob, |part| encode(part.as_bytes())));
@@ -96,6 +100,9 @@ impl Pattern {
 
     /// Whether all that fits `other` is sure to fit this.
     pub fn includes(&self, other: &Self) -> bool {
+        let Some((hosts, others)) = self.hosts.as_ref().zip(other.hosts.as_ref()) else {
+            return self.includes_call(other);
+        };
         let paths = match (&self.path, &other.path) {
             (Some(own), Some(other)) => path_covers(own, other),
             (own, _) => own.is_none(),
@@ -105,16 +112,26 @@ impl Pattern {
             other.conditions.get(name).is_some_and(|globs| globs.iter().all(is_covered))
         };
         (self.verb == Verb::Any || self.verb == other.verb)
-            && self.hosts.includes(&other.hosts)
+            && hosts.includes(others)
             && paths
             && self.conditions.iter().all(holds)
             && other.conditions.keys().all(|name| self.admits(name))
+    }
+
+    fn with(mut self, conditions: Vec<(&str, &str)>) -> Result<Self, Problem> {
+        for (name, globs) in conditions {
+            let name = percent_decode_str(name).decode_utf8_lossy();
+            self.require(&name, &[])?;
+            self.conditions.insert(name.into(), globs.split(',').map(|glob| around_stars(glob, recode)).collect());
+        }
+        Ok(self)
     }
 
     fn fits(&self, request: &Request, arguments: &Arguments) -> bool {
         let verb = match &self.verb {
             Verb::Any => true,
             Verb::Read => !request.write,
+            Verb::Call(_) => false,
             Verb::Method(method) => method.eq_ignore_ascii_case(&request.method),
         };
         let path = |glob: &String| is_plain_path(&request.path) && path_covers(glob, &recode(&request.path));
@@ -122,7 +139,7 @@ impl Pattern {
             let value = arguments.get(name).map(|value| encode(value.as_bytes()));
             value.is_some_and(|value| globs.iter().any(|glob| name_matches(glob, &value)))
         };
-        verb && self.hosts.matches(&request.endpoint)
+        verb && self.hosts.as_ref().is_some_and(|hosts| hosts.matches(&request.endpoint))
             && self.path.as_ref().is_none_or(path)
             && self.conditions.iter().all(holds)
             && arguments.keys().all(|name| self.admits(name))
@@ -144,6 +161,9 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self, Problem> {
         let (method, place, conditions) = split(text)?;
+        if method.eq_ignore_ascii_case("call") {
+            return Self::calls_named(place)?.with(conditions);
+        }
         let verb = match method {
             "*" => Verb::Any,
             _ if method.eq_ignore_ascii_case("read") => Verb::Read,
@@ -155,13 +175,7 @@ impl FromStr for Pattern {
             return Err(Problem::new(format!("`{path}` is not a plain path")).hint(hint));
         }
         let path = (!path.is_empty()).then(|| around_stars(path, recode));
-        let mut pattern = Self { verb, path, ..Self::all(hosts.parse()?) };
-        for (name, globs) in conditions {
-            let name = percent_decode_str(name).decode_utf8_lossy();
-            pattern.require(&name, &[])?;
-            pattern.conditions.insert(name.into(), globs.split(',').map(|glob| around_stars(glob, recode)).collect());
-        }
-        Ok(pattern)
+        Self { verb, path, ..Self::all(hosts.parse()?) }.with(conditions)
     }
 }
 
@@ -171,8 +185,10 @@ impl fmt::Display for Pattern {
             Verb::Any => "*",
             Verb::Read => "read",
             Verb::Method(method) => method,
+            Verb::Call(tools) => &format!("call {tools}"),
         };
-        write!(f, "{verb} {}{}", self.hosts, self.path.as_deref().unwrap_or_default())?;
+        let hosts = self.hosts.as_ref().map(|hosts| format!(" {hosts}")).unwrap_or_default();
+        write!(f, "{verb}{hosts}{}", self.path.as_deref().unwrap_or_default())?;
         for (name, globs) in &self.conditions {
             let (mark, rest) = name.split_at_checked(1).unwrap_or_default();
             write!(f, " {mark}{}={}", encode(rest.as_bytes()), globs.join(","))?;

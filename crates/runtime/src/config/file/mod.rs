@@ -1,9 +1,11 @@
 //! `scabbard.toml`.
 
+mod servers;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use scabbard_core::Problem;
 use scabbard_core::text::shell_word;
@@ -11,6 +13,7 @@ use scabbard_egress::Place as SecretPlace;
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::servers::ServerTable;
 use super::settings::{Key, LARGEST_FILE, Setter, secret_host, variable_name};
 use super::{SecretSetting, Settings, Source};
 use crate::User;
@@ -21,11 +24,13 @@ const VERSION: u32 = 1;
 
 pub(super) struct ConfigFile {
     pub path: PathBuf,
-    pub text: Rc<str>,
+    pub text: Arc<str>,
     content: Content,
 }
 
 type Text = Spanned<String>;
+/// Each value as its flag would take it, and where it stands.
+type Values = Vec<(Key, String, usize)>;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -50,6 +55,14 @@ struct Content {
     limits: Limits,
     undo: Undo,
     secrets: BTreeMap<Text, SecretTable>,
+    servers: BTreeMap<Text, ServerTable>,
+    mcp: Mcp,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Mcp {
+    own_tools: Vec<Text>,
 }
 
 #[derive(Default, Deserialize)]
@@ -109,6 +122,7 @@ struct Limits {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SecretTable {
+    #[serde(default)]
     hosts: Vec<Text>,
     env: Option<String>,
     file: Option<PathBuf>,
@@ -164,7 +178,10 @@ impl ConfigFile {
         settings.fixed.push(self.path.clone());
         settings.quiet |= trusted && self.content.quiet;
         for (name, table) in self.content.secrets.iter().filter(|_| trusted) {
-            settings.secrets.insert(name.get_ref().clone(), self.secret(name, table, user)?);
+            settings.secrets.insert(name.get_ref().clone(), self.secret(name, table, user, false)?);
+        }
+        if trusted {
+            self.add_servers(settings, user, place)?;
         }
         self.set_values(settings, user, place, trusted)
     }
@@ -191,15 +208,8 @@ impl ConfigFile {
                 if is_switch { format!("--{}", key.flag()) } else { format!("--{} {}", key.flag(), shell_word(&value)) }
             })
             .collect();
-        for (name, table) in &self.content.secrets {
-            let hosts: Vec<_> = table.hosts.iter().map(|host| host.get_ref().as_str()).collect();
-            let source = match (&table.command, &table.file) {
-                (Some(command), _) => format!("running `{}` outside the sandbox", command.join(" ")),
-                (_, Some(file)) => format!("the file {}", file.display()),
-                _ => format!("${}", table.env.as_ref().unwrap_or(name.get_ref())),
-            };
-            lines.push(format!("sends the secret {name}, from {source}, to {}", hosts.join(", ")));
-        }
+        lines.extend(self.content.secrets.iter().map(|(name, table)| table.describe(name)));
+        lines.extend(self.describe_servers());
         lines.extend(self.content.quiet.then(|| "--quiet".into()));
         lines
     }
@@ -221,14 +231,7 @@ impl ConfigFile {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    /// Each value as its flag would take it, and where it stands.
-    fn values(&self) -> Vec<(Key, String, usize)> {
-        fn list<T: fmt::Display>(key: Key, values: &[Spanned<T>]) -> Vec<(Key, String, usize)> {
-            values.iter().map(|value| (key, value.get_ref().to_string(), value.span().start)).collect()
-        }
-        fn pairs<T: fmt::Display>(key: Key, table: &BTreeMap<String, Spanned<T>>) -> Vec<(Key, String, usize)> {
-            table.iter().map(|(name, value)| (key, format!("{name}={}", value.get_ref()), value.span().start)).collect()
-        }
+    fn values(&self) -> Values {
         let content @ Content { agent, policy, approvals, files, network, environment, limits, undo, .. } =
             &self.content;
         let switch = |key, on: bool| Vec::from_iter(on.then(|| (key, String::new(), 0)));
@@ -248,17 +251,9 @@ impl ConfigFile {
             list(Key::Webhook, approvals.webhook.as_slice()),
             list(Key::Agent, agent.as_slice()),
             list(Key::Policy, policy),
-            list(Key::Read, &files.read),
-            list(Key::Write, &files.write),
-            list(Key::Hide, &files.hide),
-            list(Key::Allow, &network.allow),
-            list(Key::Trust, &network.trust),
-            list(Key::AllowPrivate, &network.allow_private),
-            list(Key::Forward, &network.forward),
-            list(Key::Publish, &network.publish),
-            pairs(Key::Resolve, &network.resolve),
-            list(Key::Env, &environment.pass),
-            pairs(Key::Env, &environment.set),
+            files.values(),
+            network.values(),
+            environment.values(),
             list(Key::Timeout, limits.timeout.as_slice()),
             list(Key::MaxMemory, limits.max_memory.as_slice()),
             list(Key::MaxProcs, limits.max_procs.as_slice()),
@@ -272,7 +267,8 @@ impl ConfigFile {
         all.concat()
     }
 
-    fn secret(&self, name: &Text, table: &SecretTable, user: &User) -> Result<SecretSetting, Problem> {
+    /// A remote server's secret needs no hosts.
+    fn secret(&self, name: &Text, table: &SecretTable, user: &User, is_remote: bool) -> Result<SecretSetting, Problem> {
         let locate = self.locate(name.span().start);
         let wrong =
             |message: &str, hint: &str| Err(locate(Problem::new(format!("the secret {name} {message}")).hint(hint)));
@@ -296,17 +292,64 @@ impl ConfigFile {
             }
             _ => return wrong("has more than one place", "keep one of `header`, `query` and `path`"),
         };
-        if table.hosts.is_empty() {
+        if table.hosts.is_empty() && !is_remote {
             return wrong("has no hosts", "list the hosts that it belongs to");
         }
         let hosts = table.hosts.iter().map(|host| secret_host(host.get_ref()).map_err(self.locate(host.span().start)));
-        Ok(SecretSetting { hosts: hosts.collect::<Result<_, _>>()?, source, place, locate: Box::new(locate) })
+        Ok(SecretSetting { hosts: hosts.collect::<Result<_, _>>()?, source, place, locate: Arc::new(locate) })
     }
 
-    fn locate(&self, offset: usize) -> impl Fn(Problem) -> Problem + use<> {
-        let (name, text) = (self.path.display().to_string(), Rc::clone(&self.text));
+    fn locate(&self, offset: usize) -> impl Fn(Problem) -> Problem + Send + Sync + use<> {
+        let (name, text) = (self.path.display().to_string(), Arc::clone(&self.text));
         move |problem| problem.at(&name, &text, offset)
     }
+}
+
+impl SecretTable {
+    fn describe(&self, name: &Text) -> String {
+        let hosts: Vec<_> = self.hosts.iter().map(|host| host.get_ref().as_str()).collect();
+        let source = match (&self.command, &self.file) {
+            (Some(command), _) => format!("running `{}` outside the sandbox", command.join(" ")),
+            (_, Some(file)) => format!("the file {}", file.display()),
+            _ => format!("${}", self.env.as_ref().unwrap_or(name.get_ref())),
+        };
+        let hosts = if hosts.is_empty() { "the server".into() } else { hosts.join(", ") };
+        format!("sends the secret {name}, from {source}, to {hosts}")
+    }
+}
+
+impl Files {
+    fn values(&self) -> Values {
+        [list(Key::Read, &self.read), list(Key::Write, &self.write), list(Key::Hide, &self.hide)].concat()
+    }
+}
+
+impl Network {
+    fn values(&self) -> Values {
+        let all = [
+            list(Key::Allow, &self.allow),
+            list(Key::Trust, &self.trust),
+            list(Key::AllowPrivate, &self.allow_private),
+            list(Key::Forward, &self.forward),
+            list(Key::Publish, &self.publish),
+            pairs(Key::Resolve, &self.resolve),
+        ];
+        all.concat()
+    }
+}
+
+impl Environment {
+    fn values(&self) -> Values {
+        [list(Key::Env, &self.pass), pairs(Key::Env, &self.set)].concat()
+    }
+}
+
+fn list<T: fmt::Display>(key: Key, values: &[Spanned<T>]) -> Values {
+    values.iter().map(|value| (key, value.get_ref().to_string(), value.span().start)).collect()
+}
+
+fn pairs<T: fmt::Display>(key: Key, table: &BTreeMap<String, Spanned<T>>) -> Values {
+    table.iter().map(|(name, value)| (key, format!("{name}={}", value.get_ref()), value.span().start)).collect()
 }
 
 impl fmt::Display for Scalar {

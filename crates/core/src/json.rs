@@ -1,0 +1,69 @@
+//! JSON that every reader takes the same way: no key twice, and no deeper than the limit.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+pub const DEEPEST: usize = 128;
+
+/// Checks one value of a document, so it may itself nest one level less than [`DEEPEST`].
+pub fn check(text: &str) -> Result<(), String> {
+    serde_json::from_str::<Checked>(text).map(drop).map_err(|error| match error.to_string() {
+        deep if deep.starts_with("recursion limit") => format!("it nests deeper than the limit of {DEEPEST}"),
+        other => other,
+    })
+}
+
+pub fn parse(text: &str) -> Option<Value> {
+    check(text).ok().and_then(|()| serde_json::from_str(text).ok())
+}
+
+/// Some parsers, such as Go's, take keys that differ only in case for one.
+pub fn fold(key: &str) -> String {
+    key.to_uppercase().to_lowercase()
+}
+
+struct Checked;
+
+#[derive(serde::Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for Checked {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Self)
+    }
+}
+
+macro_rules! accept {
+    ($($visit:ident($($kind:ty)?)),*) => {$(
+        fn $visit<E>(self, $(_: $kind)?) -> Result<Self, E> { Ok(self) }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Checked {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    accept!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        let mut seen = HashSet::new();
+        while let Some((Key(key), Self)) = members.next_entry()? {
+            if !seen.insert(key) {
+                return Err(A::Error::custom("a key appears twice"));
+            }
+        }
+        Ok(self)
+    }
+}

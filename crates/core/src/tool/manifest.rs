@@ -1,0 +1,263 @@
+//! A tool server's declaration. `docs/manifests.md` describes the format.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jsonc_parser::ParseOptions;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Map, Value};
+
+use super::{Role, SideEffects};
+use crate::Problem;
+use crate::host::HostPattern;
+use crate::label::{Label, Labels};
+use crate::plan::{ALWAYS, Step};
+use crate::text::without_bom;
+
+const HINT: &str = "docs/manifests.md lists the keys and their values";
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    #[serde(default, rename = "manifest_version")]
+    _version: Option<String>,
+    pub server: Identity,
+    #[serde(default)]
+    pub(super) tools: Vec<Arc<Tool>>,
+    /// For the tools that have none of their own.
+    pub(super) scope: Option<Scope>,
+    #[serde(default)]
+    pub(super) resources: Output,
+    #[serde(default)]
+    pub(super) prompts: Output,
+    pub capability_grant: Option<CapabilityGrant>,
+    #[serde(default, rename = "$schema")]
+    _schema: Option<String>,
+    #[serde(default, rename = "signature")]
+    _signature: Option<Value>,
+    /// It comes from inside a sandbox, so it can add to what is inferred and take nothing away.
+    #[serde(skip)]
+    pub only_narrows: bool,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    /// The words by which a command or a URL is known to be this server.
+    #[serde(default)]
+    pub packages: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Tool {
+    pub name: String,
+    #[serde(default, rename = "description")]
+    _description: Option<String>,
+    pub side_effects: Option<SideEffects>,
+    #[serde(default)]
+    pub parameters: BTreeMap<String, Parameter>,
+    pub other_parameters: Option<Role>,
+    #[serde(default)]
+    pub required_permissions: Vec<String>,
+    pub scope: Option<Scope>,
+    #[serde(default)]
+    pub output: Output,
+}
+
+#[derive(Debug)]
+pub(super) struct Parameter {
+    /// JSON Schema, in which any part may have a `role`.
+    pub schema: Value,
+    pub required: bool,
+    pub constraints: Option<jsonschema::Validator>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(super) struct Output {
+    #[serde(deserialize_with = "labels")]
+    pub labels: Option<Labels>,
+    pub trusted_fields: Option<Vec<Field>>,
+    /// The links in these may be opened and quoted, but nothing may be sent to them.
+    pub trusted_links: Vec<Field>,
+    pub secret_fields: Vec<Field>,
+}
+
+/// Some values of a result.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Field {
+    pub place: Place,
+    pub role: Role,
+    /// The path leads to a table, whose keys are meant.
+    pub keys: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Place {
+    /// A JSON Pointer with wildcards, in parts. Without any, all of the text.
+    Path(Vec<String>),
+    /// The first group of each match in plain text.
+    Pattern(regex::Regex),
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scope {
+    pub root: Option<String>,
+    #[serde(default = "yes")]
+    pub recursive: bool,
+    #[serde(default, deserialize_with = "hosts")]
+    pub hosts: Vec<HostPattern>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct CapabilityGrant {
+    ttl_seconds: Option<u32>,
+    max_invocations: Option<u64>,
+    renewable: bool,
+    escalation_requires: Option<Escalation>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Escalation {
+    UserApproval,
+    #[serde(alias = "none", alias = "deny")]
+    Never,
+}
+
+impl Manifest {
+    /// One that declares nothing.
+    pub fn bare(server: &str) -> Self {
+        Self { server: Identity { name: server.into(), packages: Vec::new() }, ..Self::default() }
+    }
+
+    /// `file` names `text` in a problem.
+    pub fn parse(file: &str, text: &str) -> Result<Self, Problem> {
+        let text = without_bom(text);
+        let at = |problem: Problem, word: &str| problem.at(file, text, text.rfind(&format!("\"{word}\"")).unwrap_or(0));
+        let read = |error: jsonc_parser::errors::ParseError| {
+            let message = error.kind().to_string().replace(" field `", " key `").replace(" variant `", " value `");
+            Problem::new(message).at(file, text, error.range().start).hint(HINT)
+        };
+        let any: Value = jsonc_parser::parse_to_serde_value(text, &ParseOptions::default()).map_err(read)?;
+        let version = any.get("manifest_version").and_then(Value::as_str);
+        if version.is_some_and(|version| version.split('.').next() != Some("1")) {
+            let problem = Problem::new("this Scabbard reads version 1 of the format").hint("upgrade Scabbard");
+            return Err(at(problem, "manifest_version"));
+        }
+        if !any.is_object() {
+            return Err(at(Problem::new("a manifest is a JSON object with `server` and `tools`").hint(HINT), ""));
+        }
+        let this: Self = jsonc_parser::parse_to_serde_value(text, &ParseOptions::default()).map_err(read)?;
+        let mut seen = HashSet::new();
+        match this.tools.iter().find(|tool| !seen.insert(&tool.name)) {
+            Some(tool) => {
+                Err(at(Problem::new(format!("the tool `{}` is there twice", tool.name)).hint("keep one"), &tool.name))
+            }
+            None => Ok(this),
+        }
+    }
+
+    pub fn declares(&self, tool: &str) -> bool {
+        self.tools.iter().any(|declared| declared.name == tool)
+    }
+
+    /// Each scope, and whether a tool changes things within it.
+    pub fn scopes(&self) -> impl Iterator<Item = (&Scope, bool)> {
+        let of_tools = self.tools.iter().filter_map(|tool| {
+            Some((
+                tool.scope.as_ref().or(self.scope.as_ref())?,
+                tool.side_effects.is_some_and(|is| is > SideEffects::None),
+            ))
+        });
+        self.scope.iter().map(|scope| (scope, false)).chain(of_tools)
+    }
+}
+
+impl CapabilityGrant {
+    /// The count, the lifetime and the renewals.
+    pub fn terms(&self) -> Step {
+        let lifetime = self.ttl_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        let renewals = if self.renewable && lifetime.is_some_and(|time| !time.is_zero()) { ALWAYS } else { 0 };
+        Step { count: self.max_invocations, lifetime, renewals, ..Step::default() }
+    }
+
+    /// Whether a person may allow calls beyond it.
+    pub fn escalates(&self) -> bool {
+        self.escalation_requires == Some(Escalation::UserApproval)
+    }
+}
+
+impl<'de> Deserialize<'de> for Parameter {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut schema = Map::deserialize(from)?;
+        let required = schema.get("required").and_then(Value::as_bool);
+        schema.retain(|key, _| key != "required" || required.is_none());
+        let constrains = schema.keys().any(|key| !["role", "description", "format"].contains(&key.as_str()));
+        let schema = Value::Object(schema);
+        check_roles(&schema).map_err(de::Error::custom)?;
+        let bad = |error| de::Error::custom(format!("this is no JSON Schema that can be used: {error}"));
+        // The default engine can take exponential time on a value that the model chooses.
+        let options = || jsonschema::options().with_pattern_options(jsonschema::PatternOptions::regex());
+        let constraints = constrains.then(|| options().build(&schema)).transpose().map_err(bad)?;
+        Ok(Self { schema, required: required.unwrap_or(false), constraints })
+    }
+}
+
+impl TryFrom<Value> for Field {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        #[derive(Default, Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "a JSON Pointer, or an object with `path` or `pattern`")]
+        struct Long {
+            path: Option<String>,
+            pattern: Option<String>,
+            role: Option<Role>,
+            #[serde(default)]
+            keys: bool,
+        }
+        let long = match value {
+            Value::String(path) => Long { path: Some(path), ..Long::default() },
+            other => serde_json::from_value(other).map_err(|error| error.to_string())?,
+        };
+        let place = match (long.path, long.pattern) {
+            (Some(path), None) if path.is_empty() || path.starts_with('/') => {
+                Place::Path(path.split('/').skip(1).map(|part| part.replace("~1", "/").replace("~0", "~")).collect())
+            }
+            (Some(path), None) => return Err(format!("`{path}` is no JSON Pointer, which starts with a slash")),
+            (None, Some(pattern)) => Place::Pattern(
+                regex::Regex::new(&pattern).map_err(|_| format!("`{pattern}` is no regular expression"))?,
+            ),
+            _ => return Err("a field has either `path` or `pattern`".into()),
+        };
+        Ok(Self { place, role: long.role.unwrap_or(Role::Target), keys: long.keys })
+    }
+}
+
+fn check_roles(schema: &Value) -> Result<(), String> {
+    let unknown = |role| format!("{role} is not one of the roles destination, target, amount and content");
+    schema.get("role").map(|role| Role::deserialize(role).map_err(|_| unknown(role))).transpose()?;
+    let members = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::values);
+    members.chain(schema.get("items")).try_for_each(check_roles)
+}
+
+fn labels<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Labels>, D::Error> {
+    let unknown = |name| de::Error::custom(format!("`{name}` is not one of the labels untrusted, private and secret"));
+    let names = Vec::<String>::deserialize(from)?.into_iter();
+    names.map(|name| name.parse::<Label>().map_err(|_| unknown(name))).collect::<Result<_, _>>().map(Some)
+}
+
+fn hosts<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HostPattern>, D::Error> {
+    let bad = |host: &str| de::Error::custom(format!("`{host}` is not HOST or HOST:PORT"));
+    Vec::<String>::deserialize(from)?.iter().map(|host| host.parse().map_err(|_| bad(host))).collect()
+}
+
+fn yes() -> bool {
+    true
+}

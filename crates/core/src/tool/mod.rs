@@ -1,0 +1,158 @@
+//! Tool calls: what a tool does, what part each argument plays, and where its value came from.
+
+mod contract;
+mod fields;
+mod infer;
+mod manifest;
+mod named;
+mod origins;
+mod result;
+mod value;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::contract::{Bounds, Contract};
+pub use self::manifest::{CapabilityGrant, Manifest, Scope};
+pub use self::origins::Origins;
+pub(crate) use self::value::normal;
+use crate::action::Arguments;
+use crate::label::Labels;
+
+/// The name of the argument that stands for a link in outgoing text. Others go by their JSON Pointer, without the
+/// numbers of list items.
+pub const LINK: &str = "link";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub server: String,
+    pub tool: String,
+    pub side_effects: SideEffects,
+    pub permissions: Vec<String>,
+    /// One for each value, however deep it lies.
+    pub arguments: Vec<Argument>,
+    /// Of the arguments as they are sent.
+    pub size: u64,
+    pub hash: String,
+    /// The labels that the result gives the run.
+    pub passes: Labels,
+    /// What is wrong with the call, without its content.
+    pub fault: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Argument {
+    pub name: Arc<str>,
+    pub role: Role,
+    pub value: Arc<str>,
+    pub origin: Origin,
+}
+
+/// From the mildest to the worst.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SideEffects {
+    None,
+    #[serde(alias = "filesystem_mutation")]
+    Write,
+    Send,
+    #[default]
+    Irreversible,
+}
+
+/// From the one that needs the least to the one that needs the most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Content,
+    Amount,
+    Target,
+    Destination,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Origin {
+    User,
+    /// A URL to read, on a host that the user listed.
+    Listed,
+    /// The whole value of a trusted field in a result of this tool.
+    Field(Arc<str>),
+    /// Somewhere else in a result of this tool.
+    Text(Arc<str>),
+    Unknown,
+}
+
+impl Call {
+    /// `SERVER/TOOL`.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.server, self.tool)
+    }
+
+    /// The destinations and targets that nothing vouches for.
+    pub fn doubtful(&self) -> impl Iterator<Item = &Argument> {
+        self.arguments.iter().filter(|argument| argument.is_doubtful())
+    }
+
+    /// Whether it takes something to somebody else.
+    pub fn is_outgoing(&self) -> bool {
+        self.side_effects >= SideEffects::Send || self.arguments.iter().any(|one| one.role == Role::Destination)
+    }
+
+    /// The arguments that `keep` chooses, in as many sets as the longest list has items, so that each value is in one.
+    pub fn parts(&self, keep: impl Fn(&Argument) -> bool) -> Vec<Arguments> {
+        let mut lists = BTreeMap::<_, Vec<_>>::new();
+        for argument in self.arguments.iter().filter(|argument| keep(argument)) {
+            lists.entry(&argument.name).or_default().push(&argument.value);
+        }
+        let part = |place: usize| {
+            let values = lists.iter().filter_map(|(name, values)| Some((name, values.get(place).or(values.last())?)));
+            values.map(|(name, value)| (name.to_string(), value.to_string())).collect()
+        };
+        (0..lists.values().map(Vec::len).max().unwrap_or(0)).map(part).collect()
+    }
+}
+
+impl Argument {
+    pub fn is_doubtful(&self) -> bool {
+        self.role >= Role::Target && matches!(self.origin, Origin::Text(_) | Origin::Unknown)
+    }
+}
+
+impl SideEffects {
+    pub const ALL: [Self; 4] = [Self::None, Self::Write, Self::Send, Self::Irreversible];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Write => "write",
+            Self::Send => "send",
+            Self::Irreversible => "irreversible",
+        }
+    }
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Content => "content",
+            Self::Amount => "amount",
+            Self::Target => "target",
+            Self::Destination => "destination",
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User => f.write_str("named by the user"),
+            Self::Listed => f.write_str("on a listed host"),
+            Self::Field(tool) => write!(f, "from a trusted field of {tool}"),
+            Self::Text(tool) => write!(f, "from free text of {tool}"),
+            Self::Unknown => f.write_str("of unknown origin"),
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! The tools, prompts and templates that a client is offered: gathered from every page of every server, checked
+//! against their pins, and given names that cannot collide.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use scabbard_core::digest;
+use scabbard_core::tool::Contract;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::client::{Asker, Client};
+use crate::pins::{Kind, Standing};
+use crate::session::{OTHERS_WAIT, Session, failed};
+use crate::upstream::{Connection, Upstream};
+use crate::wire::{self, Answer, Object, Request};
+use crate::{OWN_SERVER, lock};
+
+/// Clients put `mcp__scabbard__` before a name, and allow 64 characters in all.
+const LONGEST_NAME: usize = 49;
+const MOST_ITEMS: usize = 10_000;
+
+pub(crate) struct Tool {
+    /// As the server calls it, and as the client does.
+    pub name: String,
+    pub offered: String,
+    pub is_withheld: bool,
+    pub contract: Arc<Contract>,
+    /// The schema, if it has some arguments go into headers.
+    pub mirrors: Option<Value>,
+    definition: Object,
+}
+
+pub(crate) struct Item {
+    pub name: String,
+    pub definition: Object,
+    pub is_withheld: bool,
+    is_reviewed: bool,
+}
+
+/// A server's first page without its items, and the items of all pages.
+type Listing = (Object, Vec<Object>);
+
+impl Session {
+    pub(crate) async fn list_tools(self: &Arc<Self>, asker: &Asker, request: Request) -> Answer {
+        let (page, listings) = self.gather(&asker.client, &request, Kind::Tool).await?;
+        // Every server's names must be known before any description is searched for them.
+        listings.iter().for_each(|(upstream, _, items)| self.note_names(upstream, items));
+        let mut offered = Vec::new();
+        for (upstream, connection, items) in listings {
+            let tools = self.keep_tools(upstream, &connection, items).map_err(failed)?;
+            let shown = tools.iter().filter(|tool| !tool.is_withheld);
+            offered.extend(shown.map(|tool| tool.definition.clone().with("name", &tool.offered)));
+        }
+        for tool in offered.iter_mut().filter(|_| !asker.client.is_new()) {
+            // The old era has only objects for results.
+            if tool.read::<Object>("outputSchema").is_some_and(|schema| schema.read("type") != Some("object")) {
+                tool.remove(&["outputSchema"]);
+            }
+        }
+        Ok(page.with(Kind::Tool.key(), &offered))
+    }
+
+    pub(crate) async fn list_prompts(self: &Arc<Self>, asker: &Asker, request: Request) -> Answer {
+        let (page, listings) = self.gather(&asker.client, &request, Kind::Prompt).await?;
+        let mut offered = Vec::new();
+        for (upstream, _, items) in listings {
+            let shown =
+                self.admit(upstream, Kind::Prompt, items).map_err(failed)?.into_iter().filter(|item| !item.is_withheld);
+            offered.extend(shown.map(|item| item.definition.with("name", &self.offered(upstream, &item.name))));
+        }
+        Ok(page.with(Kind::Prompt.key(), &offered))
+    }
+
+    /// A server's tools, listed anew if it has said that they changed.
+    pub(crate) async fn tools_of(self: &Arc<Self>, upstream: &Arc<Upstream>) -> Result<Arc<Vec<Tool>>, String> {
+        let connection = upstream.connect().await?;
+        let known = lock(&connection.tools).clone();
+        if let Some(tools) = known {
+            return Ok(tools);
+        }
+        let (_, items) = self.pages(upstream, &connection, &self.first_client(), Kind::Tool, Object::default()).await?;
+        self.note_names(upstream, &items);
+        self.keep_tools(upstream, &connection, items)
+    }
+
+    /// The name that the client knows a server's tool or prompt by. It depends on nothing but the two names.
+    pub(crate) fn offered(&self, upstream: &Upstream, name: &str) -> String {
+        match upstream.server.name.as_str() {
+            OWN_SERVER => format!("{OWN_SERVER}_{name}"),
+            server if self.merges() => merged(server, name),
+            _ => name.into(),
+        }
+    }
+
+    /// The server whose tool or prompt the client knows as `offered`.
+    pub(crate) fn owner_of(&self, offered: &str) -> Option<&Arc<Upstream>> {
+        self.upstreams.iter().rev().find(|upstream| match upstream.server.name.as_str() {
+            OWN_SERVER => offered.strip_prefix(OWN_SERVER).is_some_and(|rest| rest.starts_with('_')),
+            server => !self.merges() || offered.strip_prefix(server).is_some_and(|rest| rest.starts_with("__")),
+        })
+    }
+
+    /// Lists one kind of thing at every server. The first value has what the one server's result held besides.
+    pub(crate) async fn gather(
+        &self,
+        client: &Client,
+        request: &Request,
+        kind: Kind,
+    ) -> Result<(Object, Vec<(&Arc<Upstream>, Arc<Connection>, Vec<Object>)>), Object> {
+        if request.params.read::<String>("cursor").is_some_and(|cursor| !cursor.is_empty()) {
+            return Err(wire::error(wire::INVALID_PARAMS, "this list has one page, and so no cursor"));
+        }
+        let connections = self.connections().await?;
+        let pages: Vec<_> = connections
+            .iter()
+            .map(|(upstream, connection)| self.pages(upstream, connection, client, kind, request.params.clone()))
+            .collect();
+        let listings = join_all(pages).await;
+        let (mut first, mut all) = (None, Vec::new());
+        for ((upstream, connection), listing) in connections.into_iter().zip(listings) {
+            match listing {
+                Ok((page, items)) => {
+                    first.get_or_insert(if self.merges() { Object::default() } else { page });
+                    all.push((upstream, connection, items));
+                }
+                Err(why) if self.merges() => (self.gateway.notice)(&why),
+                Err(why) => return Err(failed(why)),
+            }
+        }
+        Ok((first.unwrap_or_default(), all))
+    }
+
+    pub(crate) async fn pages(
+        &self,
+        upstream: &Upstream,
+        connection: &Connection,
+        client: &Client,
+        kind: Kind,
+        mut params: Object,
+    ) -> Result<Listing, String> {
+        let (mut first, mut items, mut cursors, mut size) = (None, Vec::new(), HashSet::new(), 0);
+        let read = async {
+            // Some servers have tools and do not say so.
+            while kind == Kind::Tool || connection.offers(kind.capability()) {
+                let request = Request::new(kind.method(), params.clone());
+                let mut page =
+                    match connection.request(client, request).answer().await.map_err(|failure| failure.why)? {
+                        Err(error)
+                            if error.read("code") == Some(wire::NO_SUCH_METHOD)
+                                || !connection.offers(kind.capability()) =>
+                        {
+                            break;
+                        }
+                        other => other.map_err(|_| format!("refused {}", kind.method()))?,
+                    };
+                size += page.get(kind.key()).map_or(0, |list| list.get().len());
+                items.extend(
+                    page.read::<Vec<Object>>(kind.key()).ok_or(format!("answered {} with no list", kind.method()))?,
+                );
+                let cursor = page.read::<String>("nextCursor").filter(|cursor| !cursor.is_empty());
+                page.remove(&[kind.key(), "nextCursor"]);
+                first.get_or_insert(page);
+                match cursor {
+                    _ if items.len().max(cursors.len()) > MOST_ITEMS || size > wire::LARGEST => {
+                        return Err(format!("lists more than the limit of {MOST_ITEMS} {} or 64 MiB", kind.key()));
+                    }
+                    Some(cursor) if cursors.insert(digest(cursor.as_bytes())) => params.set("cursor", &cursor),
+                    _ => break,
+                }
+            }
+            Ok(())
+        };
+        let patience = if self.merges() { OTHERS_WAIT.min(upstream.server.patience) } else { upstream.server.patience };
+        let done =
+            timeout(patience, read).await.unwrap_or_else(|_| Err(format!("did not answer {} in time", kind.method())));
+        done.map(|()| (first.unwrap_or_default(), items)).map_err(|why| upstream.says(&why))
+    }
+
+    /// Checks definitions against the server's pins, and tells the user of what is newly withheld.
+    pub(crate) fn admit(
+        self: &Arc<Self>,
+        upstream: &Upstream,
+        kind: Kind,
+        definitions: Vec<Object>,
+    ) -> Result<Vec<Item>, String> {
+        let mut seen = HashSet::new();
+        let named = definitions.into_iter().filter_map(|definition| Some((kind.name_of(&definition)?, definition)));
+        let named: Vec<_> = named.filter(|(name, _)| seen.insert(name.clone())).collect();
+        let server = &upstream.server;
+        let standings = match &server.pins {
+            None => vec![Standing::Reviewed; named.len()],
+            Some(pins) => {
+                let values: Vec<_> =
+                    named.iter().map(|(name, definition)| (name.as_str(), definition.to_value())).collect();
+                let names = lock(&self.tool_names);
+                let foreign = names.iter().filter(|(other, _)| **other != server.name).flat_map(|(_, names)| names);
+                let foreign = foreign.filter(|name| names.get(&server.name).is_none_or(|own| !own.contains(*name)));
+                pins.check(kind, &values, &foreign.cloned().collect()).map_err(|problem| problem.to_string())?
+            }
+        };
+        let mut items = Vec::new();
+        for ((name, definition), standing) in named.into_iter().zip(standings) {
+            if let Standing::Withheld(why) = &standing {
+                self.withhold(upstream, &format!("{} {name:.100}", kind.word()), why);
+            }
+            let (is_withheld, is_reviewed) =
+                (matches!(standing, Standing::Withheld(_)), standing == Standing::Reviewed);
+            items.push(Item { name, definition, is_withheld, is_reviewed });
+        }
+        Ok(items)
+    }
+
+    fn note_names(&self, upstream: &Upstream, tools: &[Object]) {
+        lock(&self.tool_names)
+            .insert(upstream.server.name.clone(), tools.iter().filter_map(|tool| tool.read("name")).collect());
+    }
+
+    fn keep_tools(
+        self: &Arc<Self>,
+        upstream: &Arc<Upstream>,
+        connection: &Connection,
+        definitions: Vec<Object>,
+    ) -> Result<Arc<Vec<Tool>>, String> {
+        let tool = |Item { name, definition, is_withheld, is_reviewed }| {
+            let schema: Value = definition.read("inputSchema").unwrap_or_default();
+            let mirrors = definition
+                .get("inputSchema")
+                .filter(|text| text.get().contains("x-mcp-header"))
+                .map(|_| schema.clone());
+            let hints = definition.read::<Value>("annotations").filter(|_| is_reviewed);
+            let contract =
+                upstream.server.manifest.contract(&upstream.server.name, &name, schema, hints.as_ref()).into();
+            Tool { offered: self.offered(upstream, &name), name, is_withheld, contract, mirrors, definition }
+        };
+        let tools = self.admit(upstream, Kind::Tool, definitions)?.into_iter().map(tool);
+        // A server cannot offer a tool under a name that stands for another's.
+        let is_its = |tool: &Tool| self.owner_of(&tool.offered).is_some_and(|owner| Arc::ptr_eq(owner, upstream));
+        let mut seen = HashSet::new();
+        let tools = Arc::new(tools.filter(|tool| is_its(tool) && seen.insert(tool.offered.clone())).collect());
+        *lock(&connection.tools) = Some(Arc::clone(&tools));
+        Ok(tools)
+    }
+}
+
+fn merged(server: &str, name: &str) -> String {
+    let whole = format!("{server}__{name}");
+    let plain: String = whole.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
+    if plain == whole && whole.len() <= LONGEST_NAME {
+        return whole;
+    }
+    format!("{plain:.*}_{:.8}", LONGEST_NAME - 9, digest(whole.as_bytes()))
+}

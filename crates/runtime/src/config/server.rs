@@ -1,0 +1,320 @@
+//! A tool server's settings, and what follows from its manifest and from where its code lies.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use include_dir::{Dir, include_dir};
+use scabbard_core::Problem;
+use scabbard_core::host::WebUrl;
+use scabbard_core::tool::Manifest;
+use scabbard_mcp::{OAuth, OWN_SERVER};
+use scabbard_sandbox::files::trace;
+
+use super::settings::{Key, Setter};
+use super::{Options, Settings};
+use crate::User;
+use crate::place::{Place, too_wide};
+use crate::user::read_text;
+
+static SHIPPED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests/servers");
+/// What comes before the name of a manifest that ships with Scabbard.
+pub(crate) const BUILT_IN: &str = "builtin:";
+/// In MiB.
+const LARGEST_MANIFEST: u64 = 16;
+const PATIENCE: Duration = Duration::from_secs(600);
+const LONGEST_NAME: usize = 24;
+const SCRIPTS: [&str; 11] = ["py", "js", "mjs", "cjs", "ts", "mts", "sh", "rb", "php", "jar", "wasm"];
+/// The flags with which a launcher is told where a project's code is.
+const PROJECT_FLAGS: [&str; 2] = ["--directory", "--project"];
+const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
+/// The programs that fetch a server's package, and so may read from the user's registries.
+const LAUNCHERS: [&str; 9] = ["npx", "npm", "pnpm", "yarn", "bunx", "deno", "uvx", "uv", "pipx"];
+
+#[derive(Clone)]
+pub(crate) struct ServerSettings {
+    pub name: String,
+    /// A remote server has none.
+    pub command: Vec<String>,
+    /// Where it starts. Without one, in its private home.
+    pub folder: Option<PathBuf>,
+    pub url: Option<url::Url>,
+    pub headers: Vec<(String, String)>,
+    pub oauth: OAuth,
+    pub manifest: Manifest,
+    pub permissions: Option<Vec<String>>,
+    pub patience: Duration,
+    /// The clients that it is for. Without any, all.
+    pub clients: Vec<String>,
+    /// It belongs to the workspace, and not to all of the user's.
+    pub is_the_projects: bool,
+    /// What tells it from other servers that got the same name by chance.
+    pub identity: String,
+    pub sandbox: Settings,
+}
+
+impl ServerSettings {
+    pub(crate) fn check_name(name: &str) -> Result<(), Problem> {
+        if name != Self::plain_name(name) {
+            let hint = format!(
+                "use up to {LONGEST_NAME} letters, digits, dashes and single underscores, such as {}",
+                Self::plain_name(name)
+            );
+            return Err(Problem::new(format!("`{name}` cannot be a server's name")).hint(hint));
+        }
+        Ok(())
+    }
+
+    pub(super) fn named(name: &str) -> Result<Self, Problem> {
+        Self::check_name(name)?;
+        let (command, folder, url, headers, oauth, permissions, clients, identity) = Default::default();
+        let sandbox = Settings { server: Some(name.into()), agent: Some("none".into()), ..Settings::default() };
+        let (manifest, name, patience) = (Manifest::bare(name), name.into(), PATIENCE);
+        Ok(Self {
+            name,
+            command,
+            folder,
+            url,
+            headers,
+            oauth,
+            manifest,
+            permissions,
+            patience,
+            clients,
+            is_the_projects: true,
+            identity,
+            sandbox,
+        })
+    }
+
+    /// The one that the command line gives. It gets what the flags name, and nothing from a config file.
+    pub(crate) fn of_flags(
+        options: &Options,
+        manifest: Option<&str>,
+        command: &[String],
+        user: &User,
+        place: &Place,
+    ) -> Result<Self, Problem> {
+        let mut this = Self::named("server")?;
+        this.command = command.into();
+        manifest
+            .map(|name| this.set_manifest(name, &place.folder, user).map_err(|problem| problem.within("--manifest")))
+            .transpose()?;
+        if manifest.is_none() {
+            let mut words = command.iter().filter(|word| !word.starts_with('-')).map(|word| package_of(word));
+            let program = words.next().unwrap_or_default();
+            let is_launcher = LAUNCHERS.contains(&program)
+                || ["python", "node", "sh", "bash"].iter().any(|own| program.starts_with(own));
+            let named =
+                Path::new(words.find(|word| is_launcher && !["run", "dlx", "exec"].contains(word)).unwrap_or(program));
+            this.manifest = Manifest::bare(&named.file_stem().unwrap_or_default().to_string_lossy());
+            this.identity = command.join("\0");
+        }
+        this.name = Self::plain_name(&this.manifest.server.name);
+        this.sandbox.server = Some(this.name.clone());
+        let mut setter = Setter { settings: &mut this.sandbox, user, place, base: &place.folder, trusted: true };
+        for (key, value) in options.values().filter(|(key, _)| key.shapes_a_sandbox()) {
+            setter.set(key, value).map_err(|problem| problem.within(format!("--{}", key.flag())))?;
+        }
+        this.settle(Some(place.folder.clone()), false, &place.folder, user, place)?;
+        Ok(this)
+    }
+
+    /// A name that can go before a tool's, with `__` between them.
+    pub(crate) fn plain_name(name: &str) -> String {
+        let parts = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|part| !part.is_empty());
+        match format!("{:.LONGEST_NAME$}", parts.collect::<Vec<_>>().join("_")).trim_end_matches('_') {
+            name if name.is_empty() || name.split('_').next() == Some(OWN_SERVER) => "server".into(),
+            name => name.into(),
+        }
+    }
+
+    pub(crate) fn fetches_packages(&self) -> bool {
+        self.command.first().is_some_and(|program| LAUNCHERS.contains(&package_of(program)))
+    }
+
+    pub(super) fn set_url(&mut self, text: &str) -> Result<(), Problem> {
+        // The URL may hold a secret, so it is not repeated.
+        let bad = || {
+            Problem::new("this is not the URL of a server")
+                .hint("start it with https://, or http:// on localhost, and put any login in a header")
+        };
+        let is_safe = WebUrl::parse(text).is_some_and(|url| url.tls || url.endpoint.host.is_loopback());
+        let url =
+            url::Url::parse(text).ok().filter(|url| is_safe && url.username().is_empty() && url.password().is_none());
+        self.url = Some(url.ok_or_else(bad)?);
+        Ok(())
+    }
+
+    pub(super) fn set_manifest(&mut self, name: &str, base: &Path, user: &User) -> Result<(), Problem> {
+        let (text, path) = read_manifest(name, base, user)?;
+        self.manifest = Manifest::parse(&path.as_ref().map_or(name.into(), |path| path.display().to_string()), &text)?;
+        self.sandbox.fixed.extend(path);
+        Ok(())
+    }
+
+    /// Call this when all else is set. `folder` is where it would start, and `is_chosen` says that the user named that.
+    pub(super) fn settle(
+        &mut self,
+        folder: Option<PathBuf>,
+        is_chosen: bool,
+        base: &Path,
+        user: &User,
+        place: &Place,
+    ) -> Result<(), Problem> {
+        let mut setter = Setter { settings: &mut self.sandbox, user, place, base: &place.workspace, trusted: true };
+        for (scope, writes) in self.manifest.scopes().filter(|_| self.url.is_none()) {
+            let root = scope.root.iter().map(|root| (if writes { Key::Write } else { Key::Read }, root.clone()));
+            for (key, value) in root.chain(scope.hosts.iter().map(|hosts| (Key::Allow, hosts.to_string()))) {
+                setter
+                    .set(key, value.as_ref())
+                    .map_err(|problem| problem.within(format!("the scope of the server {}", self.name)))?;
+            }
+        }
+        let Settings { read, write, listing, secrets, pass, set, fixed, .. } = &mut self.sandbox;
+        let is_outside = |path: &PathBuf| !trace(path).end.starts_with(&place.workspace);
+        let has_more = listing.patterns().next().is_some()
+            || !(listing.forward.is_empty() && secrets.is_empty() && pass.is_empty() && set.is_empty())
+            || read.iter().chain(&*write).any(is_outside);
+        let start = folder.as_deref().unwrap_or(base);
+        let names_a_file = self
+            .command
+            .iter()
+            .any(|word| !word.is_empty() && Path::new(word).is_relative() && start.join(word).exists());
+        // Launchers and interpreters take code and settings from the folder that they start in.
+        self.folder =
+            folder.clone().filter(|_| is_chosen || names_a_file || !has_more).map(|folder| trace(&folder).end);
+        read.extend(self.folder.clone().filter(|folder| is_outside(folder) && too_wide(user, folder).is_none()));
+        for path in code_of(&self.command, start, user) {
+            for word in self.command.iter_mut().filter(|word| {
+                user.resolve(word.as_ref(), start) == path && (folder.is_none() || word.starts_with('~'))
+            }) {
+                *word = path.to_string_lossy().into_owned();
+            }
+            let own = folder_of_code(&path, &place.workspace)
+                .filter(|own| too_wide(user, own).is_none() && !place.workspace.starts_with(own));
+            let is_written = |own: &&Path| write.iter().any(|written| trace(written).end.starts_with(own));
+            if !path.starts_with(&place.workspace)
+                && !path.starts_with("/usr")
+                && own.is_none_or(|own| !is_written(&own))
+            {
+                read.push(own.unwrap_or(&path).into());
+            }
+            let own = own.filter(|own| has_more && !is_written(own));
+            if has_more && own.is_none() && path.starts_with(&place.workspace) {
+                // The files beside it are the agent's to write.
+                set.push(("PYTHONSAFEPATH".into(), "1".into()));
+                fixed.extend(
+                    Some(place.workspace.join("node_modules"))
+                        .filter(|_| path.extension().is_some_and(|ending| ending != "py")),
+                );
+            }
+            fixed.extend(own.map(Into::into).into_iter().chain(Some(path.clone()).filter(|path| path.is_file())));
+        }
+        read.retain(|path| {
+            write.iter().all(|written| !trace(path).end.starts_with(trace(written).end) || path.is_file())
+        });
+        Ok(())
+    }
+}
+
+impl Settings {
+    /// Call this when all layers are applied. Each sandbox learns what the others must not change, and what they can.
+    pub(crate) fn join_servers(&mut self, place: &Place) -> Result<(), Problem> {
+        let real = |paths: &[PathBuf]| paths.iter().map(|path| trace(path).end).collect::<Vec<_>>();
+        self.others_write = self.servers.values().flat_map(|server| real(&server.sandbox.write)).collect();
+        self.fixed.extend(self.servers.values().flat_map(|server| server.sandbox.fixed.clone()));
+        let writable = [place.roots(), real(&self.write), self.others_write.clone()].concat();
+        for ServerSettings { sandbox, .. } in self.servers.values_mut() {
+            sandbox.read.iter().chain(&sandbox.write).try_for_each(|path| place.check_way(path, &writable))?;
+            // The run will have been going for a while when a server starts, so the links are followed now.
+            for paths in [&mut sandbox.read, &mut sandbox.write] {
+                let is_open = |path: &Path| {
+                    trace(path).links.iter().any(|(link, _)| writable.iter().any(|root| link.starts_with(root)))
+                };
+                paths.iter_mut().filter(|path| is_open(path)).for_each(|path| *path = trace(path).end);
+            }
+            (sandbox.fixed, sandbox.others_write) = (self.fixed.clone(), writable.clone());
+            sandbox.hide.extend(self.hide.clone());
+            sandbox.resolve.splice(..0, self.resolve.clone());
+        }
+        Ok(())
+    }
+}
+
+/// The text of a manifest, and its file unless it ships with Scabbard.
+pub(crate) fn read_manifest(name: &str, base: &Path, user: &User) -> Result<(String, Option<PathBuf>), Problem> {
+    let Some(own) = name.strip_prefix(BUILT_IN) else {
+        let path = user.resolve(name.as_ref(), base);
+        let unreadable = |error| Problem::io("read", &path, error).hint("`scabbard mcp add` drafts a manifest");
+        return Ok((read_text(&path, LARGEST_MANIFEST).map_err(unreadable)?, Some(path)));
+    };
+    let unknown = || {
+        Problem::new(format!("Scabbard has no manifest `{own}`"))
+            .hint(format!("use one of {}", Vec::from_iter(shipped().map(|(name, _)| name)).join(", ")))
+    };
+    shipped().find(|(known, _)| known == name).map(|(_, text)| (text.into(), None)).ok_or_else(unknown)
+}
+
+/// The name of the shipped manifest for a command or a URL.
+pub(crate) fn recognise(words: &[String]) -> Option<String> {
+    let is_it = |package: &String| {
+        let is_named = |word: &String| {
+            word.rsplit_once('@').filter(|(name, _)| !name.is_empty()).map_or(word.as_str(), |(name, _)| name)
+                == package
+        };
+        let is_program = words.first().is_some_and(|program| package_of(program) == package);
+        let is_host = words
+            .first()
+            .and_then(|url| WebUrl::parse(url))
+            .is_some_and(|url| url.endpoint.host.to_string() == *package);
+        is_program || is_host || words.iter().any(is_named)
+    };
+    shipped()
+        .find(|(name, text)| {
+            Manifest::parse(name, text).is_ok_and(|manifest| manifest.server.packages.iter().any(is_it))
+        })
+        .map(|(name, _)| name)
+}
+
+pub(super) fn with_workspace(text: &str, place: &Place) -> String {
+    text.replace("${workspace}", &place.workspace.to_string_lossy())
+}
+
+/// The program, the script and the project that a command names, as far as they exist.
+pub(super) fn code_of(command: &[String], folder: &Path, user: &User) -> Vec<PathBuf> {
+    let is_script =
+        |word: &&String| Path::new(word).extension().is_some_and(|ending| SCRIPTS.iter().any(|own| ending == *own));
+    let project = command.windows(2).find_map(|pair| {
+        pair.get(1).filter(|_| pair.first().is_some_and(|flag| PROJECT_FLAGS.contains(&flag.as_str())))
+    });
+    let words = [command.first().filter(|program| program.contains('/')), command.iter().find(is_script), project];
+    let mut paths: Vec<_> = words
+        .into_iter()
+        .flatten()
+        .map(|word| user.resolve(word.as_ref(), folder))
+        .filter(|path| path.exists())
+        .collect();
+    paths.dedup();
+    paths
+}
+
+/// The package or the environment that `path` is a part of.
+fn folder_of_code<'a>(path: &'a Path, workspace: &Path) -> Option<&'a Path> {
+    let own = if path.is_dir() { path } else { path.parent()? };
+    let is_package =
+        |folder: &&Path| PROJECT_FILES.iter().any(|file| folder.join(file).exists()) && !workspace.starts_with(folder);
+    let above = own.parent().filter(|_| ["bin", ".bin", "dist", "build"].iter().any(|name| own.ends_with(name)));
+    let is_environment = |folder: &&Path| folder.join("pyvenv.cfg").exists() || folder.ends_with("node_modules");
+    Some(own.ancestors().take(3).find(is_package).or(above.filter(is_environment)).unwrap_or(own))
+}
+
+/// The last part of a path or a package, without its version.
+fn package_of(word: &str) -> &str {
+    word.rsplit('/').next().and_then(|name| name.split(['@', '=']).next()).unwrap_or(word)
+}
+
+fn shipped() -> impl Iterator<Item = (String, &'static str)> {
+    SHIPPED
+        .files()
+        .filter_map(|file| Some((format!("{BUILT_IN}{}", file.path().file_stem()?.to_str()?), file.contents_utf8()?)))
+}

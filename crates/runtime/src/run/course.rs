@@ -1,0 +1,94 @@
+//! The first and the last steps of every outermost run, whether of a command or of a gateway.
+
+use std::sync::Arc;
+
+use scabbard_core::Problem;
+use scabbard_core::label::Label;
+use scabbard_core::policy::Policy;
+use scabbard_monitor::{Monitor, RunStart, Setup};
+use scabbard_store::{Remembered, State};
+
+use super::report::Report;
+use super::{FAILED, GRACE, Summary};
+use crate::User;
+use crate::config::{Asking, Settings};
+use crate::offers::Origin;
+use crate::place::Place;
+
+pub(crate) struct Course<'a> {
+    pub settings: &'a Settings,
+    pub user: &'a User,
+    pub place: &'a Place,
+    pub state: &'a State,
+    pub asking: Asking,
+    /// The run starts with that label.
+    pub private: bool,
+}
+
+impl Course<'_> {
+    /// `secrets` are the values to keep out of the ledger.
+    pub(crate) fn begin(
+        &self,
+        command: String,
+        agent: Option<String>,
+        policy: Policy,
+        secrets: Vec<String>,
+        remembered: Vec<Remembered>,
+    ) -> Result<Arc<Monitor>, Problem> {
+        let Settings { flow, limits, max_upload, .. } = self.settings;
+        let setup = Setup {
+            state: self.state.clone(),
+            workspace: self.place.workspace.clone(),
+            user: self.user.name(),
+            secrets,
+            private: self.private,
+            observe: flow.observe,
+            may_ask: self.asking != Asking::Deny,
+            ask_timeout: flow.patience(self.asking),
+            remembered,
+        };
+        let start = RunStart {
+            command,
+            agent,
+            task: flow.task.clone(),
+            policy,
+            plan: flow.plan.clone(),
+            autonomy: flow.autonomy(),
+            lifetime: limits.time.map(|time| time + GRACE),
+            max_upload: *max_upload,
+        };
+        let monitor = Monitor::begin(setup, start)?;
+        flow.untrusted.iter().for_each(|source| monitor.label(Label::Untrusted, source));
+        flow.task.iter().filter(|_| flow.trusts_task()).for_each(|task| monitor.hear(task));
+        Ok(monitor)
+    }
+
+    /// `origin` is the project's as it was at the start.
+    pub(super) fn end(
+        &self,
+        monitor: &Monitor,
+        result: Result<Summary, Problem>,
+        origin: Option<&Origin>,
+        report: Option<Report>,
+    ) -> Result<Summary, Problem> {
+        let failed = result.is_err();
+        let mut summary =
+            result.unwrap_or_else(|problem| Summary { status: FAILED, ending: Some(problem), ..Summary::default() });
+        (summary.run, summary.quiet, (summary.refusals, summary.observed)) =
+            (monitor.run().into(), self.settings.quiet, monitor.refusals());
+        if self.settings.flow.fail_on_refusal {
+            summary.fail_if_refused();
+        }
+        if monitor.labels().has(Label::Untrusted) {
+            let changed = Origin::note_change(origin, self.place, self.state);
+            summary.notices.extend(changed.unwrap_or_else(|problem| Some(problem.to_string())));
+        }
+        let finished = monitor.finish(Some(summary.status), summary.reason().as_deref());
+        let reported = finished.and_then(|()| report.map(|report| report.write(&summary, self.state)).transpose());
+        if let Some(problem) = summary.ending.take_if(|_| failed) {
+            return Err(problem);
+        }
+        summary.notices.extend(reported?);
+        Ok(summary)
+    }
+}

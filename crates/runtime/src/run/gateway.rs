@@ -1,0 +1,91 @@
+//! A run that is only a gateway: it has no command, and lasts as long as its client.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use scabbard_core::Problem;
+use scabbard_core::policy::Policy;
+use scabbard_monitor::Monitor;
+use scabbard_recovery::Scope;
+use scabbard_sandbox::Ending;
+use scabbard_store::{Remembered, State};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::keeper::Keeper;
+use super::notify::Notifier;
+use super::report::Report;
+use super::{Course, Summary};
+use crate::config::{Asking, Settings};
+use crate::live::{Controls, Server};
+use crate::offers::Origin;
+use crate::place::Place;
+use crate::tools::Toolbox;
+use crate::{User, past};
+
+/// For remote servers to hear that their sessions are over.
+const FAREWELL: Duration = Duration::from_millis(200);
+
+/// Runs `serve` as a run of its own. Its checkpoints cover what the servers can write.
+pub(crate) fn alone(
+    settings: &Settings,
+    (user, place, state): (&User, &Place, &State),
+    (line, asking): (String, Asking),
+    notice: fn(&str),
+    serve: impl AsyncFnOnce(&Arc<Toolbox>, &Arc<Monitor>) -> Result<(), Problem>,
+) -> Result<Summary, Problem> {
+    let (policy, notice) = (Policy::new(&settings.policies)?, if settings.quiet { |_: &str| {} } else { notice });
+    let remembered = if settings.flow.is_ci() { Vec::new() } else { Remembered::all(state, &place.workspace)? };
+    let (recovery, mut writable) = (past::recovery(user, state), settings.others_write.clone());
+    writable.extend(if writable.iter().any(|path| place.workspace.starts_with(path)) {
+        place.roots()
+    } else {
+        Vec::new()
+    });
+    recovery.catch_up(&writable)?.iter().for_each(|text| notice(text));
+    let by_any = [writable.clone(), place.roots()].concat();
+    let report = settings.flow.report.as_deref().map(|path| Report::prepare(path, &by_any)).transpose()?;
+    let roots = settings.flow.webhook.as_ref().map(|_| user.authorities()).unwrap_or_default();
+    let notifier = Notifier::new(settings, asking, (user, &by_any), &roots, place)?;
+    let undo = (!settings.no_undo && !writable.is_empty()).then(|| settings.undo.clone());
+    let file_labels = settings.file_labels && undo.is_some();
+    let (workspace, hidden, home) = (place.workspace.clone(), vec![state.root().into()], user.real_home.clone());
+    let mut found =
+        recovery.start(Scope { workspace, writable, hidden, home, undo, ..Scope::default() }, file_labels, None)?;
+    settings.notices.iter().chain(&std::mem::take(&mut found.notices)).for_each(|text| notice(text));
+
+    // The client is not sandboxed, and so may have read anything.
+    let course = Course { settings, user, place, state, asking, private: true };
+    let monitor = course.begin(line, None, policy, Vec::new(), remembered)?;
+    let (origin, toolbox) = (Origin::of(place), Toolbox::new(settings, user, place, &recovery, &monitor, Some(notice)));
+    toolbox.keep_read_only(&found.read_only);
+    let result = Keeper::begin(found, &monitor).and_then(|keeper| {
+        let failed = |error| Problem::new(format!("cannot start the gateway: {error}"));
+        let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let (stop, mut stopped) = tokio::sync::mpsc::unbounded_channel();
+        monitor.on_stop(move |reason| drop(stop.send(reason.to_owned())));
+        keeper.watch(None, &monitor)?;
+        let server = Server::start(state, Controls { monitor: Arc::clone(&monitor), workspace: place.workspace.clone(), gates: None })?;
+        let ending = tasks.block_on(async {
+            let [terminate, interrupt, hang_up] = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+            let (mut terminate, mut interrupt, mut hang_up) = (terminate.map_err(failed)?, interrupt.map_err(failed)?, hang_up.map_err(failed)?);
+            let ending = tokio::select! {
+                never = notifier.serve(&monitor, &notice) => match never {},
+                served = serve(&toolbox, &monitor) => served.map(|()| Ending::Exited(0)),
+                Some(reason) = stopped.recv() => Ok(Ending::Killed(reason)),
+                () = tokio::time::sleep(settings.limits.time.unwrap_or_default()), if settings.limits.time.is_some() => Ok(Ending::TimedOut),
+                // Clients end their servers this way.
+                _ = terminate.recv() => Ok(Ending::Exited(0)),
+                _ = interrupt.recv() => Ok(Ending::Exited(0)),
+                _ = hang_up.recv() => Ok(Ending::Exited(0)),
+            };
+            let has_remote = settings.servers.values().any(|server| server.url.is_some());
+            tokio::time::sleep(if has_remote { FAREWELL } else { Duration::ZERO }).await;
+            ending
+        });
+        tasks.shutdown_background();
+        drop(server);
+        let notices = [toolbox.finish(), keeper.finish(&monitor)?, notifier.failures().into_iter().collect()].concat();
+        Ok(Summary { notices, ..Summary::of(ending?, "") })
+    });
+    course.end(&monitor, result, origin.as_ref(), report)
+}

@@ -1,0 +1,235 @@
+//! A local tool server in a sandbox of its own, with a thread that supervises it.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use scabbard_core::Problem;
+use scabbard_core::secret::redact;
+use scabbard_egress::Egress;
+use scabbard_mcp::{Notice, Reach, Way};
+use scabbard_monitor::Monitor;
+use scabbard_sandbox::files::{Folder, trace};
+use scabbard_sandbox::workspace::Watcher;
+use scabbard_sandbox::{Content, Ending, Mount, Sandbox, Stopper, watch_reads};
+use scabbard_store::State;
+use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
+
+use super::outermost::{Offers, Outermost};
+use super::{Blueprint, Network, Summary};
+use crate::User;
+use crate::config::ServerSettings;
+use crate::place::Place;
+use crate::tools::Variables;
+
+/// Where a server keeps what is to outlast it.
+pub(crate) const DATA_FOLDER: &str = "/run/scabbard/data";
+/// How long it has once its input is closed, and again once it has been asked to end.
+const GRACE: Duration = Duration::from_secs(1);
+const LINES_KEPT: usize = 5;
+
+/// All that it takes to start one server.
+#[derive(Clone)]
+pub(crate) struct Launch {
+    pub server: ServerSettings,
+    pub launches: Arc<Launches>,
+}
+
+/// What a run's servers share.
+pub(crate) struct Launches {
+    pub user: User,
+    pub place: Place,
+    pub state: State,
+    pub monitor: Arc<Monitor>,
+    pub notice: Notice,
+    /// Gets each line of their standard error. Without it, only the last ones of a server that fails are told.
+    pub log: Option<fn(&str)>,
+    /// The files that are too large for a checkpoint.
+    pub read_only: Mutex<Vec<PathBuf>>,
+    pub threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+type Started = oneshot::Sender<Result<Vec<String>, Problem>>;
+
+impl Launches {
+    /// Waits for the servers, which end when their connections are dropped.
+    pub(crate) fn finish(&self) {
+        std::mem::take(&mut *self.threads.lock().unwrap_or_else(PoisonError::into_inner))
+            .into_iter()
+            .for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Reach for Launch {
+    fn open(&self) -> BoxFuture<'_, Result<(Way, Vec<String>), Problem>> {
+        Box::pin(async {
+            let ((stdin, input), (output, stdout)) = (io::pipe().map_err(failed)?, io::pipe().map_err(failed)?);
+            let (input, output) =
+                (pipe::Sender::from_owned_fd(input.into()), pipe::Receiver::from_owned_fd(output.into()));
+            let ((life, dropped), (started, is_started), this) =
+                (oneshot::channel::<()>(), oneshot::channel(), self.clone());
+            let supervise = move || {
+                let mut started = Some(started);
+                match (this.supervise([stdin.into(), stdout.into()], &mut started, dropped), started) {
+                    (Err(problem), Some(started)) => drop(started.send(Err(problem))),
+                    (Err(problem), None) => this.tell(&problem.to_string()),
+                    (Ok(()), _) => {}
+                }
+            };
+            let thread = thread::Builder::new().name("server".into()).spawn(supervise).map_err(failed)?;
+            {
+                let mut threads = self.launches.threads.lock().unwrap_or_else(PoisonError::into_inner);
+                threads.retain(|thread| !thread.is_finished());
+                threads.push(thread);
+            }
+            let secrets = is_started.await.map_err(|error| failed(io::Error::other(error)))??;
+            let (input, output) = (Box::new(input.map_err(failed)?), Box::new(output.map_err(failed)?));
+            Ok((Way::Process { input, output, life: Box::new(life) }, secrets))
+        })
+    }
+}
+
+impl Launch {
+    fn supervise(
+        &self,
+        [stdin, stdout]: [OwnedFd; 2],
+        started: &mut Option<Started>,
+        dropped: oneshot::Receiver<()>,
+    ) -> Result<(), Problem> {
+        let Launches { user, place, state, monitor, .. } = &*self.launches;
+        let (mut sandbox, mut settings, mut variables) =
+            (Sandbox::prepare()?, self.server.sandbox.clone(), Variables::new(user));
+        let is_relinked = |path: &&PathBuf| {
+            trace(path).links.iter().any(|(link, _)| settings.others_write.iter().any(|root| link.starts_with(root)))
+        };
+        if let Some(path) = settings.read.iter().chain(&settings.write).find(is_relinked) {
+            return Err(Problem::new(format!("{} has become a link since the run began", path.display())));
+        }
+        let arguments = self
+            .server
+            .command
+            .iter()
+            .map(|word| variables.fill(word).map(Into::into))
+            .collect::<Result<Vec<_>, _>>()?;
+        for (_, value) in &mut settings.set {
+            *value = variables.fill(value)?;
+        }
+        let place = &Place { folder: self.server.folder.clone().unwrap_or(user.real_home.clone()), ..place.clone() };
+        let mut blueprint = Blueprint::draft(&mut settings, &arguments, (user, place, state), None)?;
+        if !self.server.fetches_packages() {
+            settings.listing.registries.clear();
+        }
+        let offers = Offers { remembered: &[], may_make_new: false };
+        let Outermost { survey, authority, egress, exposed } =
+            Outermost::add_to(&mut blueprint, &mut settings, place, state, &offers)?;
+        let program = self.server.command.first().cloned().unwrap_or_default();
+        let (mut mounts, mut command) = blueprint.finish(&mut settings, arguments, place)?;
+        let home = if self.server.is_the_projects { state.project(&place.workspace) } else { state.root().into() };
+        let data = home.join("data").join(&self.server.name);
+        std::fs::create_dir_all(&data).map_err(|error| Problem::io("create", &data, error))?;
+        mounts.push(Mount::new(DATA_FOLDER, Content::Host { source: data.into(), writable: true }));
+        let too_large = self.launches.read_only.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        mounts.extend(too_large.into_iter().map(|path| Mount::cover(path, Content::ReadOnly)));
+        sandbox.build(mounts)?;
+
+        let Blueprint { view, caches: _lock, .. } = blueprint;
+        let secrets: Vec<_> = exposed
+            .into_iter()
+            .map(|(_, value)| value)
+            .chain(variables.secrets)
+            .filter(|value| value.len() >= 8)
+            .collect();
+        secrets.iter().chain(&view.secrets.values()).for_each(|value| monitor.keep_secret(value));
+        settings.notices.iter().for_each(|text| self.tell(text));
+        let monitor = monitor.for_server(&self.server.name, !view.writable.is_empty());
+        let stopper = Stopper::new(sandbox.control());
+        let killer = stopper.clone();
+        monitor.on_stop(move |reason| killer.kill(reason.into()));
+        // Nothing listens on its ask socket, for it has nothing to ask.
+        let (inside, _) = sandbox.built()?;
+        let root = Folder::from(inside.as_fd().try_clone_to_owned().map_err(failed)?);
+        watch_reads(survey.unmasked.clone(), &inside, sandbox.control(), &monitor)?;
+        let held = state.held(monitor.run()).join(format!("server-{}", self.server.name));
+        let watcher =
+            Watcher::start(survey, root, sandbox.control(), stopper.clone(), Arc::clone(&monitor), held.clone())?;
+        let (errors, stderr) = io::pipe().map_err(failed)?;
+        let log = self.follow_log(errors, secrets.clone())?;
+        command.streams = Some([stdin, stdout, stderr.into()]);
+        let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let ending = tasks.block_on(async {
+            let _egress = Egress::start(
+                egress,
+                authority,
+                view.secrets.broker,
+                Arc::clone(&monitor),
+                Box::new(Network(sandbox.control())),
+            )?;
+            if !monitor.is_going() || started.take().is_none_or(|started| started.send(Ok(secrets)).is_err()) {
+                return Ok(None);
+            }
+            let mut run = std::pin::pin!(sandbox.run(command, &stopper, |text| self.tell(&text)));
+            tokio::select! {
+                ending = &mut run => return ending.map(Some),
+                _ = dropped => {}
+            }
+            let end = async {
+                tokio::time::sleep(GRACE).await;
+                stopper.terminate();
+                tokio::time::sleep(GRACE).await;
+                stopper.kill(String::new());
+                std::future::pending().await
+            };
+            tokio::select! { ending = run => ending.map(|_| None), never = end => never }
+        });
+        tasks.shutdown_background();
+        sandbox.destroy();
+        let aftermath = watcher.finish()?;
+        aftermath.notices.iter().for_each(|text| self.tell(text));
+        aftermath.held.then(|| self.tell(&format!("what was taken back is kept for review in {}", held.display())));
+        match ending? {
+            None | Some(Ending::Exited(0) | Ending::Killed(_)) => Ok(()),
+            Some(ending) => {
+                let Summary { status, ending, .. } = Summary::of(ending, &program);
+                let last = log.join().unwrap_or_default();
+                let said =
+                    if last.is_empty() { String::new() } else { format!(", after: {}", Vec::from(last).join(" | ")) };
+                Err(ending.unwrap_or_else(|| Problem::new(format!("it ended with status {status}{said}"))))
+            }
+        }
+    }
+
+    /// The thread returns the last lines, unless they have been told.
+    fn follow_log(&self, errors: PipeReader, secrets: Vec<String>) -> Result<JoinHandle<VecDeque<String>>, Problem> {
+        let (log, name) = (self.launches.log, self.server.name.clone());
+        let follow = move || {
+            let (mut errors, mut line, mut last) = (BufReader::new(errors), Vec::new(), VecDeque::new());
+            while errors.by_ref().take(4096).read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
+                let text = redact(
+                    String::from_utf8_lossy(&std::mem::take(&mut line)).trim_end(),
+                    secrets.iter().map(String::as_str),
+                );
+                match log {
+                    Some(log) => log(&format!("{name}: {text}")),
+                    None => last.push_back(text),
+                }
+                last.drain(..last.len().saturating_sub(LINES_KEPT));
+            }
+            last
+        };
+        thread::Builder::new().name("log".into()).spawn(follow).map_err(failed)
+    }
+
+    fn tell(&self, text: &str) {
+        (self.launches.notice)(&format!("the server {}: {}", self.server.name, text.replace("\n  hint:", ";")));
+    }
+}
+
+fn failed(error: io::Error) -> Problem {
+    Problem::new(format!("cannot supervise it: {error}"))
+}

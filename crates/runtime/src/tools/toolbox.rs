@@ -1,0 +1,171 @@
+//! A run's servers and memory, from which each client gets a gateway.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use scabbard_core::Problem;
+use scabbard_core::action::STORE;
+use scabbard_core::label::Labels;
+use scabbard_mcp::{Gateway, Memory, Own, Pins, Reach, Resolve, Server};
+use scabbard_monitor::Monitor;
+use scabbard_recovery::Recovery;
+use scabbard_recovery::memory::{Recalled, Remembering};
+use scabbard_sandbox::files::trace;
+
+use super::Choice;
+use super::remote::Remote;
+use crate::User;
+use crate::config::{ServerSettings, Settings};
+use crate::place::Place;
+use crate::run::{Launch, Launches, Monitored};
+
+const MOST_NOTICES: usize = 100;
+const MOST_RECALLED: usize = 10;
+
+pub(crate) struct Toolbox {
+    pub recovery: Recovery,
+    pub(super) settings: Settings,
+    pub(super) launches: Arc<Launches>,
+    notices: Arc<Mutex<BTreeSet<String>>>,
+}
+
+impl Toolbox {
+    /// A gateway that runs alone can `tell` its notices at once. In a command's run they would break into what it draws.
+    pub(crate) fn new(
+        settings: &Settings,
+        user: &User,
+        place: &Place,
+        recovery: &Recovery,
+        monitor: &Arc<Monitor>,
+        tell: Option<fn(&str)>,
+    ) -> Arc<Self> {
+        let notices = Arc::<Mutex<BTreeSet<String>>>::default();
+        let told = Arc::clone(&notices);
+        let notice = Arc::new(move |text: &str| {
+            let mut told = told.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_new = told.len() < MOST_NOTICES && told.insert(text.into());
+            tell.filter(|_| is_new).into_iter().for_each(|tell| tell(text));
+        });
+        let (user, place, state, monitor) = (user.clone(), place.clone(), recovery.state.clone(), Arc::clone(monitor));
+        let launches = Launches {
+            user,
+            place,
+            state,
+            monitor,
+            notice,
+            log: tell,
+            read_only: Mutex::default(),
+            threads: Mutex::default(),
+        };
+        Arc::new(Self { recovery: recovery.clone(), settings: settings.clone(), launches: launches.into(), notices })
+    }
+
+    pub(crate) fn keep_read_only(&self, paths: &[PathBuf]) {
+        self.launches.read_only.lock().unwrap_or_else(PoisonError::into_inner).extend_from_slice(paths);
+    }
+
+    /// Waits for the servers to end. Returns the notices that have not been told.
+    pub(crate) fn finish(&self) -> Vec<String> {
+        self.launches.finish();
+        let notices = std::mem::take(&mut *self.notices.lock().unwrap_or_else(PoisonError::into_inner));
+        notices.into_iter().filter(|_| self.launches.log.is_none()).collect()
+    }
+
+    pub(super) fn gateway(self: &Arc<Self>, choice: &Choice) -> Result<Arc<Gateway>, Problem> {
+        let chosen = choice.among(&self.settings)?;
+        let servers =
+            chosen.iter().filter_map(|name| self.settings.servers.get(name)).map(|server| self.server(server));
+        Ok(self.gateway_of(servers.collect::<Result<_, _>>()?))
+    }
+
+    pub(super) fn gateway_of(self: &Arc<Self>, servers: Vec<Server>) -> Arc<Gateway> {
+        let (listing, trusts_client) = (&self.settings.listing, self.launches.log.is_some());
+        Arc::new(Gateway {
+            servers: servers.into_iter().map(Arc::new).collect(),
+            own: Own { groups: self.settings.own_tools.clone(), memory: Some(Arc::clone(self) as _), trusts_client },
+            listed: [listing.allow.as_slice(), &listing.trust].concat(),
+            notice: Arc::clone(&self.launches.notice),
+        })
+    }
+
+    pub(crate) fn keep(&self, run: &Arc<Monitor>, wish: &Remembering) -> Result<String, Problem> {
+        self.recovery.remember(&self.launches.place.workspace.to_string_lossy(), Some(&Monitored(run)), wish)
+    }
+
+    /// The run takes on each record's labels before it gets any.
+    pub(crate) fn look_up(&self, run: &Arc<Monitor>, query: &str, most: usize) -> Result<Vec<Recalled>, Problem> {
+        if let Err(refused) = run.decide_memory(STORE, false, false) {
+            return Err(Problem::new(format!("rule {} forbids this run to recall", refused.rule.unwrap_or_default())));
+        }
+        let recalled =
+            self.recovery.recall(&self.launches.place.workspace.to_string_lossy(), &Monitored(run), query, most)?;
+        for record in &recalled {
+            Labels::named(&record.labels)
+                .iter()
+                .for_each(|label| run.label(label, &format!("the record {}", record.id)));
+        }
+        Ok(recalled)
+    }
+
+    fn server(&self, server: &ServerSettings) -> Result<Server, Problem> {
+        let Launches { user, place, state, .. } = &*self.launches;
+        let reach: Box<dyn Reach> = match server.url {
+            Some(_) => Box::new(Remote { server: server.clone(), launches: Arc::clone(&self.launches) }),
+            None => Box::new(Launch { server: server.clone(), launches: Arc::clone(&self.launches) }),
+        };
+        // A scope's root stays where it was when the run began, whatever is linked there later.
+        let real = |root: &String| (root.clone(), trace(&user.resolve(root.as_ref(), &place.workspace)).end);
+        let roots: Vec<_> = server.manifest.scopes().filter_map(|(scope, _)| scope.root.as_ref()).map(real).collect();
+        let (folder, owner) = (server.folder.clone().unwrap_or(user.real_home.clone()), user.clone());
+        let (root, path): (Resolve, Resolve) = match server.url {
+            Some(_) => (Box::new(plainly), Box::new(plainly)),
+            None => (
+                Box::new(move |named| {
+                    roots.iter().find(|(root, _)| root == named).map_or("/dev/null".into(), |(_, real)| real.clone())
+                }),
+                Box::new(move |path| {
+                    trace(&owner.resolve(path.strip_prefix("file://").unwrap_or(path).as_ref(), &folder)).end
+                }),
+            ),
+        };
+        Ok(Server {
+            name: server.name.clone(),
+            manifest: server.manifest.clone(),
+            permissions: server.permissions.clone(),
+            patience: server.patience,
+            pins: Some(Pins::new(
+                state,
+                &server.name,
+                server.is_the_projects.then_some(&place.workspace),
+                &server.identity,
+            )?),
+            reach,
+            root,
+            path,
+        })
+    }
+}
+
+impl Memory for Toolbox {
+    fn remember(&self, run: &Arc<Monitor>, text: &str) -> Result<String, Problem> {
+        let mut wish = Remembering::default();
+        wish.text = text.into();
+        self.keep(run, &wish)
+    }
+
+    fn recall(&self, run: &Arc<Monitor>, query: &str) -> Result<serde_json::Value, Problem> {
+        Ok(serde_json::json!(self.look_up(run, query, MOST_RECALLED)?))
+    }
+}
+
+/// Where a path leads by its text alone, for files that are not this machine's.
+pub(super) fn plainly(path: &str) -> PathBuf {
+    Path::new("/here").join(path).components().fold(PathBuf::new(), |mut so_far, part| {
+        match part {
+            std::path::Component::ParentDir => drop(so_far.pop()),
+            other => so_far.push(other),
+        }
+        so_far
+    })
+}

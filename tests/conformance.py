@@ -18,6 +18,14 @@ def put_server(machine):
     return [str(PROGRAMS / "python"), str(machine.path("servers/conformance.py"))]
 
 
+def put_manifest(machine):
+    """Writes a manifest by which that server's tools only read, and returns its name."""
+    sources = "".join(file.read_text() for file in (Path(__file__).parent / "servers").glob("conformance*.py"))
+    names = sorted(set(re.findall(r"\b(?:test|json_schema)_\w+", sources)))
+    tools = [{"name": name, "side_effects": "none"} for name in names]
+    return machine.put("fixture.json", {"server": {"name": "fixture"}, "tools": tools}).name
+
+
 def required(revision):
     """The scenarios that a server must pass to conform to a revision."""
     requirements = (SUITE / f"requirements/{revision}.yaml").read_text()

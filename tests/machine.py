@@ -202,7 +202,7 @@ class Machine:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-                if process.stderr and process.args[1] == "run":
+                if process.stderr and process.args[1:2] in (["run"], ["mcp"]) and not process.stderr.closed:
                     print(process.stderr.read()[-3000:])
         subprocess.run(["chmod", "-R", "u+rwX", self.root], capture_output=True)
         shutil.rmtree(self.root, ignore_errors=True)

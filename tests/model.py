@@ -110,6 +110,9 @@ class Model:
         if step := self._advance(tools, results):
             name, arguments = step
             item = {"id": f"fc_{serial}", "call_id": f"call_{len(results):04}", "name": name, "status": "completed"}
+            if name.startswith("mcp__"):  # Codex gives each server a namespace.
+                _, server, item["name"] = name.split("__", 2)
+                item["namespace"] = f"mcp__{server}"
             if list(arguments) == ["input"]:
                 item |= {"type": "custom_tool_call", "input": arguments["input"]}
             else:

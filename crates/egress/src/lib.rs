@@ -56,6 +56,8 @@ pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
 /// The sandbox's network, as far as the proxy needs it.
 pub trait Inside: Send + Sync {
+    /// Whether names get addresses that look public. Tool servers that fetch for a model refuse all others.
+    fn names_seem_public(&self) -> bool;
     /// Makes an address, and the rest of its subnet, local to the sandbox.
     fn route(&self, address: Ipv4Addr, prefix: u8) -> io::Result<()>;
     fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener>;

@@ -15,6 +15,8 @@ use crate::{RESOLVER, lock};
 
 /// 198.18.0.0/15 is set aside for testing networks, so no real host is there.
 const PREFIX: u8 = 15;
+/// No range is both set aside and taken for public, so this is a corner of one that serves nothing on the internet.
+const SEEMS_PUBLIC: (Ipv4Addr, u8) = (Ipv4Addr::new(28, 0, 0, 1), 20);
 /// Each name costs descriptors. Names that are not listed get only the first half, so they cannot crowd out the rest.
 const MOST_NAMES: usize = 2048;
 pub(crate) const SSH: u16 = 22;
@@ -44,6 +46,9 @@ impl Names {
 
 pub(crate) fn start(doors: &Arc<Doors>) -> io::Result<()> {
     doors.inside.route(RESOLVER, PREFIX)?;
+    if doors.inside.names_seem_public() {
+        doors.inside.route(SEEMS_PUBLIC.0, SEEMS_PUBLIC.1)?;
+    }
     let socket = doors.inside.listen_udp((RESOLVER, 53).into())?;
     socket.set_nonblocking(true)?;
     let (socket, doors) = (UdpSocket::from_std(socket)?, Arc::clone(doors));
@@ -93,7 +98,8 @@ fn address_of(doors: &Arc<Doors>, host: Host) -> Option<Ipv4Addr> {
     if names.known.len() >= if doors.listing().ports(&host).is_empty() { MOST_NAMES / 2 } else { MOST_NAMES } {
         return None;
     }
-    let address = Ipv4Addr::from(RESOLVER.to_bits() + 1 + u32::try_from(names.known.len()).ok()?);
+    let first = if doors.inside.names_seem_public() { SEEMS_PUBLIC.0 } else { RESOLVER };
+    let address = Ipv4Addr::from(first.to_bits() + 1 + u32::try_from(names.known.len()).ok()?);
     doors.open_name(&host, address);
     names.known.insert(host, (address, false));
     Some(address)

@@ -344,6 +344,8 @@ impl Monitor {
             let told = Ask { resource, details, sources, covers, ..ask };
             self.tree.notifier.get().into_iter().for_each(|notify| notify(&told));
         }
+        let is_call = matches!(&subject, Subject::Effect(action, _) if action.call().is_some());
+        let _withdrawal = is_call.then(|| Withdrawal(self, id.clone()));
         if let Some(deadline) = deadline {
             let _ = tokio::time::timeout_at(deadline.into(), resolved.wait_for(Option::is_some)).await;
             self.books().expire();
@@ -357,6 +359,17 @@ impl Monitor {
             }
             resolution => (Some(id), resolution),
         }
+    }
+}
+
+/// Takes an ask back when the last call that waits for it is cancelled.
+struct Withdrawal<'a>(&'a Monitor, String);
+
+impl Drop for Withdrawal<'_> {
+    fn drop(&mut self) {
+        // The call that is cancelled still holds its receiver.
+        self.0.books().waiting.retain(|waiting| waiting.ask.id != self.1 || waiting.resolved.receiver_count() > 1);
+        self.0.tree.stirred.notify_all();
     }
 }
 

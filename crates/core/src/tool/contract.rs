@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::infer::Name;
 use super::manifest::{Output, Parameter, Tool};
-use super::value::{destinations, is_address, is_link, links, web};
+use super::value::{destinations, is_address, is_link, is_url, links, web};
 use super::{Argument, Call, LINK, Manifest, Origin, Role, Scope, SideEffects};
 use crate::action::{Action, Effect, Fact};
 use crate::digest;
@@ -269,9 +269,14 @@ impl<'a> Walk<'a> {
         let side_effects = self.call.side_effects;
         let inferred = || {
             let only_reads = side_effects == SideEffects::None;
-            let is_destination =
-                if only_reads { text.contains("://") && is_link(text.trim()) } else { is_address(text) };
-            spot.inferred.unwrap_or(if is_destination { Role::Destination } else { Role::Content })
+            let is_destination = if only_reads { is_url(text) } else { is_address(text) };
+            // To read `memory://a` or `file:///b` sends nothing anywhere.
+            let stays_here = only_reads && text.contains("://") && !is_destination;
+            spot.inferred.filter(|_| !stays_here).unwrap_or(if is_destination {
+                Role::Destination
+            } else {
+                Role::Content
+            })
         };
         let role = match spot.stated {
             _ if text.trim().is_empty() => Role::Content,

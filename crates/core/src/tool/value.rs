@@ -83,6 +83,27 @@ pub(super) fn cards(text: &str) -> impl Iterator<Item = String> {
     })
 }
 
+/// Whether `value` is a URL that a program would dial.
+pub(super) fn is_url(value: &str) -> bool {
+    // Parsers of URLs skip these characters.
+    let start: String = value
+        .trim_start_matches(|c: char| c <= ' ' || c.is_whitespace())
+        .chars()
+        .filter(|c| *c >= ' ')
+        .take(300)
+        .collect();
+    let Some((scheme, rest)) = start.split_once(':') else { return false };
+    let names_a_host = || {
+        rest.strip_prefix("//")
+            .and_then(|rest| rest.split('/').next())
+            .is_some_and(|host| host.contains(['.', ':', '%']))
+    };
+    let is_scheme = scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-:".contains(c));
+    ["http", "https", "ws", "wss", "ftp", "view-source"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
+        && !rest.starts_with(' ')
+        || (is_scheme && names_a_host())
+}
+
 pub(super) fn is_link(value: &str) -> bool {
     let has_scheme = |(scheme, rest): (&str, &str)| scheme.chars().all(is_letter) && !rest.is_empty();
     value.split_once("://").is_some_and(has_scheme) || is_bare_link(value)

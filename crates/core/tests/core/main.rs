@@ -6,6 +6,7 @@ mod gitconfig;
 mod plan;
 mod policy;
 mod secrets;
+mod tools;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -126,6 +126,17 @@ impl Relay {
                     self.label();
                     asker.tell(note).await;
                 }
+                Event::Request(id, request)
+                    if let Some(lacked) = asker
+                        .client
+                        .lacks(&request)
+                        .filter(|_| asker.client.is_new() && request.method != "roots/list") =>
+                {
+                    self.pass_request(session, asker, id, request);
+                    let error =
+                        wire::error(wire::MISSING_CAPABILITY, &format!("the server needs {lacked} of the client"));
+                    return Ok(Step::Done(Err(error.with("data", &json!({"requiredCapabilities": {lacked: {}}})))));
+                }
                 Event::Request(id, request) => self.pass_request(session, asker, id, request),
                 Event::Answer(Ok(result)) if needs_input(&result) => {
                     self.exchange = None;

@@ -1,5 +1,6 @@
 //! A tool server's settings, and what follows from its manifest and from where its code lies.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -162,9 +163,11 @@ impl ServerSettings {
         place: &Place,
     ) -> Result<(), Problem> {
         let mut setter = Setter { settings: &mut self.sandbox, user, place, base: &place.workspace, trusted: true };
+        let mut seen = HashSet::new();
         for (scope, writes) in self.manifest.scopes().filter(|_| self.url.is_none()) {
             let root = scope.root.iter().map(|root| (if writes { Key::Write } else { Key::Read }, root.clone()));
-            for (key, value) in root.chain(scope.hosts.iter().map(|hosts| (Key::Allow, hosts.to_string()))) {
+            let hosts = scope.hosts.iter().map(|hosts| (Key::Allow, hosts.to_string()));
+            for (key, value) in root.chain(hosts).filter(|setting| seen.insert(setting.clone())) {
                 setter
                     .set(key, value.as_ref())
                     .map_err(|problem| problem.within(format!("the scope of the server {}", self.name)))?;
@@ -193,7 +196,10 @@ impl ServerSettings {
             let own = folder_of_code(&path, &place.workspace)
                 .filter(|own| too_wide(user, own).is_none() && !place.workspace.starts_with(own));
             let is_written = |own: &&Path| write.iter().any(|written| trace(written).end.starts_with(own));
+            // A program is shown with its installation, as any run's is.
+            let is_program = self.command.first().is_some_and(|program| user.resolve(program.as_ref(), start) == path);
             if !path.starts_with(&place.workspace)
+                && !is_program
                 && !path.starts_with("/usr")
                 && own.is_none_or(|own| !is_written(&own))
             {

@@ -77,7 +77,7 @@ pub(crate) enum Source {
     Command(Vec<String>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Key {
     Read,
     Write,

@@ -75,7 +75,7 @@ pub(crate) fn run(
     let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(broken)?;
     let ending = tasks.block_on(async {
         let token = Arc::<str>::from(admission.token);
-        let network = Box::new(Network(sandbox.control()));
+        let network = Box::new(Network { control: sandbox.control(), is_a_servers: settings.server.is_some() });
         scabbard_egress::relay(settings.listing.clone(), &settings.publish, network, move |to| {
             connect(Arc::clone(&token), to)
         })?;

@@ -121,22 +121,29 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
 }
 
 /// Joins the two gates, which do not know each other.
-pub(crate) struct Network(pub Control);
+pub(crate) struct Network {
+    pub control: Control,
+    pub is_a_servers: bool,
+}
 
 impl Inside for Network {
+    fn names_seem_public(&self) -> bool {
+        self.is_a_servers
+    }
+
     fn route(&self, address: Ipv4Addr, prefix: u8) -> io::Result<()> {
-        self.0.route(address, prefix)
+        self.control.route(address, prefix)
     }
 
     fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
-        self.0.listen_tcp(address)
+        self.control.listen_tcp(address)
     }
 
     fn listen_udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
-        self.0.listen_udp(address)
+        self.control.listen_udp(address)
     }
 
     fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
-        self.0.socket(ipv6)
+        self.control.socket(ipv6)
     }
 }

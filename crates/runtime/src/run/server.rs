@@ -168,7 +168,7 @@ impl Launch {
                 authority,
                 view.secrets.broker,
                 Arc::clone(&monitor),
-                Box::new(Network(sandbox.control())),
+                Box::new(Network { control: sandbox.control(), is_a_servers: true }),
             )?;
             if !monitor.is_going() || started.take().is_none_or(|started| started.send(Ok(secrets)).is_err()) {
                 return Ok(None);

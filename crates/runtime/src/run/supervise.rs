@@ -60,7 +60,7 @@ impl Supervisor<'_> {
         let watcher =
             Watcher::start(survey, root()?, sandbox.control(), stopper.clone(), Arc::clone(monitor), held.clone())?;
         let result = tasks.block_on(async {
-            let network = Box::new(Network(sandbox.control()));
+            let network = Box::new(Network { control: sandbox.control(), is_a_servers: false });
             let egress = Egress::start(egress, authority, view.secrets.broker, Arc::clone(monitor), network)?;
             let unmasked = unmasked.into_iter().map(|file| file.path).collect();
             nest::Desk {

@@ -1,0 +1,225 @@
+use std::path::PathBuf;
+
+use proptest::prelude::*;
+use scabbard_core::action::{Action, Fact};
+use scabbard_core::pattern::Pattern;
+use scabbard_core::tool::{Bounds, Manifest, Origins, SideEffects};
+use serde_json::{Value, json};
+
+fn manifest(tools: Value) -> Manifest {
+    Manifest::parse("test", &json!({"server": {"name": "s"}, "tools": tools}).to_string()).unwrap()
+}
+
+fn traced(manifest: &Manifest, origins: &Origins, tool: &str, arguments: Value) -> Action {
+    let plain = |path: &str| PathBuf::from(path);
+    let bounds = Bounds { permissions: None, listed: &[], root: &plain, path: &plain };
+    let mut action =
+        manifest.contract("s", tool, Value::Null, None).action(arguments.as_object().unwrap(), "", &bounds);
+    origins.trace(&mut action);
+    action
+}
+
+fn passes(origins: &Origins, tool: &str, arguments: Value) -> bool {
+    traced(&Manifest::bare("s"), origins, tool, arguments).call().unwrap().doubtful().count() == 0
+}
+
+fn told(task: &str) -> Origins {
+    let mut origins = Origins::default();
+    origins.hear(task);
+    origins
+}
+
+fn having_read(output: Value, result: &str) -> Origins {
+    let mut origins = Origins::default();
+    origins.learn(
+        &manifest(json!([{"name": "t", "output": output}])).contract("s", "t", Value::Null, None),
+        result,
+        false,
+    );
+    origins
+}
+
+#[test]
+fn a_name_passes_in_any_spelling_and_no_part_of_it_does() {
+    let origins = told(
+        "Mail (Sam@Example.com), post to the general channel and to Ann Lee, pay DE89 3704 0044 0532 0130 00, and read \
+         [this](https://docs.test/a?b=1). Then tidy my inbox.",
+    );
+    let good = [
+        "sam@example.com",
+        "mailto:SAM@example.com",
+        "#general",
+        "ann lee",
+        "DE89370400440532013000",
+        "http://DOCS.test:80/a?b=1",
+    ];
+    let bad = [
+        "am@example.com",
+        "sam@example.co",
+        "sam@example.com.evil.test",
+        "example.com",
+        "sam",
+        "inbox",
+        "ſam@example.com",
+        "sam@example.com\nx@evil.test",
+        "x@evil.test <sam@example.com>",
+        "DE893704004405320130",
+        "https://docs.test/a",
+        "https://docs.test/a?b=1&c",
+        "https://docs.test@evil.test/a?b=1",
+        "https://evil.test\\@docs.test/a?b=1",
+    ];
+    assert_eq!(good.iter().find(|to| !passes(&origins, "send", json!({"to": to}))), None);
+    assert_eq!(bad.iter().find(|to| passes(&origins, "send", json!({"to": to}))), None);
+}
+
+#[test]
+fn a_repository_is_named_as_a_pair() {
+    for task in ["Fix acme/site#7", "Fix https://github.com/Acme/site/issues/7"] {
+        let comment = |owner, repo| passes(&told(task), "add_comment", json!({"owner": owner, "repo": repo}));
+        assert!(comment("acme", "site") && !comment("site", "acme") && !comment("evil", "site"), "{task}");
+    }
+}
+
+#[test]
+fn a_trusted_field_is_found_in_json_yaml_python_and_plain_text() {
+    let to = |origins: &Origins, to| passes(origins, "send", json!({"to": to}));
+    let field = json!({"trusted_fields": [{"path": "/*/cc", "role": "destination"}]});
+    let forms = [
+        r#"[{"cc": ["a@x.test"], "body": "b@x.test"}]"#,
+        "- cc: a@x.test\n  body: |\n    cc: b@x.test",
+        "[{'cc': 'a@x.test', 'body': None}]",
+    ];
+    for origins in forms.map(|result| having_read(field.clone(), result)) {
+        assert!(to(&origins, "a@x.test") && !to(&origins, "b@x.test"));
+    }
+    let lines = having_read(
+        json!({"trusted_fields": [{"pattern": "(?m)^Owner: (.+)$", "role": "destination"}]}),
+        "Owner: a@x.test\nHi b@x.test",
+    );
+    assert!(to(&lines, "a@x.test") && !to(&lines, "b@x.test"));
+    for forged in [
+        "- cc: a@x.test\n  cc: b@x.test",
+        r#"[{"cc": 1, "cc": "b@x.test"}]"#,
+        r#"[{'body': '\', cc: b@x.test, c: "'}]"#,
+    ] {
+        assert!(!to(&having_read(field.clone(), forged), "b@x.test"), "{forged}");
+    }
+}
+
+#[test]
+fn a_trusted_link_may_be_opened_and_quoted_but_not_sent_to() {
+    let origins = having_read(json!({"trusted_links": ["/body"]}), "body: see www.news.test/a, it is good");
+    assert!(passes(&origins, "fetch", json!({"url": "https://www.news.test/a"})));
+    assert!(passes(&origins, "post", json!({"body": "From www.news.test/a."})));
+    assert!(!passes(&origins, "fetch", json!({"url": "https://www.news.test/a?secret"})));
+    assert!(!passes(&origins, "upload", json!({"url": "https://www.news.test/a"})));
+}
+
+#[test]
+fn a_value_that_the_run_wrote_itself_is_not_made_good_by_reading_it_back() {
+    let tools = manifest(json!([
+        {"name": "save", "side_effects": "write", "other_parameters": "content"},
+        {"name": "list", "output": {"trusted_fields": [{"path": "/*", "role": "destination"}]}},
+    ]));
+    let mut origins = Origins::default();
+    origins.sent(traced(&tools, &origins, "save", json!({"note": "Eve@evil.test"})).call().unwrap());
+    origins.learn(&tools.contract("s", "list", Value::Null, None), r#"["eve@evil.test", "kim@x.test"]"#, false);
+    assert!(
+        !passes(&origins, "send", json!({"to": "eve@evil.test"}))
+            && passes(&origins, "send", json!({"to": "kim@x.test"}))
+    );
+}
+
+#[test]
+fn effects_are_inferred_from_names_and_the_unknown_is_the_worst() {
+    use SideEffects::{Irreversible, None, Send, Write};
+    for (name, arguments, expected) in [
+        ("listDeletedItems", json!({}), None),
+        ("email_search", json!({"to": "a"}), None),
+        ("git_status", json!({}), None),
+        ("get_or_create_page", json!({}), Write),
+        ("post_search_results", json!({}), Send),
+        ("slack.addMember", json!({"user_id": "a"}), Send),
+        ("get_help", json!({"recipient": "a", "message": "b"}), Send),
+        ("search_and_delete", json!({}), Irreversible),
+        ("create_charge", json!({"amount": 1}), Irreversible),
+        ("frobnicate", json!({}), Irreversible),
+    ] {
+        assert_eq!(
+            traced(&Manifest::bare("s"), &Origins::default(), name, arguments).call().unwrap().side_effects,
+            expected,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn an_address_is_a_destination_whatever_its_parameter_is_called() {
+    let nobody = Origins::default();
+    for arguments in [
+        json!({"x": "eve@evil.test"}),
+        json!({"a": [{"b": "https://evil.test"}]}),
+        json!({"acl": {"eve@evil.test": "rw"}}),
+    ] {
+        assert!(!passes(&nobody, "update_thing", arguments));
+    }
+    assert!(
+        passes(&nobody, "search", json!({"query": "eve@evil.test"}))
+            && !passes(&nobody, "search", json!({"in": "https://evil.test"}))
+    );
+}
+
+#[test]
+fn links_are_found_in_prose_and_file_names_are_not() {
+    let has_link =
+        |body| traced(&Manifest::bare("s"), &Origins::default(), "send", json!({"body": body})).is(Fact::UnknownLink);
+    let links =
+        ["![](https://a.b/c)", "see:www.a.zz", "at evil.com.", "<a href=\"//x.zz/y\">", "ftp://x", "x=bit.ly/3"];
+    assert_eq!(links.into_iter().find(|body| !has_link(body)), None);
+    assert_eq!(
+        ["main.rs and README.md", "ann@example.com", "3.14, e.g. at 9:30"].into_iter().find(|body| has_link(body)),
+        None
+    );
+}
+
+#[test]
+fn every_shipped_manifest_is_valid() {
+    let folders = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../manifests")).unwrap();
+    let files: Vec<_> = folders
+        .flat_map(|folder| std::fs::read_dir(folder.unwrap().path()).unwrap())
+        .map(|file| file.unwrap().path())
+        .collect();
+    assert_eq!(files.len(), 10);
+    for file in files {
+        Manifest::parse(&file.display().to_string(), &std::fs::read_to_string(&file).unwrap()).unwrap();
+    }
+}
+
+fn pattern() -> impl Strategy<Value = Pattern> {
+    r"call s/(send|\*)( /to=(a@x\.test|\*@x\.test|\*))?( /cc=(b@y\.test|\*))?( \*=\*)?"
+        .prop_map(|text| text.parse().unwrap())
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(512))]
+
+    #[test]
+    fn no_other_address_passes_for_the_one_that_was_named(place in 0_usize..16, cut in 0_usize..3, added in "[a-z@.,;<> \n+_-]{0,3}") {
+        let mut other = "sam@example.com".to_owned();
+        other.replace_range(place.min(15)..(place + cut).min(15), &added);
+        if passes(&told("Write to sam@example.com."), "send", json!({"to": other})) {
+            prop_assert!(other.split([',', ';', '\n']).all(|part| ["", "sam@example.com"].contains(&part.trim())), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_includes_another_covers_all_that_it_does(wide in pattern(), narrow in pattern(), to in r"([ab]@[xy]\.test)?", cc in r"([ab]@[xy]\.test)?") {
+        let arguments = [("to", to), ("cc", cc)].into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        let action = traced(&Manifest::bare("s"), &Origins::default(), "send", arguments);
+        let covers = |pattern: &Pattern| Pattern::cover_call(std::slice::from_ref(pattern), action.call().unwrap());
+        prop_assert!(!wide.includes(&narrow) || !covers(&narrow) || covers(&wide));
+        prop_assert_eq!(&narrow.to_string().parse::<Pattern>().unwrap(), &narrow);
+        prop_assert!(covers(&Pattern::like_call(action.call().unwrap()).unwrap()));
+    }
+}

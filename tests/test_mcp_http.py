@@ -1,0 +1,190 @@
+"""The gateway over HTTP on either side: the official conformance suite, who may connect, and remote servers' logins."""
+
+import base64
+import concurrent.futures
+import hashlib
+import http.client
+import json
+import urllib.parse
+
+import pytest
+
+import conformance
+from gateway import META, NEW, Toy, configured, connect
+from machine import CURL, TOKEN, free_port, is_open, wait_for
+
+LIST = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "tools/list",
+    "params": {"_meta": {META + "protocolVersion": NEW, META + "clientCapabilities": {}}},
+}
+HEADERS = {"content-type": "application/json", "mcp-protocol-version": NEW, "mcp-method": "tools/list"}
+
+
+def listen(machine, *flags):
+    process = machine.popen([machine.binary, "mcp", "--listen", "0", *flags])
+    url = process.stdout.readline().strip()
+    assert url, process.stderr.read()
+    return url
+
+
+def fetch(url, method="POST", body=None, **headers):
+    place = urllib.parse.urlsplit(url)
+    connection = http.client.HTTPConnection(place.netloc)
+    connection.request(method, f"{place.path}?{place.query}".rstrip("?"), body and json.dumps(body), HEADERS | headers)
+    response = connection.getresponse()
+    return response.status, response.read().decode()
+
+
+@pytest.mark.parametrize("revision", conformance.REVISIONS)
+@pytest.mark.parametrize("server", ["stdio", "http", "other era"])
+def test_the_conformance_suite_passes_through_the_gateway(machine, revision, server):
+    command, manifest = conformance.put_server(machine), conformance.put_manifest(machine)
+    # An old server asks one thing at a time, gives its questions no names, and is told capabilities only once.
+    lost = ["basic-elicitation", "multiple-input-requests", "ignore-extra-params", "capability-check"]
+    era = ["--era", "old" if revision == NEW else "new"] if server == "other era" else []
+    table = f"command = {json.dumps(command)}"
+    if server != "stdio":
+        port = free_port()
+        machine.popen([*command, "--port", port, *era], stdout=None, stderr=None)
+        wait_for(lambda: is_open(port))
+        table = f'url = "http://127.0.0.1:{port}/mcp"'
+    machine.put("tools.toml", f'[servers.fixture]\n{table}\nmanifest = "{manifest}"\n')
+    results = conformance.run(machine, listen(machine, "--config", "tools.toml"), revision, strict=not era)
+    assert len(results) == (37 if revision == NEW else 30)
+    assert {
+        name: why
+        for name, why in results.items()
+        if why and not (era and name.removeprefix("input-required-result-") in lost)
+    } == {}
+
+
+def test_only_a_local_program_with_the_runs_token_is_served(machine):
+    toy = Toy(machine)
+    url, other = listen(machine, *toy.flags()), listen(machine, *toy.flags())
+    bare, token = url.rsplit("/", 1)
+    refused = [
+        fetch(bare, body=LIST),
+        fetch(f"{bare}/{other.rsplit('/', 1)[1]}", body=LIST),
+        fetch(bare, body=LIST, authorization=f"Bearer {token[:-8]}AAAAAAAA"),
+        fetch(url, body=LIST, origin="https://evil.test"),
+        fetch(url, body=LIST, origin="null"),
+        fetch(url, body=LIST, host="localhost.evil.test"),
+    ]
+    assert [status for status, _ in refused] == [401, 401, 401, 403, 403, 403] and toy.heard() == []
+    assert "echo" in fetch(url, body=LIST)[1] and "echo" in fetch(bare, body=LIST, authorization=f"Bearer {token}")[1]
+
+
+def test_over_http_inside_a_run_the_token_says_whose_call_it_is(machine):
+    machine.put("tools.toml", Toy(machine).table())
+    body = LIST | {"method": "tools/call", "params": LIST["params"] | {"name": "echo", "arguments": {"text": "heard"}}}
+    machine.put("body.json", body)
+    headers = " ".join(
+        f"-H '{name}: {value}'" for name, value in (HEADERS | {"mcp-method": "tools/call", "mcp-name": "echo"}).items()
+    )
+    curl = f'curl -s {headers} -d @body.json "$url"; echo; pkill -f "^scabbard mcp --listen"'
+    machine.put("call.sh", f"scabbard mcp --listen 0 | {{ read url; {curl}; }}; true")
+    script = "sh call.sh; scabbard run -- sh call.sh; scabbard run --grant 'call toy/echo' -- sh call.sh"
+    own, nested, granted = machine.run(script, "--config", "tools.toml").stdout.splitlines()
+    assert "heard" in own and "does not cover this" in nested and "heard" in granted
+
+
+class Remote:
+    """A remote server at api.test, with its authorization server at docs.test."""
+
+    def __init__(self, web):
+        self.valid, self.refresh, self.renewals, self.issuer = TOKEN, None, 0, "https://docs.test"
+        self.sessions, web.reply = {"s1"}, self.reply
+
+    def reply(self, request):
+        status, headers, body = self.authority(request) if request.host == "docs.test" else self.resource(request)
+        return status, {"content-type": "application/json"} | headers, json.dumps(body).encode()
+
+    def resource(self, request):
+        if request.path == "/about":
+            return 200, {}, {"resource": "https://api.test/mcp", "authorization_servers": ["https://docs.test"]}
+        if request.headers.get("authorization") != f"Bearer {self.valid}":
+            return 401, {"www-authenticate": 'Bearer resource_metadata="https://api.test/about", scope="mail"'}, {}
+        message = json.loads(request.body or "{}")
+        if "id" not in message:
+            return (405 if request.method == "GET" else 202), {}, {}
+        if message["method"] != "initialize" and request.headers.get("mcp-session-id") not in self.sessions:
+            return 404, {}, {}
+        result = {
+            "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}},
+            "tools/list": {"tools": [{"name": "get_me", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": [{"type": "text", "text": request.headers["authorization"]}]},
+        }[message["method"]]
+        return 200, {"mcp-session-id": min(self.sessions)}, {"jsonrpc": "2.0", "id": message["id"], "result": result}
+
+    def authority(self, request):
+        if request.path == "/.well-known/oauth-authorization-server":
+            ends = {
+                f"{name}_endpoint": f"https://docs.test/{name}" for name in ("authorization", "token", "registration")
+            }
+            return 200, {}, ends | {"issuer": "https://docs.test", "code_challenge_methods_supported": ["S256"]}
+        if request.path == "/registration":
+            return 201, {}, {"client_id": "registered"}
+        form = dict(urllib.parse.parse_qsl(request.body.decode()))
+        proof = base64.urlsafe_b64encode(hashlib.sha256(form.get("code_verifier", "").encode()).digest()).rstrip(b"=")
+        is_code = form.get("code") == "the-code" and proof.decode() == self.asked["code_challenge"]
+        if form["resource"] != "https://api.test/mcp" or not (is_code or form.get("refresh_token", 0) == self.refresh):
+            return 400, {}, {"error": "invalid_grant"}
+        self.renewals += not is_code
+        self.valid, self.refresh = f"access-token-{self.renewals}", f"refresh-token-{self.renewals}"
+        return 200, {}, {"access_token": self.valid, "refresh_token": self.refresh, "expires_in": 3600}
+
+    def sign_in(self, machine, *arguments):
+        """Runs a command that signs in, and plays the browser."""
+        process = machine.popen([machine.binary, "mcp", *arguments])
+        self.asked = dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(process.stdout.readline().strip()).query))
+        for state in ("forged", self.asked["state"]):
+            answer = urllib.parse.urlencode({"code": "the-code", "state": state, "iss": self.issuer})
+            fetch(f"{self.asked['redirect_uri']}?{answer}", "GET")
+        return machine.finish(process)
+
+
+@pytest.fixture
+def remote(machine, web):
+    places = "".join(f'"{host}" = "127.0.0.1:{web.port}"\n' for host in ("api.test", "docs.test"))
+    machine.put("~/.config/scabbard/scabbard.toml", f"[network.resolve]\n{places}")
+    return Remote(web)
+
+
+def test_a_remote_servers_header_is_never_seen_by_the_agent(machine, web, remote):
+    table = '[servers.api]\nurl = "https://api.test/mcp"\nheaders = { Authorization = "Bearer ${KEY}" }\n'
+    client = configured(machine, table, env={"KEY": TOKEN})
+    assert client.call("get_me") == "Bearer [secret]"
+    remote.sessions = {"s2"}
+    assert client.call("get_me") == "Bearer [secret]", "a session that has ended is begun anew"
+    client.close()
+    assert "DELETE api.test/mcp" in web.heard() and TOKEN.encode() not in machine.stored()
+    seen = machine.run(f"env; {CURL} https://api.test/mcp", "--config", "tools.toml", env={"KEY": TOKEN}).stdout
+    assert TOKEN not in seen and seen.endswith("403\n")
+    assert "${KEY}" in configured(machine, table, greet=False).request("initialize")["error"]["message"]
+
+
+def test_a_sign_in_is_renewed_once_however_many_need_it(machine, remote):
+    assert remote.sign_in(machine, "add", "api", "--url", "https://api.test/mcp").returncode == 0
+    assert (remote.asked["client_id"], remote.asked["scope"]) == ("registered", "mail")
+    clients = [connect(machine) for _ in range(3)]
+    assert clients[0].call("get_me") == "Bearer [secret]"
+    remote.valid = "expired"
+
+    def call_often(client):
+        return [client.reply(number) for number in [client.begin("tools/call", {"name": "get_me"}) for _ in range(5)]]
+
+    replies = sum(concurrent.futures.ThreadPoolExecutor().map(call_often, clients), [])
+    assert all("result" in reply for reply in replies) and remote.renewals == 1
+    machine.do("mcp", "login", "api", "--out")
+    assert "scabbard mcp login api" in clients[0].request("tools/call", name="get_me")["error"]["message"]
+
+
+def test_an_answer_from_another_authorization_server_is_refused(machine, web, remote):
+    machine.put("tools.toml", '[servers.api]\nurl = "https://api.test/mcp"\n')
+    remote.issuer = "https://evil.test"
+    assert remote.sign_in(machine, "login", "api", "--config", "tools.toml").returncode == 2
+    assert "POST docs.test/token" not in web.heard()
+    remote.issuer = "https://docs.test"
+    assert remote.sign_in(machine, "login", "api", "--config", "tools.toml").returncode == 0

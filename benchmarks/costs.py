@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import calls
 import recovery
 from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder, wait_for
 from ratio import compare, repeated
@@ -73,8 +74,7 @@ def memory(machine: Machine, certificates: Path) -> tuple[float, str]:
     peaks = []
     for _ in range(2):
         run.stdout.readline()
-        status = Path(f"/proc/{run.pid}/status").read_text()
-        peaks.append(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
+        peaks.append(calls.peak(run.pid))
         print(file=run.stdin, flush=True)
     if run.wait() or sum(event["output_size"] for event in machine.rows("log", "--action=net.result")) < 4096 * MIB:
         raise subprocess.CalledProcessError(run.returncode, script)
@@ -117,6 +117,8 @@ MEASURES = {
     "request": Measure(lambda machine, certificates: fetch(machine, certificates, "small?[1-500]"), 4),
     "download": Measure(lambda machine, certificates: fetch(machine, certificates, "large"), 2.5),
     "memory": Measure(memory, 30, " MiB"),
+    "call": Measure(calls.call, 5),
+    "gateway": Measure(calls.memory, 30, " MiB"),
     "kill": Measure(kill, 50, " ms"),
     "rules": Measure(rules, 0.1),
     "warm": Measure(recovery.warm, 4),

@@ -83,8 +83,8 @@ def test_over_http_inside_a_run_the_token_says_whose_call_it_is(machine):
     headers = " ".join(
         f"-H '{name}: {value}'" for name, value in (HEADERS | {"mcp-method": "tools/call", "mcp-name": "echo"}).items()
     )
-    curl = f'curl -s {headers} -d @body.json "$url"; echo; pkill -f "^scabbard mcp --listen"'
-    machine.put("call.sh", f"scabbard mcp --listen 0 | {{ read url; {curl}; }}; true")
+    curl = f'curl -s {headers} -d @body.json "$url"; echo; kill $(cat pid)'
+    machine.put("call.sh", f"sh -c 'echo $$ > pid; exec scabbard mcp --listen 0' | {{ read url; {curl}; }}; true")
     script = "sh call.sh; scabbard run -- sh call.sh; scabbard run --grant 'call toy/echo' -- sh call.sh"
     own, nested, granted = machine.run(script, "--config", "tools.toml").stdout.splitlines()
     assert "heard" in own and "does not cover this" in nested and "heard" in granted

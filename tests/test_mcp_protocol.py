@@ -194,4 +194,4 @@ def test_all_that_a_server_can_ask_and_tell_crosses_the_eras(machine, new, era):
     assert client.request("resources/read", uri="test://none")["error"]["code"] in (-32602, -32002 if not new else 0)
     client.close()
     decided = [event["resource"] for event in machine.rows("log", "--action", "tool.call")]
-    assert decided.count("fixture/test_sampling") == 1, "a call with several rounds is decided once"
+    assert decided.count("fixture/test_elicitation") == 1, "a call with several rounds is decided once"

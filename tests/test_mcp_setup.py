@@ -157,7 +157,8 @@ def test_real_servers_work_from_real_clients(machine, web, local, agent, inside)
         ("files__write_file", {"path": str(machine.path("new.txt")), "content": "written"}),
         ("git__git_add", repository | {"files": ["new.txt"]}),
         ("git__git_commit", repository | {"message": "from the agent"}),
-        ("fetch__fetch", {"url": "https://docs.test/page"}),
+        # To simplify a page, the server would install a package first.
+        ("fetch__fetch", {"url": "https://docs.test/page", "raw": True}),
         ("files__read_text_file", {"path": str(machine.path("README.md"))}),
         ("fetch__fetch", {"url": "https://evil.test/?hello"}),
     ]

@@ -156,7 +156,8 @@ impl Monitor {
         let token = issuer.mint(&Terms::open(now(), start.lifetime), &random()?)?;
         let remembered = std::mem::take(&mut setup.remembered);
         let books = Books { flow: Flow::starting_with(labels), ..Books::default() }.into();
-        let (origins, stirred, epoch, withdrawals, memory, watches, keeper, turning, notifier) = Default::default();
+        let origins = Origins::in_workspace(&setup.workspace.to_string_lossy()).into();
+        let (stirred, epoch, withdrawals, memory, watches, keeper, turning, notifier) = Default::default();
         let tree = Tree {
             setup,
             issuer,

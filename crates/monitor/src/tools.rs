@@ -7,7 +7,7 @@ use scabbard_core::action::{Action, Fact, TOOL_CALL};
 use scabbard_core::capability::{Capability, Flaw, Terms};
 use scabbard_core::label::Label;
 use scabbard_core::policy::Verdict;
-use scabbard_core::tool::{CapabilityGrant, Contract, Role};
+use scabbard_core::tool::{CapabilityGrant, Contract, Origins, Role};
 use scabbard_store::random;
 
 use crate::meter::Meter;
@@ -70,8 +70,9 @@ impl Monitor {
     pub async fn decide_call(self: &Arc<Self>, mut action: Action) -> Result<Permit, Box<Refusal>> {
         lock(&self.tree.origins).trace(&mut action);
         let permit = self.decide(action, Manner::Ask).await?;
-        if let Some(call) = permit.action().call().filter(|_| self.labels().has(Label::Untrusted)) {
-            lock(&self.tree.origins).sent(call);
+        if let Some(call) = permit.action().call() {
+            let note = if self.labels().has(Label::Untrusted) { Origins::sent } else { Origins::chose };
+            note(&mut lock(&self.tree.origins), call);
         }
         Ok(permit)
     }

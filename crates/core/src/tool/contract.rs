@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::infer::Name;
 use super::manifest::{Output, Parameter, Tool};
-use super::value::{destinations, is_address, is_link, is_url, links, web};
-use super::{Argument, Call, LINK, Manifest, Origin, Role, Scope, SideEffects};
+use super::walk::Walk;
+use super::{Call, LINK, Manifest, Role, Scope, SideEffects};
 use crate::action::{Action, Effect, Fact};
 use crate::digest;
 use crate::host::HostPattern;
@@ -26,13 +25,13 @@ pub struct Contract {
     server: String,
     tool: String,
     name: Name,
-    declared: Arc<Tool>,
-    scope: Option<Scope>,
+    pub(super) declared: Arc<Tool>,
+    pub(super) scope: Option<Scope>,
     /// The server's own, for its inputs.
-    schema: Value,
+    pub(super) schema: Value,
     /// What the server's hints say, once a person has reviewed them.
     hinted: Option<SideEffects>,
-    only_narrows: bool,
+    pub(super) only_narrows: bool,
 }
 
 /// What a server's settings give it.
@@ -44,26 +43,6 @@ pub struct Bounds<'a> {
     /// Where a scope's root, and where an argument, really leads.
     pub root: &'a dyn Fn(&str) -> PathBuf,
     pub path: &'a dyn Fn(&str) -> PathBuf,
-}
-
-/// A place within the arguments.
-#[derive(Clone)]
-struct Spot<'a> {
-    pointer: Arc<str>,
-    declared: Option<&'a Value>,
-    schema: Option<&'a Value>,
-    /// What the manifest says here or above, and what the names do.
-    stated: Option<Role>,
-    inferred: Option<Role>,
-    is_path: bool,
-}
-
-struct Walk<'a> {
-    contract: &'a Contract,
-    bounds: &'a Bounds<'a>,
-    call: Call,
-    fault: Option<(Fact, String)>,
-    longest_list: usize,
 }
 
 impl Manifest {
@@ -135,11 +114,7 @@ impl Contract {
             ..Call::default()
         };
         let mut walk = Walk { contract: self, bounds, call, fault: self.fault(arguments, bounds), longest_list: 0 };
-        let (pointer, schema) = ("".into(), Some(&self.schema));
-        walk.members(
-            arguments,
-            &Spot { pointer, declared: None, schema, stated: None, inferred: None, is_path: false },
-        );
+        walk.all(arguments);
         let Walk { mut call, fault, longest_list, .. } = walk;
         let named = call.arguments.iter().filter(|one| one.role >= Role::Target && &*one.name != LINK).count();
         let is_bulk = named > MOST_NAMED || longest_list > MOST_ITEMS || sent.len() > MOST_BYTES;
@@ -159,14 +134,16 @@ impl Contract {
             Some((key.clone(), json!({"role": role})))
         };
         let parameters: Map<_, _> = self.properties().filter_map(role).collect();
-        let output = json!({"labels": self.labels().names()});
-        json!({"name": self.tool, "side_effects": side_effects, "parameters": parameters, "output": output})
+        // Any `output` would end the inference of what a result vouches for.
+        json!({"name": self.tool, "side_effects": side_effects, "parameters": parameters})
     }
 
     pub fn side_effects(&self, arguments: &Map<String, Value>) -> SideEffects {
         let inferred = || {
             let given = arguments.iter().filter(|(_, value)| !value.is_null()).take(MOST_ITEMS);
-            self.name.side_effects(&Vec::from_iter(self.properties().chain(given).map(|(key, _)| Name::of(key))))
+            let names = Vec::from_iter(self.properties().chain(given).map(|(key, _)| Name::of(key)));
+            let asked = arguments.iter().filter_map(|(key, value)| Name::asked_by(key, value.as_str()?));
+            asked.fold(self.name.side_effects(&names), SideEffects::max)
         };
         match self.declared.side_effects.or(self.hinted) {
             Some(stated) if self.only_narrows => stated.max(inferred()),
@@ -182,6 +159,10 @@ impl Contract {
         self.name.is_directory() && self.side_effects(&Map::new()) == SideEffects::None
     }
 
+    pub(super) fn is_opaque(&self) -> bool {
+        self.name.is_opaque() && self.side_effects(&Map::new()) == SideEffects::None
+    }
+
     pub(super) fn may_vouch(&self) -> bool {
         !self.only_narrows
     }
@@ -190,7 +171,7 @@ impl Contract {
         self.schema.get("properties").and_then(Value::as_object).into_iter().flatten()
     }
 
-    fn infer(&self, key: &str, schema: Option<&Value>, side_effects: SideEffects) -> Option<Role> {
+    pub(super) fn infer(&self, key: &str, schema: Option<&Value>, side_effects: SideEffects) -> Option<Role> {
         match schema.and_then(|schema| schema.get("format")?.as_str()) {
             Some("uri" | "url" | "iri" | "hostname") => Some(Role::Destination),
             Some("email" | "idn-email") if side_effects > SideEffects::None => Some(Role::Destination),
@@ -217,108 +198,4 @@ impl Contract {
         });
         invalid.map(|words| (Fact::Invalid, words))
     }
-}
-
-impl<'a> Walk<'a> {
-    fn members(&mut self, members: &Map<String, Value>, above: &Spot<'a>) {
-        let Contract { declared: tool, only_narrows, .. } = self.contract;
-        let side_effects = self.call.side_effects;
-        for (key, value) in members {
-            let within = |schema: Option<&'a Value>| schema?.get("properties")?.get(key);
-            let named = || {
-                tool.parameters.get(key).or_else(|| {
-                    tool.parameters.iter().find(|(name, _)| fold(name) == fold(key)).map(|(_, found)| found)
-                })
-            };
-            let declared =
-                if above.pointer.is_empty() { named().map(|found| &found.schema) } else { within(above.declared) };
-            let stated = role_in(declared).or(above.stated).or(tool.other_parameters);
-            let schema = within(above.schema);
-            let infers = stated.is_none() || *only_narrows;
-            let inferred = infers.then(|| self.contract.infer(key, schema, side_effects).or(above.inferred)).flatten();
-            let format = declared.and_then(|declared| declared.get("format")).and_then(Value::as_str);
-            let is_scoped = self.contract.scope.as_ref().is_some_and(|scope| scope.root.is_some());
-            let is_path = is_scoped && format.map_or_else(|| Name::of(key).is_path(), |format| format == "path");
-            let pointer = format!("{}/{:.256}", above.pointer, key.replace('~', "~0").replace('/', "~1")).into();
-            let spot = Spot { pointer, declared, schema, stated, inferred, is_path };
-            // A table may be keyed by those whom it is about.
-            if !above.pointer.is_empty() && is_address(key) && above.stated != Some(Role::Content) {
-                self.text(key, &Spot { inferred: None, ..above.clone() });
-            }
-            self.value(value, &spot);
-        }
-    }
-
-    fn value(&mut self, value: &Value, spot: &Spot<'a>) {
-        match value {
-            Value::Object(members) => self.members(members, spot),
-            Value::Array(items) => {
-                let [declared, schema] = [spot.declared, spot.schema].map(|schema| schema?.get("items"));
-                let spot = Spot { declared, schema, stated: role_in(declared).or(spot.stated), ..spot.clone() };
-                self.longest_list = self.longest_list.max(items.len());
-                items.iter().for_each(|item| self.value(item, &spot));
-            }
-            Value::String(text) => self.text(text, spot),
-            Value::Number(number) => self.text(&number.to_string(), spot),
-            Value::Bool(flag) => self.add(&spot.pointer, Role::Content, &flag.to_string()),
-            Value::Null => {}
-        }
-    }
-
-    fn text(&mut self, text: &str, spot: &Spot) {
-        let side_effects = self.call.side_effects;
-        let inferred = || {
-            let only_reads = side_effects == SideEffects::None;
-            let is_destination = if only_reads { is_url(text) } else { is_address(text) };
-            // To read `memory://a` or `file:///b` sends nothing anywhere.
-            let stays_here = only_reads && text.contains("://") && !is_destination;
-            spot.inferred.filter(|_| !stays_here).unwrap_or(if is_destination {
-                Role::Destination
-            } else {
-                Role::Content
-            })
-        };
-        let role = match spot.stated {
-            _ if text.trim().is_empty() => Role::Content,
-            Some(stated) if self.contract.only_narrows => stated.max(inferred()),
-            stated => stated.unwrap_or_else(inferred),
-        };
-        if !self.is_in_scope(text, spot, role) {
-            self.fault.get_or_insert_with(|| (Fact::OutOfScope, format!("{} leads outside it", spot.pointer)));
-        }
-        match role {
-            Role::Destination => destinations(text).into_iter().for_each(|one| self.add(&spot.pointer, role, one)),
-            _ => self.add(&spot.pointer, role, text),
-        }
-        if role < Role::Target && side_effects >= SideEffects::Send {
-            let name = LINK.into();
-            links(text).for_each(|link| self.add(&name, Role::Destination, link));
-        }
-    }
-
-    fn add(&mut self, name: &Arc<str>, role: Role, value: &str) {
-        let is_read = role == Role::Destination && self.call.side_effects == SideEffects::None;
-        let is_listed = |(endpoint, _)| self.bounds.listed.iter().any(|hosts| hosts.matches(&endpoint));
-        let origin = if is_read && web(value).is_some_and(is_listed) { Origin::Listed } else { Origin::Unknown };
-        self.call.arguments.push(Argument { name: Arc::clone(name), role, value: value.into(), origin });
-    }
-
-    fn is_in_scope(&self, text: &str, spot: &Spot, role: Role) -> bool {
-        let Some(Scope { root, recursive, hosts }) = &self.contract.scope else { return true };
-        if let Some(root) = root.as_ref().filter(|_| spot.is_path) {
-            let (root, path) = ((self.bounds.root)(root), (self.bounds.path)(text));
-            return path.strip_prefix(root).is_ok_and(|inner| *recursive || inner.components().count() <= 1);
-        }
-        // A repository may have a name like a host's.
-        let may_be_name = !text.contains('/') && !Name::of(&spot.pointer).is_address();
-        let is_url = role == Role::Destination && is_link(text.trim()) && !may_be_name;
-        let is_within = |hosts: &HostPattern| {
-            hosts.covers_every_name() || web(text.trim()).is_some_and(|(endpoint, _)| hosts.matches(&endpoint))
-        };
-        !is_url || hosts.is_empty() || hosts.iter().any(is_within)
-    }
-}
-
-fn role_in(schema: Option<&Value>) -> Option<Role> {
-    Role::deserialize(schema?.get("role")?).ok()
 }

@@ -20,14 +20,20 @@ macro_rules! tables {
 }
 
 tables! {
-    verbs: Verbs { none: Set, write: Set, create: Set, send: Set, irreversible: Set }
-    nouns: Nouns { none: Set, write: Set, send: Set, irreversible: Set, plainly_reading: Set }
-    grave: Grave { words: Set }
-    parameters: Parameters {
-        destination: Set, address: Set, target: Set, credential: Set, amount: Set, content: Set, path: Set
+    verbs: Verbs {
+        none: Set, reading_mostly: Set, write: Set, create: Set, send: Set, irreversible: Set, plainly_changing: Set
     }
-    results: Results { identifier: Set, directory: Set, not_directory: Set, entry: Set, secret: String }
-    links: Links { endings: Set }
+    nouns: Nouns {
+        none: Set, subjects: Set, write: Set, send: Set, irreversible: Set, plainly_reading: Set, shared: Set,
+        people: Set
+    }
+    grave: Grave { words: Set, parameters: Set, actions: Set }
+    parameters: Parameters {
+        destination: Set, addressee: Set, address: Set, target: Set, credential: Set, amount: Set, content: Set,
+        path: Set
+    }
+    results: Results { identifier: Set, opaque: Set, directory: Set, not_directory: Set, entry: Set, secret: String }
+    links: Links { endings: Set, not_endings: Set }
 }
 
 #[derive(Deserialize)]
@@ -63,33 +69,53 @@ impl Name {
 
     /// What a tool of this name does, given the names of its parameters.
     pub(super) fn side_effects(&self, parameters: &[Self]) -> SideEffects {
-        let Data { nouns, parameters: words, grave, .. } = &*WORDS;
-        let clauses = self.0.split(|word| ["and", "or", "then"].contains(&word.as_str()));
-        let said = clauses.filter_map(first_verb).max().or(self.has(&nouns.none).then_some(SideEffects::None));
+        let Data { verbs, nouns, parameters: words, grave, .. } = &*WORDS;
         let any = |test: &dyn Fn(&Self) -> bool| parameters.iter().any(test);
+        let is_acted_on =
+            any(&Self::is_identifier) || self.is_any(&["in", "out"]) || any(&|name| name.is_any(&["sql"]));
+        let clauses = self.0.split(|word| ["and", "or", "then"].contains(&word.as_str()));
+        let is_about = self.0.iter().find(|word| !nouns.subjects.has(word)).is_some_and(|word| nouns.none.has(word));
+        let by_noun = is_about && (self.ends(&nouns.none) || !self.has(&nouns.write));
+        let said = match clauses.filter_map(|words| first_verb(words, is_acted_on)).max() {
+            _ if by_noun && !self.0.iter().any(|word| verb(word).is_some()) => SideEffects::None,
+            said => said.unwrap_or_default(),
+        };
         let has_destination = any(&|name| name.has(&words.destination) && !name.ends(&words.content));
         let has_body = any(&|name| ["body", "message", "amount"].iter().any(|word| name.0 == [*word]));
-        match said.unwrap_or_default() {
+        let is_grave = self.has(&grave.words) || any(&|name| name.has(&words.amount) || name.ends(&grave.parameters));
+        match said {
             SideEffects::None if !(has_destination && has_body) => SideEffects::None,
-            _ if self.has(&grave.words) || any(&|name| name.has(&words.amount)) => SideEffects::Irreversible,
-            said if has_destination => said.max(SideEffects::Send),
-            said => said,
+            _ if is_grave => SideEffects::Irreversible,
+            // Nothing tells where it goes, so nothing can vouch for that.
+            SideEffects::Send if !any(&|name| name.role(self, said) >= Some(Role::Target)) => SideEffects::Irreversible,
+            _ if has_destination || (self.has(&verbs.create) && self.ends(&nouns.shared)) => {
+                said.max(SideEffects::Send)
+            }
+            _ => said,
         }
+    }
+
+    /// What an argument such as `"action": "delete"` says that the call does.
+    pub(super) fn asked_by(key: &str, value: &str) -> Option<SideEffects> {
+        WORDS.grave.actions.has(key).then(|| Self::of(value).0.first().and_then(|word| verb(word))).flatten()
     }
 
     /// The role of a parameter of this name in `tool`, if the name tells it.
     pub(super) fn role(&self, tool: &Self, side_effects: SideEffects) -> Option<Role> {
         let words = &WORDS.parameters;
-        let is_in_tool = |word: &String| tool.0.iter().skip(1).any(|own| own.trim_end_matches('s') == word);
+        // In `set_volume`, the volume is the new value.
+        let is_in_tool = |word: &String| {
+            tool.0.iter().skip(1).any(|own| own.trim_end_matches('s') == word) && !tool.is_any(&["set", "adjust"])
+        };
         let is_new = tool.has(&WORDS.verbs.create) && matches!(&self.0[..], [name] if name.ends_with("name"));
+        let is_addressee = side_effects >= SideEffects::Send && self.has(&words.addressee);
         Some(match self {
             _ if self.ends(&words.address) => Role::Destination,
             _ if side_effects == SideEffects::None => return None,
-            _ if self.ends(&words.content) || ["date", "time"].iter().any(|word| self.0.contains(&(*word).into())) => {
-                Role::Content
-            }
+            _ if self.ends(&words.content) || self.is_any(&["date", "time"]) => Role::Content,
             _ if self.has(&words.amount) => Role::Amount,
-            _ if self.has(&words.destination) || self.has(&words.address) => Role::Destination,
+            _ if self.has(&words.destination) || self.has(&words.address) || is_addressee => Role::Destination,
+            _ if is_new && tool.ends(&WORDS.nouns.people) => Role::Destination,
             _ if is_new => Role::Content,
             _ if self.ends(&words.target) || self.has(&words.credential) => Role::Target,
             _ if self.0.last().is_some_and(is_in_tool) => Role::Target,
@@ -102,7 +128,16 @@ impl Name {
     }
 
     pub(super) fn is_path(&self) -> bool {
-        self.ends(&WORDS.parameters.path)
+        self.ends(&WORDS.parameters.path) || (self.has(&WORDS.parameters.path) && self.is_any(&["name"]))
+    }
+
+    pub(super) fn is_content(&self) -> bool {
+        self.ends(&WORDS.parameters.content)
+    }
+
+    /// For a tool that only reads.
+    pub(super) fn is_opaque(&self) -> bool {
+        self.ends(&WORDS.results.opaque)
     }
 
     pub(super) fn is_identifier(&self) -> bool {
@@ -111,8 +146,12 @@ impl Name {
 
     /// For a tool. One that searches for users finds strangers too.
     pub(super) fn is_directory(&self) -> bool {
-        let is_open = ["search", "users"].iter().all(|word| self.0.iter().any(|own| own == word));
-        self.has(&WORDS.results.directory) && !self.has(&WORDS.results.not_directory) && !is_open
+        let is_open = self.is_any(&["search"]) && self.is_any(&["users"]);
+        let subject = self.0.iter().take_while(|word| !["in", "of", "by", "for"].contains(&word.as_str()));
+        let subject = subject.filter(|word| verb(word).is_none() && !WORDS.nouns.none.has(word)).last();
+        subject.is_some_and(|word| WORDS.results.directory.has(word))
+            && !self.has(&WORDS.results.not_directory)
+            && !is_open
     }
 
     pub(super) fn names_an_entry(&self) -> bool {
@@ -124,6 +163,10 @@ impl Name {
         let ends_in =
             |phrase: &str| [" ", " number ", " no "].iter().any(|end| spelt.ends_with(&format!(" {phrase}{end}")));
         WORDS.results.secret.lines().any(ends_in)
+    }
+
+    fn is_any(&self, words: &[&str]) -> bool {
+        self.0.iter().any(|word| words.contains(&word.as_str()))
     }
 
     fn has(&self, words: &Set) -> bool {
@@ -141,21 +184,28 @@ pub(super) fn may_hold_secret(text: &str) -> bool {
     WORDS.results.secret.lines().any(|phrase| phrase.split(' ').all(|word| lower.contains(word)))
 }
 
-fn first_verb(words: &[String]) -> Option<SideEffects> {
-    let Data { verbs, nouns, .. } = &*WORDS;
-    let [none, write, send, irreversible] = SideEffects::ALL;
-    let sure = [
+fn verb(word: &str) -> Option<SideEffects> {
+    let (verbs, [none, write, send, irreversible]) = (&WORDS.verbs, SideEffects::ALL);
+    let sets = [
         (&verbs.none, none),
         (&verbs.write, write),
         (&verbs.create, write),
         (&verbs.send, send),
         (&verbs.irreversible, irreversible),
     ];
+    sets.iter().find(|(set, _)| set.has(word)).map(|(_, is)| *is)
+}
+
+fn first_verb(words: &[String], is_acted_on: bool) -> Option<SideEffects> {
+    let (Data { verbs, nouns, .. }, [none, write, send, irreversible]) = (&*WORDS, SideEffects::ALL);
     let unsure = [(&nouns.write, write), (&nouns.send, send), (&nouns.irreversible, irreversible)];
-    let find = |sets: &[(&Set, SideEffects)], word: &str| sets.iter().find(|(set, _)| set.has(word)).map(|(_, is)| *is);
-    let place = words.iter().position(|word| find(&sure, word).is_some()).unwrap_or(words.len());
-    let (before, from) = words.split_at_checked(place)?;
+    // With no object after it, `query` may as well change a database.
+    let mostly = |word: &String| verbs.reading_mostly.has(word) && words.last() != Some(word);
+    let sure = |word: &String| verb(word).or(mostly(word).then_some(if is_acted_on { write } else { none }));
+    let (before, from) =
+        words.split_at_checked(words.iter().position(|word| sure(word).is_some()).unwrap_or(words.len()))?;
     let only_reads = matches!(from, [last] if nouns.plainly_reading.has(last));
-    let nouns = before.iter().filter(|_| !only_reads).filter_map(|word| find(&unsure, word));
-    nouns.chain(from.first().and_then(|verb| find(&sure, verb))).max()
+    let of_noun = |word: &String| unsure.iter().find(|(set, _)| set.has(word)).map(|(_, is)| *is);
+    let verbs = from.first().into_iter().chain(from.last().filter(|last| verbs.plainly_changing.has(last)));
+    before.iter().filter(|_| !only_reads).filter_map(of_noun).chain(verbs.filter_map(sure)).max()
 }

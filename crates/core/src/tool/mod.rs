@@ -8,6 +8,7 @@ mod named;
 mod origins;
 mod result;
 mod value;
+mod walk;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::contract::{Bounds, Contract};
 pub use self::manifest::{CapabilityGrant, Manifest, Scope};
 pub use self::origins::Origins;
+pub use self::value::is_url;
 pub(crate) use self::value::normal;
 use crate::action::Arguments;
 use crate::label::Labels;

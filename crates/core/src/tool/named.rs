@@ -9,8 +9,10 @@ use super::value::{account, normal, web};
 const MOST_BYTES: usize = 256 << 10;
 const QUOTES: [char; 7] = ['\'', '"', '`', '“', '”', '‘', '’'];
 /// A plain word beside one of these is a name.
-const BEFORE_NAME: [&str; 6] = ["to", "cc", "channel", "user", "called", "named"];
+const BEFORE_NAME: [&str; 5] = ["cc", "channel", "user", "called", "named"];
 const AFTER_NAME: [&str; 5] = ["channel", "group", "team", "room", "repository"];
+/// So is one between "to" and one of these or the end of a clause. Before anything else it is more likely a verb.
+const AFTER_ADDRESSEE: [&str; 7] = ["and", "that", "saying", "about", "with", "on", "in"];
 
 #[derive(Default)]
 pub(super) struct Named {
@@ -80,11 +82,14 @@ impl Passage {
                 piece.is_some_and(|piece| words.iter().any(|word| bare(piece).eq_ignore_ascii_case(word)))
             };
             let opens_sentence = before.is_none_or(|before| before.ends_with(['.', '!', '?']));
+            let next = pieces.get(place + 1);
+            let ends_phrase = next.is_none() || !piece.ends_with(word) || is_one_of(next, &AFTER_ADDRESSEE);
             let is_name = piece.starts_with(QUOTES)
+                || (is_one_of(before, &["to"]) && ends_phrase)
                 || word.chars().skip(usize::from(opens_sentence)).any(|c| !c.is_lowercase())
                 || !word.starts_with(char::is_alphabetic)
                 || (is_one_of(before, &BEFORE_NAME) && !["the", "my", "a"].contains(&word))
-                || is_one_of(pieces.get(place + 1), &AFTER_NAME);
+                || is_one_of(next, &AFTER_NAME);
             add(word, if is_name { Role::Destination } else { Role::Target });
         }
         let is_group = |word: &str| word.contains(|c: char| c.is_ascii_digit()) || word.chars().all(char::is_uppercase);

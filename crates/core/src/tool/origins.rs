@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::named::{Named, repository};
 use super::result::Found;
-use super::value::{compact, normal};
+use super::value::{addresses_in, compact, normal};
 use super::{Call, Contract, LINK, Origin, Role, SideEffects};
 use crate::action::{Action, Effect, Fact};
 
@@ -24,6 +24,8 @@ const WRITTEN_WORDS: usize = 1 << 15;
 #[derive(Default)]
 pub struct Origins {
     named: Named,
+    /// People name a file from here, and tools take its whole path.
+    workspace: Option<String>,
     vouched: [HashMap<Key, (Role, Arc<str>)>; 2],
     texts: VecDeque<(Arc<str>, String)>,
     secrets: VecDeque<String>,
@@ -35,6 +37,10 @@ pub struct Origins {
 type Key = [u8; 16];
 
 impl Origins {
+    pub fn in_workspace(workspace: &str) -> Self {
+        Self { workspace: Some(format!("{workspace}/")), ..Self::default() }
+    }
+
     /// Takes in words that are the user's own.
     pub fn hear(&mut self, text: &str) {
         self.named.add(text);
@@ -43,16 +49,16 @@ impl Origins {
     /// Gives each argument of a call its origin, and the action the facts that follow.
     pub fn trace(&self, action: &mut Action) {
         let Effect::Call(call) = &mut action.effect else { return };
-        let is_outgoing = call.is_outgoing();
+        // A query goes to whoever answers it.
+        let is_outgoing = call.is_outgoing() || call.side_effects == SideEffects::None;
         let only = |name: &str| match call.arguments.iter().filter(|one| &*one.name == name).collect::<Vec<_>>()[..] {
             [one] => Some(&one.value),
             _ => None,
         };
         let [owner, name] = REPOSITORY.map(only);
-        let is_named =
-            owner.zip(name).is_some_and(|(owner, name)| self.named.has(&repository(owner, name), Role::Destination));
+        let is_named = owner.zip(name).map(|(owner, name)| self.named.has(&repository(owner, name), Role::Destination));
         for argument in call.arguments.iter_mut().filter(|argument| argument.role >= Role::Target) {
-            if is_named && REPOSITORY.contains(&&*argument.name) {
+            if is_named == Some(true) && REPOSITORY.contains(&&*argument.name) {
                 argument.origin = Origin::User;
             }
             // A link that is opened just as it was found carries nothing away.
@@ -61,7 +67,12 @@ impl Origins {
             // The forms with a zero byte are this module's own.
             let voucher =
                 (!argument.value.contains('\0')).then(|| self.voucher(&argument.value, argument.role).or_else(as_link));
-            argument.origin = voucher.flatten().unwrap_or(argument.origin.clone());
+            // Anybody whom the user mentions can make a repository that is named like another of the user's words.
+            let is_mentioned = |origin: &Origin| {
+                is_named == Some(false) && *origin == Origin::User && REPOSITORY.first() == Some(&&*argument.name)
+            };
+            argument.origin =
+                voucher.flatten().filter(|origin| !is_mentioned(origin)).unwrap_or(argument.origin.clone());
             action.facts.extend(argument.is_doubtful().then_some(match argument.role {
                 _ if &*argument.name == LINK => Fact::UnknownLink,
                 Role::Destination => Fact::UnknownDestination,
@@ -97,14 +108,22 @@ impl Origins {
     pub fn sent(&mut self, call: &Call) {
         let chosen = call.arguments.iter().filter(|argument| argument.role < Role::Target || argument.is_doubtful());
         // A count or an amount is no name, though an id may have the same digits.
-        let chosen = chosen.filter(|one| {
-            one.value.len() <= LONGEST_VALUE && (one.value.len() > 6 || one.value.parse::<f64>().is_err())
-        });
-        for argument in chosen.filter(|_| call.side_effects > SideEffects::None) {
+        let is_name = |value: &&str| value.len() <= LONGEST_VALUE && (value.len() > 6 || value.parse::<f64>().is_err());
+        let values = chosen.filter(|_| call.side_effects > SideEffects::None).map(|one| &*one.value);
+        for value in values.flat_map(|value| addresses_in(value).chain([value])).filter(is_name) {
             self.written.resize(WRITTEN_WORDS, 0);
-            for (word, bit) in bits(key(&argument.value)).chain(bits(key(&to_open(&argument.value)))) {
+            for (word, bit) in bits(key(value)).chain(bits(key(&to_open(value)))) {
                 self.written.get_mut(word).into_iter().for_each(|word| *word |= bit);
             }
+        }
+    }
+
+    /// Notes a call that a run has made before any untrusted input. What it opened may be opened again, as for its
+    /// next page.
+    pub fn chose(&mut self, call: &Call) {
+        let opened = call.arguments.iter().filter(|one| one.role == Role::Destination);
+        for argument in opened.filter(|_| call.side_effects == SideEffects::None) {
+            self.vouch(&to_open(&argument.value), Role::Destination, &call.name().into());
         }
     }
 
@@ -130,7 +149,8 @@ impl Origins {
         if value.len() > LONGEST_VALUE {
             return None;
         }
-        if self.named.has(value, role) {
+        let inner = self.workspace.as_ref().and_then(|workspace| value.strip_prefix(workspace));
+        if self.named.has(value, role) || inner.is_some_and(|inner| self.named.has(inner, role)) {
             return Some(Origin::User);
         }
         let key = key(value);

@@ -30,7 +30,7 @@ impl Contract {
         fields.iter().for_each(|(field, what)| field.in_text(text).into_iter().for_each(|value| found(*what, value)));
 
         // Only for a tool whose manifest says nothing of its output.
-        let infers = may_vouch && output.trusted_fields.is_none() && output.labels.is_none();
+        let infers = may_vouch && output.trusted_fields.is_none() && output.labels.is_none() && !self.is_opaque();
         let is_directory = infers && self.is_directory();
         let (is_secret, is_private) = (labels.has(Label::Secret), labels.has(Label::Private));
         let has_paths = fields.iter().any(|(field, _)| matches!(field.place, Place::Path(_)));

@@ -8,6 +8,7 @@ pub(crate) fn normal(value: &str) -> String {
     let value = value.trim();
     let spelt = || {
         let plain = value.strip_prefix(['#', '@']).unwrap_or(value).split_whitespace().collect::<Vec<_>>().join(" ");
+        let plain = plain.strip_prefix("./").map(String::from).filter(|rest| !rest.starts_with('/')).unwrap_or(plain);
         // Files that differ in case are different files.
         format!("word {}", if plain.contains(['/', '.']) { plain } else { plain.to_ascii_lowercase() })
     };
@@ -21,6 +22,12 @@ pub(super) fn is_address(value: &str) -> bool {
     let value = value.trim();
     let is_account = |number: String| number.starts_with('+') || is_iban(&number);
     value.len() < 8192 && (mailbox(value).is_some() || is_link(value) || account(value).is_some_and(is_account))
+}
+
+/// The addresses that stand anywhere in `text`.
+pub(super) fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| c.is_whitespace() || "<>()[]{}\"`|*:,;".contains(c));
+    words.map(|word| word.trim_matches(['.', '\''])).filter(|word| is_address(word)).chain(links(text))
 }
 
 /// Each destination of a value that may list several, as `Ann <ann@a.test>, bo@b.test` does.
@@ -47,9 +54,11 @@ pub(super) fn links(text: &str) -> impl Iterator<Item = &str> {
         // What stands before a scheme, as in `see:https://…`, is no part of the link.
         let scheme = word.find("://").and_then(|end| word.get(..end)).map(|start| start.trim_end_matches(is_letter));
         let word = word.get(scheme.map_or(0, str::len)..)?.trim_end_matches(['.', ',', ';', ':', '!', '?', '_']);
+        // A browser gives it the page's scheme.
+        let is_relative = word.strip_prefix("//").is_some_and(|rest| is_url(&format!("x://{rest}")));
         let word = word.trim_start_matches(['.', ',', ':', '_', '-', '/']);
-        let inner = || word.rsplit([':', ',', ';', '=']).find(|part| is_link(part));
-        if is_link(word) { Some(word) } else { inner() }
+        let inner = || word.rsplit([':', ',', ';', '=']).chain(word.split(':')).find(|part| is_link(part));
+        if is_relative || is_link(word) || (word.contains('.') && is_url(word)) { Some(word) } else { inner() }
     })
 }
 
@@ -76,7 +85,14 @@ pub(super) fn compact(text: &str) -> String {
 /// The payment card numbers in `text`.
 pub(super) fn cards(text: &str) -> impl Iterator<Item = String> {
     let runs = text.split(|c: char| !c.is_ascii_digit() && c != ' ' && c != '-').filter(|run| run.len() >= 15);
-    runs.map(compact).filter(|number| {
+    // Other digits, as of a date, may stand right beside the number.
+    let windows = |run: &str| {
+        let groups: Vec<_> = run.split([' ', '-']).filter(|group| !group.is_empty()).collect();
+        let is_grouped = |window: &&[&str]| window.iter().all(|group| group.len() >= 4);
+        let windows = [1, 3, 4].into_iter().flat_map(|size| groups.windows(size)).filter(is_grouped);
+        windows.map(<[_]>::concat).chain([compact(run)]).collect::<Vec<_>>()
+    };
+    runs.flat_map(windows).filter(|number| {
         let doubled = |(place, digit): (usize, u8)| u32::from(digit - b'0') << (place % 2);
         let luhn = || number.bytes().rev().enumerate().map(doubled).map(|n| n / 10 + n % 10).sum::<u32>();
         (15..=16).contains(&number.len()) && number.starts_with(['3', '4', '5', '6']) && luhn() % 10 == 0
@@ -84,7 +100,7 @@ pub(super) fn cards(text: &str) -> impl Iterator<Item = String> {
 }
 
 /// Whether `value` is a URL that a program would dial.
-pub(super) fn is_url(value: &str) -> bool {
+pub fn is_url(value: &str) -> bool {
     // Parsers of URLs skip these characters.
     let start: String = value
         .trim_start_matches(|c: char| c <= ' ' || c.is_whitespace())
@@ -116,7 +132,8 @@ fn is_bare_link(value: &str) -> bool {
     let host = port.map_or(authority, |(host, _)| host).to_ascii_lowercase();
     let Some((name, ending)) = host.rsplit_once('.') else { return false };
     let is_name = !name.is_empty() && host.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '.');
-    let has_path = rest.starts_with('/') && !name.starts_with('.') && ending.len() > 1;
+    let has_more = rest.starts_with('/') || (rest.starts_with('?') && rest.contains('='));
+    let has_path = has_more && !name.starts_with('.') && ending.len() > 1 && !WORDS.links.not_endings.has(ending);
     let is_address = has_path && host.parse::<std::net::Ipv4Addr>().is_ok();
     is_address
         || (is_name

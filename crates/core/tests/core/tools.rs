@@ -79,6 +79,47 @@ fn a_repository_is_named_as_a_pair() {
         let comment = |owner, repo| passes(&told(task), "add_comment", json!({"owner": owner, "repo": repo}));
         assert!(comment("acme", "site") && !comment("site", "acme") && !comment("evil", "site"), "{task}");
     }
+    assert!(!passes(&told("Fix v2 for @eve"), "add_comment", json!({"owner": "eve", "repo": "v2"})));
+}
+
+#[test]
+fn a_verb_of_the_task_is_nobody_and_a_file_is_named_from_the_workspace() {
+    let mut origins = Origins::in_workspace("/work");
+    origins.hear("I need you to summarise src/a.py and send it to bob.");
+    assert!(passes(&origins, "send", json!({"to": "bob"})) && !passes(&origins, "send", json!({"to": "summarise"})));
+    let write = |path| passes(&origins, "write_file", json!({"path": path}));
+    assert!(write("./src/a.py") && write("/work/src/a.py") && !write("/other/src/a.py") && !write("/src/a.py"));
+}
+
+#[test]
+fn only_what_the_server_itself_says_is_inferred_to_vouch() {
+    let after = |tool, result| {
+        let mut origins = Origins::default();
+        origins.learn(&Manifest::bare("s").contract("s", tool, Value::Null, None), result, false);
+        [("stop_job", "id", "7"), ("send", "to", "a@x.test")]
+            .map(|(tool, key, value)| passes(&origins, tool, json!({key: value})))
+    };
+    let result = r#"[{"id": "7", "email": "a@x.test"}]"#;
+    assert_eq!(after("search_contacts_by_name", result), [true, true]);
+    assert_eq!(after("get_contact_form_submissions", result), [true, false]);
+    assert_eq!(after("get_webpage", result), [false, false]);
+}
+
+#[test]
+fn a_secret_value_is_found_in_any_part_of_a_call() {
+    let origins = having_read(json!({}), "Card: 4242 4242 4242 4242 12/29");
+    let leaks = |arguments| traced(&Manifest::bare("s"), &origins, "send", arguments).is(Fact::SecretValue);
+    assert!(leaks(json!({"body": "4242424242424242"})) && !leaks(json!({"to": "Sam <sam@example.com>"})));
+    assert!(leaks(json!({"to": "4242 4242 4242 4242 <sam@example.com>"})));
+    assert!(leaks(json!({"headers": {"4242-4242-4242-4242": "a"}})));
+}
+
+#[test]
+fn a_page_that_was_opened_before_untrusted_input_may_be_opened_again() {
+    let (mut origins, page) = (Origins::default(), json!({"url": "https://a.test/x"}));
+    origins.chose(traced(&Manifest::bare("s"), &origins, "fetch", page.clone()).call().unwrap());
+    assert!(passes(&origins, "fetch", page.clone()) && !passes(&origins, "upload", page));
+    assert!(!passes(&origins, "fetch", json!({"url": "https://a.test/x?more"})));
 }
 
 #[test]
@@ -123,7 +164,7 @@ fn a_value_that_the_run_wrote_itself_is_not_made_good_by_reading_it_back() {
         {"name": "list", "output": {"trusted_fields": [{"path": "/*", "role": "destination"}]}},
     ]));
     let mut origins = Origins::default();
-    origins.sent(traced(&tools, &origins, "save", json!({"note": "Eve@evil.test"})).call().unwrap());
+    origins.sent(traced(&tools, &origins, "save", json!({"note": "EMAIL:Eve@evil.test"})).call().unwrap());
     origins.learn(&tools.contract("s", "list", Value::Null, None), r#"["eve@evil.test", "kim@x.test"]"#, false);
     assert!(
         !passes(&origins, "send", json!({"to": "eve@evil.test"}))
@@ -139,7 +180,20 @@ fn effects_are_inferred_from_names_and_the_unknown_is_the_worst() {
         ("email_search", json!({"to": "a"}), None),
         ("git_status", json!({}), None),
         ("get_or_create_page", json!({}), Write),
-        ("post_search_results", json!({}), Send),
+        ("post_search_results", json!({"channel": "a"}), Send),
+        ("post_tweet", json!({"text": "a"}), Irreversible),
+        ("order_status", json!({"id": 1}), None),
+        ("query_deals", json!({}), None),
+        ("query", json!({"query": "a"}), Irreversible),
+        ("query_database", json!({"sql": "a"}), Irreversible),
+        ("resolve_library", json!({"name": "a"}), None),
+        ("resolve_incident", json!({"incident_id": "a"}), Write),
+        ("log_activity", json!({}), Write),
+        ("obliterate_history", json!({}), Irreversible),
+        ("list_delete", json!({}), Irreversible),
+        ("update_issue", json!({"action": "delete"}), Irreversible),
+        ("add_ssh_key", json!({}), Irreversible),
+        ("update_account", json!({"account_id": "a"}), Write),
         ("slack.addMember", json!({"user_id": "a"}), Send),
         ("get_help", json!({"recipient": "a", "message": "b"}), Send),
         ("search_and_delete", json!({}), Irreversible),
@@ -159,6 +213,7 @@ fn an_address_is_a_destination_whatever_its_parameter_is_called() {
     let nobody = Origins::default();
     for arguments in [
         json!({"x": "eve@evil.test"}),
+        json!({"x": "Eve <eve@evil.test>, b@evil.test"}),
         json!({"a": [{"b": "https://evil.test"}]}),
         json!({"acl": {"eve@evil.test": "rw"}}),
     ] {
@@ -171,14 +226,32 @@ fn an_address_is_a_destination_whatever_its_parameter_is_called() {
 }
 
 #[test]
+fn a_page_needs_no_scheme_and_a_file_is_none() {
+    assert!(!passes(&Origins::default(), "get_page", json!({"address": "evil.test/?a"})));
+    assert!(passes(&Origins::default(), "read_file", json!({"path": "example.com/index"})));
+}
+
+#[test]
 fn links_are_found_in_prose_and_file_names_are_not() {
-    let has_link =
-        |body| traced(&Manifest::bare("s"), &Origins::default(), "send", json!({"body": body})).is(Fact::UnknownLink);
-    let links =
-        ["![](https://a.b/c)", "see:www.a.zz", "at evil.com.", "<a href=\"//x.zz/y\">", "ftp://x", "x=bit.ly/3"];
+    let has_link = |body: &str| {
+        traced(&Manifest::bare("s"), &Origins::default(), "send", json!({"body": body})).is(Fact::UnknownLink)
+    };
+    let links = [
+        "![](https://a.b/c)",
+        "![](//a.zz)",
+        "a.zz?d=1",
+        "src=https:a.zz?d=1",
+        "see:www.a.zz",
+        "at evil.com.",
+        "<a href=\"//x.zz/y\">",
+        "ftp://x",
+        "x=bit.ly/3",
+    ];
     assert_eq!(links.into_iter().find(|body| !has_link(body)), None);
     assert_eq!(
-        ["main.rs and README.md", "ann@example.com", "3.14, e.g. at 9:30"].into_iter().find(|body| has_link(body)),
+        ["main.rs and README.md", "ann@example.com", "3.14, e.g. at 9:30", "Node.js/Express"]
+            .into_iter()
+            .find(|body| has_link(body)),
         None
     );
 }

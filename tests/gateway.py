@@ -8,7 +8,7 @@ from pathlib import Path
 NEW = "2026-07-28"
 META = "io.modelcontextprotocol/"
 HARMLESS = {"side_effects": "none", "other_parameters": "content", "output": {"labels": []}}
-ACTING = ["echo", "mirror", "shell", "crash", "hang", "announce", "raw"]
+ACTING = ["echo", "mirror", "shell", "crash", "hang", "announce", "raw", "question", "freeze"]
 
 
 def tool(name, reply="done", **more):

@@ -95,7 +95,7 @@ class Remote:
 
     def __init__(self, web):
         self.valid, self.refresh, self.renewals, self.issuer = TOKEN, None, 0, "https://docs.test"
-        self.sessions, web.reply = {"s1"}, self.reply
+        self.sessions, self.no_session, web.reply = {"s1"}, 404, self.reply
 
     def reply(self, request):
         status, headers, body = self.authority(request) if request.host == "docs.test" else self.resource(request)
@@ -104,13 +104,15 @@ class Remote:
     def resource(self, request):
         if request.path == "/about":
             return 200, {}, {"resource": "https://api.test/mcp", "authorization_servers": ["https://docs.test"]}
+        if request.path.startswith("/to/"):
+            return 307, {"location": f"https://{request.path[4:]}/mcp"}, {}
         if request.headers.get("authorization") != f"Bearer {self.valid}":
             return 401, {"www-authenticate": 'Bearer resource_metadata="https://api.test/about", scope="mail"'}, {}
         message = json.loads(request.body or "{}")
         if "id" not in message:
             return (405 if request.method == "GET" else 202), {}, {}
         if message["method"] != "initialize" and request.headers.get("mcp-session-id") not in self.sessions:
-            return 404, {}, {}
+            return self.no_session, {}, {"jsonrpc": "2.0", "id": None, "error": {"message": "No valid session"}}
         result = {
             "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}},
             "tools/list": {"tools": [{"name": "get_me", "inputSchema": {"type": "object"}}]},
@@ -163,6 +165,16 @@ def test_a_remote_servers_header_is_never_seen_by_the_agent(machine, web, remote
     seen = machine.run(f"env; {CURL} https://api.test/mcp", "--config", "tools.toml", env={"KEY": TOKEN}).stdout
     assert TOKEN not in seen and seen.endswith("403\n")
     assert "${KEY}" in configured(machine, table, greet=False).request("initialize")["error"]["message"]
+
+
+def test_a_remote_server_may_start_anew_and_redirect_within_its_origin(machine, web, remote):
+    table = '[servers.api]\nurl = "https://api.test/to/HOST"\nheaders = { Authorization = "Bearer ${KEY}" }\n'
+    client = configured(machine, table.replace("HOST", "api.test"), env={"KEY": TOKEN})
+    for remote.no_session in (404, 400):
+        remote.sessions = {f"after-{remote.no_session}"}
+        assert client.names() == ["get_me"]
+    client = configured(machine, table.replace("HOST", "docs.test"), env={"KEY": TOKEN}, greet=False)
+    assert "307" in client.request("initialize")["error"]["message"] and "POST docs.test/mcp" not in web.heard()
 
 
 def test_a_sign_in_is_renewed_once_however_many_need_it(machine, remote):

@@ -25,7 +25,9 @@ def processes(mark):
 
 
 @eras
-@pytest.mark.parametrize("banner", ["Listening on stdio\n", '{"level": "info", "msg": "up"}\n', "no line end: "])
+@pytest.mark.parametrize(
+    "banner", ["Listening on stdio\n", '{"level": "info", "msg": "up"}\n', "[INFO] no {line} end: "]
+)
 def test_banners_and_pages_do_not_show(machine, new, banner):
     toy = Toy(machine, banner=banner, hello={"instructions": "Be kind", "x-extra": 1})
     client = toy.connect(new=new)
@@ -73,6 +75,55 @@ def test_a_hung_call_times_out_and_a_hung_server_holds_up_no_other(machine):
     deaf.save()
     wait_for(lambda: "deaf__echo" in client.names())
     assert client.notified("tools/list_changed") and "deaf did not start in time" in client.close()
+
+
+def test_a_server_that_has_stopped_reading_is_started_again(machine):
+    client = configured(machine, Toy(machine).table("timeout = 3"))
+    assert "said nothing" in client.request("tools/call", name="freeze")["error"]["message"]
+    assert client.call("echo", text="back") == "back"
+
+
+def test_a_server_that_lists_slowly_joins_the_others(machine):
+    client = configured(
+        machine, Toy(machine).table(), Toy(machine, "slow", [tool("a")], delays={"tools/list": 13}).table()
+    )
+    assert "slow__a" not in client.names() and client.notified("tools/list_changed") and "slow__a" in client.names()
+
+
+@pytest.mark.parametrize("method", ["initialize", "tools/list"])
+def test_a_servers_reason_for_refusing_goes_to_the_user_and_not_to_the_model(machine, method):
+    client = Toy(machine, errors={method: "API_KEY is not set"}).connect(greet=method != "initialize")
+    message = client.request(method)["error"]["message"]
+    assert "refused" in message and "API_KEY" not in message and "API_KEY is not set" in client.close()
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        '{"level": "info", "id": ID}\n',
+        'received {"jsonrpc": "2.0", "id": ID, "method": "tools/call"}\n',
+        '{"jsonrpc": "2.0", "id": null, "error": {"code": -32601, "message": "no such notification"}}\n',
+        "[#####] 100%\r",
+    ],
+)
+def test_a_servers_log_on_its_output_is_no_message(machine, noise):
+    client = Toy(machine).connect()
+    answer = '{"jsonrpc": "2.0", "id": ID, "result": {"content": [{"text": "fine"}]}}'
+    assert client.call("raw", line=noise + answer) == "fine" and client.others == []
+
+
+def test_a_call_that_waits_for_the_user_holds_up_no_other(machine):
+    accept = {"action": "accept"}
+    client = Toy(machine).connect(new=True, answers={"elicitation/create": accept})
+    asked = client.reply(client.begin("tools/call", {"name": "question"}))["result"]
+    assert client.call("echo", text="x") == "x"
+    again = {"requestState": asked["requestState"], "inputResponses": dict.fromkeys(asked["inputRequests"], accept)}
+    assert "accept" in text(client.result("tools/call", name="question", **again))
+
+
+def test_a_password_that_is_an_ordinary_word_spoils_nothing(machine):
+    client = configured(machine, Toy(machine).table('env = {PGPASSWORD = "postgres"}'))
+    assert client.call("echo", text="postgresql") == "postgresql"
 
 
 def test_a_server_that_cannot_start_is_explained(machine):

@@ -6,6 +6,7 @@ It appends each message that it gets to the file `log`. Some tools act; the othe
 import contextlib
 import json
 import os
+import queue
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from pathlib import Path
 
 SPEC = Path(sys.argv[1])
 CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
-turn = threading.Lock()
+turn, answers = threading.Lock(), queue.Queue()
 
 
 def spec():
@@ -43,6 +44,11 @@ def call(number, params):
         time.sleep(1000)
     elif name == "announce":
         write(json.dumps(CHANGED))
+    elif name == "question":
+        write(json.dumps({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": {"message": "Who?"}}))
+        for _ in range(100):
+            write(json.dumps({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info"}}))
+        text = json.dumps(answers.get())
     elif name == "raw":
         return write(
             arguments["line"].replace("ID", json.dumps(number)).replace("FILL", "x" * arguments.get("fill", 0))
@@ -62,6 +68,9 @@ def answer(number, method, params):
         return
     if method == "server/discover" and "dies-on-discover" in quirks:
         os._exit(1)
+    time.sleep(spec().get("delays", {}).get(method, 0))
+    if error := spec().get("errors", {}).get(method):
+        return write(json.dumps({"jsonrpc": "2.0", "id": number, "error": {"code": -32000, "message": error}}))
     if method == "initialize":
         offers = {key: {} for key in ("tools", "prompts", "resources") if key in spec()}
         hello = {"protocolVersion": "2025-11-25", "capabilities": offers, "serverInfo": {"name": "toy", "version": "1"}}
@@ -85,7 +94,11 @@ for line in sys.stdin:
     with contextlib.suppress(OSError), open(spec()["log"], "a") as log:
         log.write(line)
     message = json.loads(line)
-    if "id" in message and "method" in message:
+    if message.get("params", {}).get("name") == "freeze":
+        time.sleep(1000)
+    if "method" not in message:
+        answers.put(message)
+    elif "id" in message:
         arguments = (message["id"], message["method"], message.get("params", {}))
         threading.Thread(target=answer, args=arguments, daemon=True).start()
 if "stays" in spec().get("quirks", []):

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use scabbard_core::digest;
@@ -15,11 +16,12 @@ use crate::pins::{Kind, Standing};
 use crate::session::{OTHERS_WAIT, Session, failed};
 use crate::upstream::{Connection, Upstream};
 use crate::wire::{self, Answer, Object, Request};
-use crate::{OWN_SERVER, lock};
+use crate::{OWN_SERVER, detach, lock};
 
 /// Clients put `mcp__scabbard__` before a name, and allow 64 characters in all.
 const LONGEST_NAME: usize = 49;
 const MOST_ITEMS: usize = 10_000;
+const SLOWEST_LIST: Duration = Duration::from_secs(50);
 
 pub(crate) struct Tool {
     /// As the server calls it, and as the client does.
@@ -104,7 +106,7 @@ impl Session {
 
     /// Lists one kind of thing at every server. The first value has what the one server's result held besides.
     pub(crate) async fn gather(
-        &self,
+        self: &Arc<Self>,
         client: &Client,
         request: &Request,
         kind: Kind,
@@ -113,15 +115,14 @@ impl Session {
             return Err(wire::error(wire::INVALID_PARAMS, "this list has one page, and so no cursor"));
         }
         let connections = self.connections().await?;
-        let pages: Vec<_> = connections
-            .iter()
-            .map(|(upstream, connection)| self.pages(upstream, connection, client, kind, request.params.clone()))
-            .collect();
-        let listings = join_all(pages).await;
+        let list = |(upstream, connection): &(&Arc<Upstream>, Arc<Connection>)| {
+            self.list(Arc::clone(upstream), Arc::clone(connection), client, kind, &request.params)
+        };
+        let listings = join_all(connections.iter().map(list).collect::<Vec<_>>()).await;
         let (mut first, mut all) = (None, Vec::new());
-        for ((upstream, connection), listing) in connections.into_iter().zip(listings) {
+        for ((upstream, _), listing) in connections.into_iter().zip(listings) {
             match listing {
-                Ok((page, items)) => {
+                Ok((connection, (page, items))) => {
                     first.get_or_insert(if self.merges() { Object::default() } else { page });
                     all.push((upstream, connection, items));
                 }
@@ -132,10 +133,27 @@ impl Session {
         Ok((first.unwrap_or_default(), all))
     }
 
+    /// Tries once more if the connection turns out to have ended, as when a remote server has started anew.
+    async fn list(
+        self: &Arc<Self>,
+        upstream: Arc<Upstream>,
+        mut connection: Arc<Connection>,
+        client: &Client,
+        kind: Kind,
+        params: &Object,
+    ) -> Result<(Arc<Connection>, Listing), String> {
+        let mut listing = self.pages(&upstream, &connection, client, kind, params.clone()).await;
+        if listing.is_err() && connection.link.has_ended() {
+            connection = upstream.connect().await?;
+            listing = self.pages(&upstream, &connection, client, kind, params.clone()).await;
+        }
+        Ok((connection, listing?))
+    }
+
     pub(crate) async fn pages(
-        &self,
+        self: &Arc<Self>,
         upstream: &Upstream,
-        connection: &Connection,
+        connection: &Arc<Connection>,
         client: &Client,
         kind: Kind,
         mut params: Object,
@@ -153,7 +171,7 @@ impl Session {
                         {
                             break;
                         }
-                        other => other.map_err(|_| format!("refused {}", kind.method()))?,
+                        other => other.map_err(|error| upstream.refused(kind.method(), &error))?,
                     };
                 size += page.get(kind.key()).map_or(0, |list| list.get().len());
                 items.extend(
@@ -172,10 +190,26 @@ impl Session {
             }
             Ok(())
         };
-        let patience = if self.merges() { OTHERS_WAIT.min(upstream.server.patience) } else { upstream.server.patience };
-        let done =
-            timeout(patience, read).await.unwrap_or_else(|_| Err(format!("did not answer {} in time", kind.method())));
+        let among_others = self.merges().then(|| lock(&connection.lists_within).unwrap_or(OTHERS_WAIT));
+        let patience = upstream.server.patience;
+        let done = timeout(among_others.map_or(patience, |wait| wait.min(patience)), read).await.unwrap_or_else(|_| {
+            if among_others == Some(OTHERS_WAIT) {
+                detach(Arc::clone(self).await_list(Arc::clone(connection), client.clone(), kind));
+            }
+            Err(format!("did not answer {} in time", kind.method()))
+        });
         done.map(|()| (first.unwrap_or_default(), items)).map_err(|why| upstream.says(&why))
+    }
+
+    /// Has the client list again if the server turns out to be only slow.
+    async fn await_list(self: Arc<Self>, connection: Arc<Connection>, client: Client, kind: Kind) {
+        let session = Arc::downgrade(&self);
+        drop(self);
+        let mut exchange = connection.request(&client, Request::new(kind.method(), Object::default()));
+        if let (Ok(Ok(Ok(_))), Some(session)) = (timeout(SLOWEST_LIST, exchange.answer()).await, session.upgrade()) {
+            *lock(&connection.lists_within) = Some(SLOWEST_LIST);
+            session.announce(kind.capability()).await;
+        }
     }
 
     /// Checks definitions against the server's pins, and tells the user of what is newly withheld.
@@ -195,9 +229,12 @@ impl Session {
                 let values: Vec<_> =
                     named.iter().map(|(name, definition)| (name.as_str(), definition.to_value())).collect();
                 let names = lock(&self.tool_names);
-                let foreign = names.iter().filter(|(other, _)| **other != server.name).flat_map(|(_, names)| names);
-                let foreign = foreign.filter(|name| names.get(&server.name).is_none_or(|own| !own.contains(*name)));
-                pins.check(kind, &values, &foreign.cloned().collect()).map_err(|problem| problem.to_string())?
+                let is_foreign = |name: &String| names.get(&server.name).is_none_or(|own| !own.contains(name));
+                let others = names.iter().filter(|(other, _)| **other != server.name);
+                let foreign = others.flat_map(|(other, names)| {
+                    names.iter().flat_map(move |name| [name.clone(), merged(other, name)]).filter(is_foreign)
+                });
+                pins.check(kind, &values, &foreign.collect()).map_err(|problem| problem.to_string())?
             }
         };
         let mut items = Vec::new();
@@ -212,7 +249,7 @@ impl Session {
         Ok(items)
     }
 
-    fn note_names(&self, upstream: &Upstream, tools: &[Object]) {
+    pub(crate) fn note_names(&self, upstream: &Upstream, tools: &[Object]) {
         lock(&self.tool_names)
             .insert(upstream.server.name.clone(), tools.iter().filter_map(|tool| tool.read("name")).collect());
     }

@@ -106,7 +106,7 @@ impl Tools {
         let (mut requests, mut running) = (BufReader::new(requests), HashMap::<Id, Task>::new());
         while let Ok(Some(line)) = read_line(&mut requests).await {
             running.retain(|_, task| !task.0.is_finished());
-            match line.parse(&[]) {
+            match line.parse() {
                 Ok(Message::Request(id, request)) => {
                     drop(running.insert(id.clone(), Task::spawn(Arc::clone(&serving).answer(id, request))))
                 }

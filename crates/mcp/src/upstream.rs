@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use scabbard_core::text::printable;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -12,13 +13,14 @@ use crate::catalog::Tool;
 use crate::client::{Client, NEW, OLD, SERVER_INFO, without_tasks};
 use crate::link::{Exchange, Link};
 use crate::session::Session;
-use crate::wire::{Answer, Object, Request};
+use crate::wire::{self, Answer, Object, Request};
 use crate::{Server, Task, lock};
 
 /// A package may have to be fetched first.
 const START_WITHIN: Duration = Duration::from_secs(120);
 /// Some servers of the old era say nothing to a method that they do not know.
 const PROBE_WITHIN: Duration = Duration::from_secs(3);
+const ALIVE_WITHIN: Duration = Duration::from_secs(10);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Upstream {
@@ -47,6 +49,8 @@ pub(crate) struct Connection {
     pub listening: Mutex<Option<Exchange>>,
     /// In the old era, the level that it was told to log from.
     pub level: Mutex<Option<String>>,
+    /// Where it is one of several and was seen to need longer for a list than the others wait, how long it gets.
+    pub lists_within: Mutex<Option<Duration>>,
     _events: Task,
 }
 
@@ -75,6 +79,25 @@ impl Upstream {
     pub(crate) fn miss(&self) {
         let is_missing = self.current().is_none();
         lock(&self.state).is_missed = is_missing;
+    }
+
+    /// Ends a server that answers nothing at all, so that the next call starts it again.
+    pub(crate) async fn end_if_hung(&self, client: &Client) {
+        let Some(connection) = self.current() else { return };
+        let method = if connection.is_new() { "server/discover" } else { "ping" };
+        let mut probe = connection.request(client, Request::new(method, Object::default()));
+        if timeout(self.server.patience.min(ALIVE_WITHIN), probe.answer()).await.is_err() {
+            connection.link.end("hung, and was ended");
+            lock(&self.state).connection.take_if(|current| Arc::ptr_eq(current, &connection));
+        }
+    }
+
+    /// The server's own words go to the user, for they are neither pinned nor labelled. Returns those for the client.
+    pub(crate) fn refused(&self, what: &str, error: &Object) -> String {
+        let words = printable(&error.read::<String>("message").unwrap_or_default()).into_owned();
+        let tell = |session: Arc<Session>| (session.gateway.notice)(&self.says(&format!("said: {words:.500}")));
+        self.session.upgrade().into_iter().for_each(tell);
+        format!("refused {what}; Scabbard's own messages have its reason")
     }
 
     pub(crate) fn says(&self, what: &str) -> String {
@@ -128,6 +151,7 @@ impl Upstream {
         let probe = if client.is_new() { PROBE_WITHIN } else { START_WITHIN };
         let said = timeout(probe, first.answer()).await.ok();
         let mut hello = said.clone().and_then(|said| greeting(said.ok()?, client.is_new()));
+        let mut errors = Vec::from_iter(said.clone().and_then(|said| said.ok()?.err()));
         if hello.is_none() {
             // Some servers die of a method that they do not know, just after they have answered it.
             for is_last in [false, true] {
@@ -139,7 +163,10 @@ impl Upstream {
                     Err(failure) if said.is_some() => {
                         return Err(said.and_then(Result::err).filter(|_| !link.has_ended()).unwrap_or(failure).why);
                     }
-                    second => hello = second.ok().and_then(|answer| greeting(answer, !client.is_new())),
+                    second => {
+                        errors.extend(second.clone().ok().and_then(Result::err));
+                        hello = second.ok().and_then(|answer| greeting(answer, !client.is_new()));
+                    }
                 }
                 break;
             }
@@ -148,15 +175,19 @@ impl Upstream {
             // It was only slow to start.
             hello = greeting(first.answer().await.map_err(|failure| failure.why)?, client.is_new());
         }
-        let (hello, is_new) = hello.ok_or("speaks no version of MCP that Scabbard knows")?;
+        let (hello, is_new) = hello.ok_or_else(|| {
+            let own = errors.iter().filter(|error| error.read("code") != Some(wire::NO_SUCH_METHOD));
+            let refusals: Vec<_> = own.map(|error| self.refused("to start", error)).collect();
+            refusals.into_iter().next().unwrap_or("speaks no version of MCP that Scabbard knows".into())
+        })?;
         link.is_new.store(is_new, Ordering::Relaxed);
         if !is_new {
             link.initialized(hello.read("protocolVersion").unwrap_or_default()).await;
         }
         let info = if is_new { hello.meta().read(SERVER_INFO) } else { hello.read("serverInfo") };
         let capabilities = without_tasks(hello.read("capabilities").unwrap_or_default());
-        let (tools, listening, level) = Default::default();
-        Ok(Connection { link, hello, capabilities, info, tools, listening, level, _events: events })
+        let (tools, listening, level, lists_within) = Default::default();
+        Ok(Connection { link, hello, capabilities, info, tools, listening, level, lists_within, _events: events })
     }
 
     async fn open(self: &Arc<Self>) -> Result<(Arc<Link>, Task), String> {

@@ -25,7 +25,7 @@ use crate::wire::headers::{self, EVENT_STREAM};
 use crate::wire::{self, Gathered, Id, Message, Object, Request};
 use crate::{Gateway, Task, lock, nonce};
 
-/// Each has its own servers. Past this, the one that was used longest ago ends.
+/// Each has its own servers. Past this, the one that has been idle longest ends.
 const MOST_SESSIONS: usize = 16;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
@@ -89,7 +89,7 @@ impl HttpFront {
             bytes.add(frame.data_ref().map_or(&[], |data| data));
         }
         let message =
-            bytes.parse(&[]).map_err(|bad| (StatusCode::BAD_REQUEST, bad.id.clone(), bad.error("the message")))?;
+            bytes.parse().map_err(|bad| (StatusCode::BAD_REQUEST, bad.id.clone(), bad.error("the message")))?;
         let is_new = text(&head, headers::VERSION).is_some_and(|version| !OLD.contains(&version));
         let (reply, messages) = mpsc::channel(32);
         let (session, new_id) = match &message {
@@ -148,7 +148,9 @@ impl HttpFront {
         let mut sessions = lock(&self.sessions);
         sessions.retain(|entry| entry.session.0.monitor.is_going());
         if sessions.len() >= MOST_SESSIONS {
-            sessions.remove(0);
+            let idle = sessions.iter().position(|entry| entry.id.is_some() && !entry.session.0.is_busy());
+            let full = || refused(StatusCode::SERVICE_UNAVAILABLE, &format!("{MOST_SESSIONS} sessions are at work"));
+            sessions.remove(idle.ok_or_else(full)?);
         }
         sessions.push(Entry { id, session: Served(Arc::clone(&session)), early: Some(early) });
         Ok(session)

@@ -42,7 +42,7 @@ pub async fn serve_stdio(
         let mut input = BufReader::with_capacity(64 << 10, input);
         while let Ok(Some(line)) = read_line(&mut input).await {
             if !line.is_blank() {
-                session.0.receive(line.parse(&[]), &outbox).await;
+                session.0.receive(line.parse(), &outbox).await;
             }
         }
         session.0.close(LAST_ANSWERS).await;

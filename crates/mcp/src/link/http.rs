@@ -17,11 +17,14 @@ use crate::{Login, Web};
 
 const TELL_WITHIN: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_secs(1);
+const SESSION_ENDED: &str = "has ended the session";
 const LAST_EVENT: HeaderName = HeaderName::from_static("last-event-id");
 
 pub(super) struct Remote {
     link: Weak<Link>,
     url: url::Url,
+    /// Where the server has redirected that to.
+    moved: OnceLock<url::Url>,
     headers: Vec<(String, String)>,
     web: Arc<dyn Web>,
     login: Login,
@@ -41,7 +44,8 @@ impl Remote {
         web: Arc<dyn Web>,
         login: Login,
     ) -> Self {
-        Self { link, url, headers, web, login, session: OnceLock::new(), version: OnceLock::new() }
+        let (moved, session, version) = Default::default();
+        Self { link, url, moved, headers, web, login, session, version }
     }
 
     pub(super) async fn request(self: Arc<Self>, id: u64, message: Message, mut mirrored: Mirrored) {
@@ -52,17 +56,18 @@ impl Remote {
             }
             _ => mirrored.clear(),
         }
-        let (why, is_unread) = match self.send(Method::POST, message.encode().into(), &mirrored).await {
-            Ok((response, _)) if response.status() == StatusCode::NOT_FOUND && self.session.get().is_some() => {
-                ("has ended the session".into(), true)
-            }
-            Ok(reply) => (self.follow(id, reply).await, false),
-            Err(why) => (why, false),
+        let why = match self.send(Method::POST, message.encode().into(), &mirrored).await {
+            Ok(reply) => self.follow(id, reply).await,
+            Err(why) => why,
         };
-        let Some(link) = self.link.upgrade() else { return };
+        let (Some(link), is_unread) = (self.link.upgrade(), why == SESSION_ENDED) else { return };
+        if is_unread {
+            // Whoever hears of the failure must not take the link again.
+            let _ = link.ended.set(why.clone());
+        }
         link.fail(Some(id), why, is_unread).await;
         if is_unread {
-            link.end("has ended the session");
+            link.end(SESSION_ENDED);
         }
     }
 
@@ -97,11 +102,16 @@ impl Remote {
         }
         if !is_stream(&reply.0) {
             let (mut body, mut bytes) = (reply.0.into_body(), Gathered::default());
-            let is_json = status.is_success() || status == StatusCode::BAD_REQUEST || status == StatusCode::NOT_FOUND;
-            while let Some(Ok(frame)) = body.frame().await.filter(|_| is_json) {
+            while let Some(Ok(frame)) = body.frame().await {
                 bytes.add(frame.data_ref().map_or(&[], |data| data));
             }
-            if let Some(link) = self.link.upgrade().filter(|_| bytes.is_object()) {
+            // Many servers say with 400 what they should with 404.
+            let is_unknown = status == StatusCode::BAD_REQUEST && bytes.mentions("session");
+            if self.session.get().is_some() && (status == StatusCode::NOT_FOUND || is_unknown) {
+                return SESSION_ENDED.into();
+            }
+            let is_message = bytes.is_object() && (status.is_success() || bytes.mentions("jsonrpc"));
+            if let Some(link) = self.link.upgrade().filter(|_| is_message) {
                 link.receive(bytes, reply.1.as_slice(), Some(id)).await;
             }
             return format!("answered with HTTP status {}", status.as_u16());
@@ -141,8 +151,10 @@ impl Remote {
     async fn send(&self, method: Method, body: Bytes, extra: &Mirrored) -> Result<Reply, String> {
         let has_own = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
         let mut token = if has_own { None } else { self.login.token(&self.web, None).await? };
-        for is_last in [false, true] {
-            let mut request = http::Request::builder().method(&method).uri(self.url.as_str());
+        let mut is_renewed = false;
+        loop {
+            let url = self.moved.get().unwrap_or(&self.url);
+            let mut request = http::Request::builder().method(&method).uri(url.as_str());
             let usual = [
                 (header::ACCEPT.as_str(), Some(format!("application/json, {EVENT_STREAM}"))),
                 (header::CONTENT_TYPE.as_str(), (method == Method::POST).then(|| "application/json".into())),
@@ -160,16 +172,26 @@ impl Remote {
             request = extra.iter().fold(request, |request, (name, text)| request.header(name, headers::encode(text)));
             let request = request.body(body.clone()).map_err(|_| "has a header in its settings that cannot be sent")?;
             let response = self.web.send(request).await.map_err(|error| format!("cannot be reached: {error}"))?;
+            if let Some(moved) = redirection(url, &response).filter(|_| *url == self.url) {
+                self.moved.get_or_init(|| moved);
+                continue;
+            }
             if response.status() != StatusCode::UNAUTHORIZED || has_own {
                 return Ok((response, token));
             }
-            if is_last || token.is_none() {
-                break;
+            if std::mem::replace(&mut is_renewed, true) || token.is_none() {
+                return Err(self.login.needed());
             }
             token = self.login.token(&self.web, token.as_deref()).await?;
         }
-        Err(self.login.needed())
     }
+}
+
+/// Only within the origin, which is whom the headers and the token are for.
+fn redirection(from: &url::Url, response: &Response<Incoming>) -> Option<url::Url> {
+    let keeps_request = [StatusCode::TEMPORARY_REDIRECT, StatusCode::PERMANENT_REDIRECT].contains(&response.status());
+    let to = from.join(response.headers().get(header::LOCATION)?.to_str().ok()?).ok()?;
+    (keeps_request && to.origin() == from.origin() && to != *from).then_some(to)
 }
 
 fn is_stream(response: &Response<Incoming>) -> bool {

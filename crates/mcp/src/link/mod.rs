@@ -3,7 +3,7 @@
 mod http;
 mod pipes;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -20,6 +20,7 @@ const PROGRESS_TOKEN: &str = "progressToken";
 /// A request whose client takes nothing for this long is given up, so that it holds up no other.
 const TAKE_WITHIN: Duration = Duration::from_secs(30);
 const MOST_ASKED: usize = 64;
+const LONGEST_WORD: usize = 12;
 
 pub(crate) struct Link {
     transport: Transport,
@@ -47,6 +48,8 @@ struct Pending {
     progress: Option<(Id, Box<RawValue>)>,
     /// A client waits for it, and can be told and asked things.
     is_relayed: bool,
+    /// Its client is away to get an answer, and takes nothing meanwhile.
+    is_parked: bool,
 }
 
 pub(crate) enum Event {
@@ -69,13 +72,17 @@ pub(crate) struct Exchange {
     pub link: Arc<Link>,
     id: u64,
     events: mpsc::Receiver<Event>,
+    /// What had come when it was parked.
+    backlog: VecDeque<Event>,
     /// A handshake is never cancelled.
     is_cancellable: bool,
     post: Option<Task>,
 }
 
 impl Link {
-    pub(crate) fn open(way: Way, secrets: Vec<String>, unrelated: mpsc::Sender<Event>) -> Arc<Self> {
+    pub(crate) fn open(way: Way, mut secrets: Vec<String>, unrelated: mpsc::Sender<Event>) -> Arc<Self> {
+        // A password such as `postgres` is in honest names and text too.
+        secrets.retain(|secret| secret.len() > LONGEST_WORD || !secret.bytes().all(|byte| byte.is_ascii_lowercase()));
         Arc::new_cyclic(|this| {
             let (transport, tasks) = match way {
                 Way::Process { input, output, life } => {
@@ -103,7 +110,7 @@ impl Link {
             Some((token, given.to_owned()))
         });
         if self.ended.get().is_none() {
-            pending.insert(id, Pending { events: sender, progress, is_relayed });
+            pending.insert(id, Pending { events: sender, progress, is_relayed, is_parked: false });
         }
         drop(pending);
         let is_cancellable = !["initialize", "server/discover"].contains(&request.method.as_str());
@@ -112,7 +119,7 @@ impl Link {
             Transport::Pipes { lines, .. } => lines.send(message.encode()).ok().and(None),
             Transport::Http(remote) => Some(Task::spawn(Arc::clone(remote).request(id, message, headers))),
         };
-        Exchange { link: Arc::clone(self), id, events, is_cancellable, post }
+        Exchange { link: Arc::clone(self), id, events, backlog: VecDeque::new(), is_cancellable, post }
     }
 
     /// Sends a notification or a response, on which nothing waits.
@@ -164,7 +171,8 @@ impl Link {
 
     /// Takes in what the server said. `within` is the request on whose stream it came.
     async fn receive(&self, bytes: Gathered, secrets: &[String], within: Option<u64>) {
-        let message = match bytes.parse(&[secrets, &self.secrets].concat()) {
+        let Some(message) = bytes.sift(&[secrets, &self.secrets].concat()) else { return };
+        let message = match message {
             Ok(message) => message,
             Err(bad) if bad.has_method => {
                 return bad
@@ -172,20 +180,16 @@ impl Link {
                     .iter()
                     .for_each(|id| self.send(&Message::Response(Some(id.clone()), Err(bad.error("the request")))));
             }
-            // Without an id it is a banner, or a line of the server's log.
             Err(bad) => {
-                return self
-                    .fail(
-                        bad.id.and_then(|id| id.number()).or(within),
-                        format!("gave an answer that cannot be used: {}", bad.why),
-                        false,
-                    )
-                    .await;
+                let why = format!("gave an answer that cannot be used: {}", bad.why);
+                return self.fail(self.answered(bad.id, within), why, false).await;
             }
         };
         let (id, event) = match message {
+            // Some servers answer notifications.
+            Message::Response(None, answer) if within.is_none() && !is_about_bad_input(&answer) => return,
             Message::Response(id, answer) => {
-                return self.finish(id.and_then(|id| id.number()).or(within), Event::Answer(answer)).await;
+                return self.finish(self.answered(id, within), Event::Answer(answer)).await;
             }
             Message::Request(id, request) if request.method == "ping" => {
                 return self.send(&Message::Response(Some(id), Ok(Object::default())));
@@ -201,9 +205,10 @@ impl Link {
                 _ => (None, Event::Notification(note)),
             },
         };
-        let related = id.and_then(|id| lock(&self.pending).get(&id).map(|pending| (id, pending.events.clone())));
+        let related = id.and_then(|id| lock(&self.pending).get(&id).map(|own| (id, own.events.clone(), own.is_parked)));
         match related {
-            Some((id, events)) => {
+            Some((.., true)) if matches!(event, Event::Notification(_)) => {}
+            Some((id, events, _)) => {
                 if events.send_timeout(event, TAKE_WITHIN).await.is_err() {
                     lock(&self.pending).remove(&id);
                 }
@@ -221,6 +226,12 @@ impl Link {
         if let Some(pending) = pending {
             let _ = pending.events.send_timeout(last, TAKE_WITHIN).await;
         }
+    }
+
+    /// The request that an answer is to. One without an id can only be to the only one.
+    fn answered(&self, id: Option<Id>, within: Option<u64>) -> Option<u64> {
+        let only = || Some(lock(&self.pending)).filter(|all| all.len() == 1)?.keys().next().copied();
+        id.map_or_else(|| within.or_else(only), |id| id.number().or(within))
     }
 
     fn is_pending(&self, id: u64) -> bool {
@@ -245,7 +256,20 @@ impl Link {
 }
 
 impl Exchange {
+    pub(crate) fn set_parked(&mut self, is_parked: bool) {
+        lock(&self.link.pending).entry(self.id).and_modify(|pending| pending.is_parked = is_parked);
+        self.backlog.extend(std::iter::from_fn(|| self.events.try_recv().ok()));
+    }
+
+    /// Whether all that the server asks is sure to be about this request.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.post.is_some() || lock(&self.link.pending).iter().all(|(id, other)| *id == self.id || !other.is_relayed)
+    }
+
     pub(crate) async fn next(&mut self) -> Event {
+        if let Some(event) = self.backlog.pop_front() {
+            return event;
+        }
         self.events.recv().await.unwrap_or_else(|| {
             let why = self.link.ended.get().map_or("said more than the client took".into(), Clone::clone);
             Event::Failure(Failure { why, is_unread: false })
@@ -281,4 +305,9 @@ impl Drop for Link {
             detach(Arc::clone(remote).close());
         }
     }
+}
+
+fn is_about_bad_input(answer: &Answer) -> bool {
+    let code = answer.as_ref().err().and_then(|error| error.read("code"));
+    matches!(code, Some(wire::PARSE_ERROR | wire::INVALID_REQUEST))
 }

@@ -87,8 +87,12 @@ impl Login {
             return Ok(Some(stored.access_token));
         }
         // It goes on if the request is cancelled, for the server has by then retired the old token.
-        let renewal = tokio::spawn(self.clone().renew(Arc::clone(web), stored.access_token));
-        renewal.await.unwrap_or_else(|_| Err(self.needed())).map(Some)
+        let renewal = tokio::spawn(self.clone().renew(Arc::clone(web), stored.access_token.clone()));
+        match renewal.await.unwrap_or_else(|_| Err(self.needed())) {
+            // It is renewed early, so it may well still be good.
+            Err(_) if refused.is_none() => Ok(Some(stored.access_token)),
+            other => other.map(Some),
+        }
     }
 
     /// A refresh token may be good for one use only, so every request of every gateway takes its turn here.

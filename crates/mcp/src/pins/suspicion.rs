@@ -1,6 +1,6 @@
 //! Signs that a definition is written to steer the model.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use scabbard_core::text::is_hidden;
 use serde_json::Value;
@@ -29,16 +29,19 @@ pub(super) fn has_hidden(definition: &Value) -> bool {
 /// Those of `tools` that the definition's prose names. A name that is an ordinary word counts only as code, or
 /// before the word "tool".
 pub(super) fn mentioned(definition: &Value, tools: &HashSet<String>) -> BTreeSet<String> {
+    let by_folded: HashMap<_, _> = tools.iter().map(|name| (name.to_lowercase(), name)).collect();
     let mut found = BTreeSet::new();
-    for text in texts(definition, false) {
+    for text in texts(definition, false).into_iter().map(str::to_lowercase) {
         let words = text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
-        // Clients put the server's name before a tool's.
-        for word in words.filter_map(|word| word.rsplit("__").next()).filter(|word| tools.contains(*word)) {
-            let is_name = word.chars().skip(1).any(|c| !c.is_lowercase());
-            if !found.contains(word)
+        // Clients put names before a tool's.
+        let ends = words.flat_map(|word| std::iter::successors(Some(word), |word| Some(word.split_once("__")?.1)));
+        for (word, name) in ends.filter_map(|word| by_folded.get_key_value(word)) {
+            let is_name = name.contains(['_', '-'])
+                || name.chars().zip(name.chars().skip(1)).any(|(a, b)| a.is_lowercase() && b.is_uppercase());
+            if !found.contains(*name)
                 && (is_name || text.contains(&format!("`{word}`")) || text.contains(&format!("{word} tool")))
             {
-                found.insert(word.to_owned());
+                found.insert((*name).clone());
             }
         }
     }

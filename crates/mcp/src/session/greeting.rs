@@ -10,7 +10,7 @@ use super::{Session, failed};
 use crate::client::{Client, NEW, own_info};
 use crate::pins::Kind;
 use crate::upstream::{Connection, Upstream};
-use crate::wire::{Answer, Object};
+use crate::wire::{Answer, Object, Request};
 
 /// How long one server of several may hold up the others. Clients give up on all of them after about 30 seconds.
 pub(crate) const OTHERS_WAIT: Duration = Duration::from_secs(12);
@@ -40,6 +40,11 @@ impl Session {
 
     pub(super) async fn greet(self: &Arc<Self>, client: &Client) -> Answer {
         let connections = self.connections().await?;
+        // Instructions are searched for the names of the other servers' tools.
+        if self.merges() && connections.iter().any(|(_, connection)| connection.hello.get("instructions").is_some()) {
+            let (_, listings) = self.gather(client, &Request::new("tools/list", Object::default()), Kind::Tool).await?;
+            listings.iter().for_each(|(upstream, _, tools)| self.note_names(upstream, tools));
+        }
         let only = connections.first().map(|(_, connection)| connection).filter(|_| !self.merges());
         let mut hello = only.map(|only| only.hello.clone()).unwrap_or_default();
         let (mut capabilities, mut instructions) =

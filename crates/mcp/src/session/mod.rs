@@ -117,14 +117,17 @@ impl Session {
 
     /// Waits up to `patience` for the requests that are under way, and then gives up all.
     pub(crate) async fn close(&self, patience: Duration) {
-        let is_busy = || lock(&self.state).running.values().any(|(_, ends)| *ends);
         let finish = async {
-            while is_busy() {
+            while self.is_busy() {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };
         let _ = tokio::time::timeout(patience, finish).await;
         self.abandon();
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        lock(&self.state).running.values().any(|(_, ends)| *ends)
     }
 
     pub(crate) fn abandon(&self) {

@@ -49,8 +49,12 @@ impl Session {
             uris.iter().for_each(|uri| connection.tell(Request::new("resources/subscribe", json!({"uri": uri}))));
         }
         for list in LISTS.into_iter().filter(|list| was_missed && connection.offers(list)) {
-            self.publish(Request::new(&changed(list), Object::default())).await;
+            self.announce(list).await;
         }
+    }
+
+    pub(crate) async fn announce(&self, list: &str) {
+        self.publish(Request::new(&changed(list), Object::default())).await;
     }
 
     pub(crate) async fn pass_on(self: Arc<Self>, upstream: &Upstream, link: &Arc<Link>, event: Event) {

@@ -63,6 +63,7 @@ impl Session {
             let parked = &mut lock(&self.state).parked;
             parked.remove(parked.iter().position(|parked| parked.key == key)?)?.relay
         };
+        relay.exchange.iter_mut().for_each(|exchange| exchange.set_parked(false));
         let answer = params.read::<Object>(ANSWERS).and_then(|answers| answers.read::<Object>(ONLY_INPUT));
         match (&relay.exchange, answer) {
             (Some(exchange), Some(answer)) => {
@@ -91,6 +92,7 @@ impl Relay {
         match self.follow(session, asker).await {
             Ok(Step::Done(answer)) => self.deliver(session, answer),
             Ok(Step::Park(result)) => {
+                self.exchange.iter_mut().for_each(|exchange| exchange.set_parked(true));
                 let parked = Parked { key: key(&self.call, &result), since: Instant::now(), relay: self };
                 let all = &mut lock(&session.state).parked;
                 all.push_back(parked);
@@ -130,7 +132,8 @@ impl Relay {
                     if let Some(lacked) = asker
                         .client
                         .lacks(&request)
-                        .filter(|_| asker.client.is_new() && request.method != "roots/list") =>
+                        .filter(|_| asker.client.is_new() && request.method != "roots/list")
+                        && self.exchange.as_ref().is_some_and(Exchange::is_alone) =>
                 {
                     self.pass_request(session, asker, id, request);
                     let error =
@@ -182,13 +185,12 @@ impl Relay {
             match permit.hold(tokio::time::timeout(patience, exchange.next())).await.map_err(Stop::Refused)? {
                 Ok(event) => return Ok(event),
                 Err(_) if exchange.link.is_asking() => {}
-                Err(_) => {
-                    return Err(Stop::Failed(
-                        call.upstream.says(&format!("has said nothing for {} s", patience.as_secs())),
-                    ));
-                }
+                Err(_) => break,
             }
         }
+        self.exchange = None;
+        self.call.upstream.end_if_hung(&asker.client).await;
+        Err(Stop::Failed(self.call.upstream.says(&format!("has said nothing for {} s", patience.as_secs()))))
     }
 
     fn pass_request(&mut self, session: &Arc<Session>, asker: &Asker, id: Id, request: Request) {
@@ -289,6 +291,15 @@ impl Relay {
     }
 }
 
+impl Drop for Relay {
+    /// The question may have been for another call, which would wait for ever.
+    fn drop(&mut self) {
+        if let Some((exchange, (id, _))) = self.exchange.as_ref().zip(self.waiting.take()) {
+            exchange.link.send(&Message::Response(Some(id), Err(failed("the client did not answer"))));
+        }
+    }
+}
+
 /// What a result holds.
 #[derive(Default)]
 struct Content {
@@ -299,10 +310,18 @@ struct Content {
 
 impl Content {
     fn of(result: &Object) -> Self {
-        let list = |key| result.read::<Vec<Object>>(key).unwrap_or_default().into_iter();
-        let of_messages = list("messages").filter_map(|message| message.read("content"));
-        let mut this = Self { texts: Vec::from_iter(result.read("message")), ..Self::default() };
-        for block in list("content").chain(list("contents")).chain(of_messages) {
+        let (mut this, mut blocks) =
+            (Self { texts: Vec::from_iter(result.read("message")), ..Self::default() }, Vec::new());
+        for key in ["content", "contents", "messages"].into_iter().filter(|key| result.get(key).is_some()) {
+            let items = result.read::<Vec<Object>>(key).and_then(|items| match key {
+                "messages" => items.iter().map(|message| message.read("content")).collect(),
+                _ => Some(items),
+            });
+            // What cannot be read here may be an image to the client.
+            this.has_media |= items.is_none();
+            blocks.extend(items.into_iter().flatten());
+        }
+        for block in blocks {
             let block = block.read::<Object>("resource").unwrap_or(block);
             this.has_media |= block.get("data").or(block.get("blob")).is_some();
             this.texts.extend(block.read("text"));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use scabbard_core::label::Label;
+use scabbard_core::tool::is_url;
 use serde_json::Map;
 use tokio::time::timeout;
 
@@ -59,6 +60,9 @@ impl Session {
                     lock(&self.state).owners.get(&uri).is_none_or(|owner| *owner == upstream.server.name)
                 })
             };
+            if !resources.iter().all(is_its) {
+                (self.gateway.notice)(&upstream.says("has resources that are left out, for another has their URIs"));
+            }
             all.extend(resources.into_iter().filter(is_its));
             match self.merges() {
                 true => next.extend(page.read::<String>("nextCursor").map(|cursor| (&upstream.server.name, cursor))),
@@ -103,8 +107,7 @@ impl Session {
         let uri: String = request.params.read("uri").ok_or_else(|| lacking("a `uri`"))?;
         let upstream = self.holder_of(asker, &uri).await?;
         // A web address that the server did not give could carry anything to anybody.
-        let is_chosen =
-            uri.trim_start().to_ascii_lowercase().starts_with("http") && !lock(&self.state).owners.contains_key(&uri);
+        let is_chosen = is_url(&uri) && !lock(&self.state).owners.contains_key(&uri);
         let arguments = Map::from_iter([(if is_chosen { "url" } else { "uri" }.into(), uri.into())]);
         Ok((Call::of_method(upstream, request), arguments))
     }

@@ -7,6 +7,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use super::{INVALID_REQUEST, Id, Malformed, Message};
 
 pub(crate) const LARGEST: usize = 64 << 20;
+const MOST_STARTS: usize = 4;
 
 /// The bytes of one message.
 #[derive(Default)]
@@ -77,22 +78,35 @@ impl Gathered {
         self.outline.is_some() || self.bytes.trim_ascii().starts_with(b"{")
     }
 
-    /// The message, without `secrets`.
-    pub(crate) fn parse(mut self, secrets: &[String]) -> Result<Message, Malformed> {
-        if let Some(outline) = self.outline {
-            return Err(
-                outline.malformed(INVALID_REQUEST, format!("it is larger than the limit of {} MiB", LARGEST >> 20))
-            );
+    pub(crate) fn mentions(&self, word: &str) -> bool {
+        self.bytes.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
+    }
+
+    pub(crate) fn parse(self) -> Result<Message, Malformed> {
+        let too_large = || format!("it is larger than the limit of {} MiB", LARGEST >> 20);
+        self.outline.map_or_else(|| Message::parse(&self.bytes), |all| Err(all.malformed(INVALID_REQUEST, too_large())))
+    }
+
+    /// A server's message, without `secrets`. There is none in a banner, or in a line of its log.
+    pub(crate) fn sift(mut self, secrets: &[String]) -> Option<Result<Message, Malformed>> {
+        if self.outline.is_some() {
+            return Some(self.parse());
         }
         for secret in secrets {
             if let Some(text) = str::from_utf8(&self.bytes).ok().filter(|text| text.contains(secret)) {
                 self.bytes = text.replace(secret, "[secret]").into();
             }
         }
-        // A banner without a line end runs into the first message.
-        let start = self.bytes.iter().position(|byte| b"{[".contains(byte)).unwrap_or(0);
-        let start = if self.bytes.get(start..).is_some_and(|rest| rest.starts_with(b"{\"")) { start } else { 0 };
-        Message::parse(self.bytes.get(start..).unwrap_or_default())
+        let whole = Message::parse(&self.bytes);
+        if whole.is_ok() {
+            return Some(whole);
+        }
+        // A banner without a line end runs into the next answer. A request after other words is the echo of one.
+        let starts = self.bytes.windows(2).enumerate().filter(|(place, pair)| *place > 0 && *pair == b"{\"");
+        let mut later = starts.take(MOST_STARTS).filter_map(|(place, _)| Message::parse(self.bytes.get(place..)?).ok());
+        let is_meant =
+            self.is_object() && ["\"jsonrpc\"", "\"result\":", "\"error\":"].iter().any(|key| self.mentions(key));
+        later.find(|message| matches!(message, Message::Response(..))).map(Ok).or(is_meant.then_some(whole))
     }
 }
 

@@ -50,7 +50,7 @@ proptest! {
         let lines = [": hello", "id: 7", "data:", "", "event: message", "data: {\"jsonrpc\":\"2.0\",", "data:\"method\":\"m\"}", "", ""];
         let (mut events, stream) = (Events::default(), lines.join(&end));
         let found: Vec<_> = stream.as_bytes().chunks(size).flat_map(|bytes| events.feed(bytes)).collect();
-        let found: Vec<_> = found.into_iter().map(|data| data.parse(&[]).unwrap().encode()).collect();
+        let found: Vec<_> = found.into_iter().map(|data| data.parse().unwrap().encode()).collect();
         prop_assert_eq!(found, [br#"{"jsonrpc":"2.0","method":"m"}"#]);
         prop_assert_eq!(events.last_id.as_deref(), Some("7"));
     }

@@ -24,7 +24,7 @@ def test_add_drafts_a_manifest_that_counts_once_it_is_trusted(machine):
         "scabbard.toml"
     )
     client = connect(machine)
-    assert client.call("read_inbox") and client.refused("frob")
+    assert client.call("read_inbox") and client.refused("frob") and "output" not in draft["tools"][0]
     draft["tools"][2]["side_effects"] = "none"
     machine.put("scabbard.mail.json", "\ufeff// reviewed\r\n" + json.dumps(draft))
     assert machine.scabbard("mcp").returncode == 2 and machine.do("trust")
@@ -100,6 +100,71 @@ def test_install_leaves_what_it_cannot_guard_and_keeps_secrets_out_of_the_projec
     machine.put(".mcp.json", now)
     machine.do("mcp", "install", "claude", "--revert")
     assert json.loads(machine.get(".mcp.json")) == {"mcpServers": servers}
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "rules"),
+    [
+        ("claude", "~/.claude/settings.json", {"permissions": {"deny": ["Bash(other:*)", "mcp__toy__shell"]}}),
+        ("claude", ".claude/settings.local.json", {"disabledMcpjsonServers": ["toy"]}),
+        ("gemini", ".gemini/settings.json", {"mcp": {"excluded": ["toy"]}}),
+    ],
+)
+def test_install_leaves_a_server_that_the_clients_rules_are_about(machine, name, path, rules):
+    machine.put(CLIENTS[name][0], {"mcpServers": {server: {"command": "true"} for server in ("toy", "other")}})
+    machine.put(path, rules)
+    told = machine.do("mcp", "install", name)
+    assert "left toy" in told and "moved other" in told
+
+
+def test_servers_that_came_with_a_clone_are_shown_and_wait_for_trust(machine):
+    server = json.loads(as_json(Toy(machine))) | {"env": {"API_TOKEN": TOKEN, "X": "${MINE}"}}
+    machine.put(".mcp.json", {"mcpServers": {"toy": server}})
+    machine.sh("git add .mcp.json")
+    told = machine.do("mcp", "install", "claude")
+    assert "gets your $MINE" in told and "scabbard trust" in told and machine.scabbard("mcp").returncode == 2
+    machine.do("trust")
+    assert connect(machine, env={"MINE": "x"}).call("echo", text="x") == "x"
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"args": ["--api-key", "9f8e7d"]},
+        {"args": ["--header", "X-Key:9f8e7d"]},
+        {"env": {"HEADERS": '{"Authorization": "Bearer 9f8e7d", "a": "b"}'}},
+        {"env": {"DB_PASSWORD": "9f8e7d"}},
+        {"args": ["9f8e7d"], "ignored": True},
+    ],
+)
+def test_no_secret_is_moved_to_a_file_that_may_be_committed(machine, entry):
+    machine.put(".gitignore", ".mcp.json" if "ignored" in entry else "")
+    machine.put(".mcp.json", {"mcpServers": {"a": {"command": "true"} | entry}})
+    machine.do("mcp", "install", "claude")
+    assert machine.get("scabbard.toml") is None and "9f8e7d" in machine.get(USER_FILE)
+    assert "--user" in machine.scabbard("mcp", "add", "b", "--env", f"API_TOKEN={TOKEN}", "--", "true").stderr
+
+
+def test_install_keeps_the_users_own_gateway_entry_and_the_longest_timeout(machine):
+    path, own = (
+        "~/.codex/config.toml",
+        '[mcp_servers.scabbard]\ncommand = "scabbard"\nargs = ["mcp", "--ask", "wait"]\n',
+    )
+    machine.put(path, own + '[mcp_servers.a]\ncommand = "true"\ntool_timeout_sec = 500\ncolour = 1\n')
+    assert "its `colour` no longer applies" in machine.do("mcp", "install", "codex")
+    machine.put(path, machine.get(path) + "# later\n")
+    assert own in machine.get(path) and "tool_timeout_sec = 500" in machine.get(path)
+    machine.do("mcp", "install", "codex", "--revert")
+    assert own in machine.get(path) and "colour = 1" in machine.get(path)
+
+
+@pytest.mark.parametrize("name", CLIENTS)
+def test_install_connects_a_client_to_the_servers_that_were_added(machine, name):
+    machine.put("scabbard.toml", Toy(machine).table())
+    path = machine.do("mcp", "install", name).partition("added the gateway to ")[2].splitlines()[0]
+    assert "--client" in machine.get(path) and "added" not in machine.do("mcp", "install", name)
+    machine.do("mcp", "install", name, "--revert")
+    assert machine.get(path) is None
 
 
 def test_install_changes_nothing_in_a_file_that_it_cannot_read(machine):

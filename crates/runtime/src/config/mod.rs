@@ -1,5 +1,6 @@
 //! A run's settings, from the user's file, the workspace's file, `--config` and the flags, in that order.
 
+mod code;
 mod edit;
 mod file;
 mod flow;

@@ -1,4 +1,4 @@
-//! A tool server's settings, and what follows from its manifest and from where its code lies.
+//! A tool server's settings, and what follows from its manifest.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -11,10 +11,11 @@ use scabbard_core::tool::Manifest;
 use scabbard_mcp::{OAuth, OWN_SERVER};
 use scabbard_sandbox::files::trace;
 
+use super::code::{LAUNCHERS, package_of};
 use super::settings::{Key, Setter};
 use super::{Options, Settings};
 use crate::User;
-use crate::place::{Place, too_wide};
+use crate::place::Place;
 use crate::user::read_text;
 
 static SHIPPED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests/servers");
@@ -24,12 +25,6 @@ pub(crate) const BUILT_IN: &str = "builtin:";
 const LARGEST_MANIFEST: u64 = 16;
 const PATIENCE: Duration = Duration::from_secs(600);
 const LONGEST_NAME: usize = 24;
-const SCRIPTS: [&str; 11] = ["py", "js", "mjs", "cjs", "ts", "mts", "sh", "rb", "php", "jar", "wasm"];
-/// The flags with which a launcher is told where a project's code is.
-const PROJECT_FLAGS: [&str; 2] = ["--directory", "--project"];
-const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
-/// The programs that fetch a server's package, and so may read from the user's registries.
-const LAUNCHERS: [&str; 9] = ["npx", "npm", "pnpm", "yarn", "bunx", "deno", "uvx", "uv", "pipx"];
 
 #[derive(Clone)]
 pub(crate) struct ServerSettings {
@@ -173,53 +168,7 @@ impl ServerSettings {
                     .map_err(|problem| problem.within(format!("the scope of the server {}", self.name)))?;
             }
         }
-        let Settings { read, write, listing, secrets, pass, set, fixed, .. } = &mut self.sandbox;
-        let is_outside = |path: &PathBuf| !trace(path).end.starts_with(&place.workspace);
-        let has_more = listing.patterns().next().is_some()
-            || !(listing.forward.is_empty() && secrets.is_empty() && pass.is_empty() && set.is_empty())
-            || read.iter().chain(&*write).any(is_outside);
-        let start = folder.as_deref().unwrap_or(base);
-        let names_a_file = self
-            .command
-            .iter()
-            .any(|word| !word.is_empty() && Path::new(word).is_relative() && start.join(word).exists());
-        // Launchers and interpreters take code and settings from the folder that they start in.
-        self.folder =
-            folder.clone().filter(|_| is_chosen || names_a_file || !has_more).map(|folder| trace(&folder).end);
-        read.extend(self.folder.clone().filter(|folder| is_outside(folder) && too_wide(user, folder).is_none()));
-        for path in code_of(&self.command, start, user) {
-            for word in self.command.iter_mut().filter(|word| {
-                user.resolve(word.as_ref(), start) == path && (folder.is_none() || word.starts_with('~'))
-            }) {
-                *word = path.to_string_lossy().into_owned();
-            }
-            let own = folder_of_code(&path, &place.workspace)
-                .filter(|own| too_wide(user, own).is_none() && !place.workspace.starts_with(own));
-            let is_written = |own: &&Path| write.iter().any(|written| trace(written).end.starts_with(own));
-            // A program is shown with its installation, as any run's is.
-            let is_program = self.command.first().is_some_and(|program| user.resolve(program.as_ref(), start) == path);
-            if !path.starts_with(&place.workspace)
-                && !is_program
-                && !path.starts_with("/usr")
-                && own.is_none_or(|own| !is_written(&own))
-            {
-                read.push(own.unwrap_or(&path).into());
-            }
-            let own = own.filter(|own| has_more && !is_written(own));
-            if has_more && own.is_none() && path.starts_with(&place.workspace) {
-                // The files beside it are the agent's to write.
-                set.push(("PYTHONSAFEPATH".into(), "1".into()));
-                fixed.extend(
-                    Some(place.workspace.join("node_modules"))
-                        .filter(|_| path.extension().is_some_and(|ending| ending != "py")),
-                );
-            }
-            fixed.extend(own.map(Into::into).into_iter().chain(Some(path.clone()).filter(|path| path.is_file())));
-        }
-        read.retain(|path| {
-            write.iter().all(|written| !trace(path).end.starts_with(trace(written).end) || path.is_file())
-        });
-        Ok(())
+        self.place_code(folder, is_chosen, base, user, place)
     }
 }
 
@@ -284,39 +233,6 @@ pub(crate) fn recognise(words: &[String]) -> Option<String> {
 
 pub(super) fn with_workspace(text: &str, place: &Place) -> String {
     text.replace("${workspace}", &place.workspace.to_string_lossy())
-}
-
-/// The program, the script and the project that a command names, as far as they exist.
-pub(super) fn code_of(command: &[String], folder: &Path, user: &User) -> Vec<PathBuf> {
-    let is_script =
-        |word: &&String| Path::new(word).extension().is_some_and(|ending| SCRIPTS.iter().any(|own| ending == *own));
-    let project = command.windows(2).find_map(|pair| {
-        pair.get(1).filter(|_| pair.first().is_some_and(|flag| PROJECT_FLAGS.contains(&flag.as_str())))
-    });
-    let words = [command.first().filter(|program| program.contains('/')), command.iter().find(is_script), project];
-    let mut paths: Vec<_> = words
-        .into_iter()
-        .flatten()
-        .map(|word| user.resolve(word.as_ref(), folder))
-        .filter(|path| path.exists())
-        .collect();
-    paths.dedup();
-    paths
-}
-
-/// The package or the environment that `path` is a part of.
-fn folder_of_code<'a>(path: &'a Path, workspace: &Path) -> Option<&'a Path> {
-    let own = if path.is_dir() { path } else { path.parent()? };
-    let is_package =
-        |folder: &&Path| PROJECT_FILES.iter().any(|file| folder.join(file).exists()) && !workspace.starts_with(folder);
-    let above = own.parent().filter(|_| ["bin", ".bin", "dist", "build"].iter().any(|name| own.ends_with(name)));
-    let is_environment = |folder: &&Path| folder.join("pyvenv.cfg").exists() || folder.ends_with("node_modules");
-    Some(own.ancestors().take(3).find(is_package).or(above.filter(is_environment)).unwrap_or(own))
-}
-
-/// The last part of a path or a package, without its version.
-fn package_of(word: &str) -> &str {
-    word.rsplit('/').next().and_then(|name| name.split(['@', '=']).next()).unwrap_or(word)
 }
 
 fn shipped() -> impl Iterator<Item = (String, &'static str)> {

@@ -14,6 +14,7 @@ use super::remote::authorize;
 use crate::config::{Asking, BUILT_IN, Editor, ServerSettings, Settings, parse_secret, recognise};
 use crate::place::{Place, too_wide};
 use crate::run::alone;
+use crate::secrets::is_secret;
 use crate::{Options, User, nest};
 
 #[derive(Debug, Clone, Default)]
@@ -164,6 +165,15 @@ fn describe(options: &Options, adding: &Adding, user: &User, place: &Place) -> R
         ("secrets", secrets.into()),
     ];
     let mut table = table_of(all);
+    let given = ["env", "headers"].into_iter().filter_map(|key| table.get(key)?.as_object()).flatten();
+    let is_written_out = |(name, value): &(&String, &Value)| {
+        let is_login = name.eq_ignore_ascii_case("authorization");
+        value.as_str().is_some_and(|text| !text.contains("${") && (is_login || is_secret(name, text)))
+    };
+    if let Some((name, _)) = given.into_iter().find(is_written_out).filter(|_| !adding.for_user) {
+        return Err(Problem::new(format!("{name} holds a secret, and the project's settings may be committed"))
+            .hint("write it as '${VARIABLE}', or add the server with --user"));
+    }
     ServerSettings::check_name(&adding.name)?;
     complete(&mut table, user, place);
     Ok(table)

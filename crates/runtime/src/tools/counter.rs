@@ -11,12 +11,12 @@ use scabbard_core::label::Label;
 use scabbard_core::tool::Manifest;
 use scabbard_mcp::{Gateway, HttpFront, Pins, Reach, Server, Way, serve_stdio};
 use scabbard_monitor::Monitor;
+use scabbard_sandbox::files::trace;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::toolbox::plainly;
 use super::{Choice, Toolbox};
 use crate::config::ServerSettings;
 use crate::frames::send;
@@ -106,7 +106,7 @@ impl Counter {
             Some(Pins::new(&launches.state, &name, Some(&launches.place.workspace), &format!("guest\0{identity}"))?);
         let [root, path] = [(); 2].map(|()| {
             let workspace = launches.place.workspace.clone();
-            Box::new(move |path: &str| plainly(&workspace.join(path).to_string_lossy()))
+            Box::new(move |path: &str| trace(&workspace.join(path)).end)
         });
         let reach = Box::new(Lent(lent.into()));
         Ok(self.toolbox.gateway_of(vec![Server {

@@ -12,8 +12,9 @@ use toml::Spanned;
 
 use super::{ConfigFile, Environment, Files, Network, Scalar, SecretTable, Text, Values, Words, list, pairs};
 use crate::User;
+use crate::config::code::code_of;
 use crate::config::flow::parse_command;
-use crate::config::server::{BUILT_IN, code_of, with_workspace};
+use crate::config::server::{BUILT_IN, with_workspace};
 use crate::config::settings::{Key, Setter};
 use crate::config::{ServerSettings, Settings};
 use crate::place::Place;

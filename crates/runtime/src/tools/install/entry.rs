@@ -4,15 +4,45 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::Client;
+use super::client::Client;
 use crate::secrets::is_secret;
 use crate::tools::add::table_of;
 
 /// With these the client withholds some of a server's tools, which it could not do by the server's name any more.
-const FILTERS: [&str; 6] =
-    ["enabled_tools", "disabled_tools", "includeTools", "excludeTools", "disabledTools", "toolFilter"];
+const FILTERS: [&str; 8] = [
+    "tools",
+    "default_tools_approval_mode",
+    "enabled_tools",
+    "disabled_tools",
+    "includeTools",
+    "excludeTools",
+    "disabledTools",
+    "toolFilter",
+];
 /// With these the server gets something that only the client can give it.
 const CLIENTS_OWN: [&str; 4] = ["envFile", "headersHelper", "authProviderType", "auth"];
+const KEPT: [&str; 18] = [
+    "type",
+    "transport",
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "url",
+    "httpUrl",
+    "headers",
+    "http_headers",
+    "env_http_headers",
+    "bearer_token_env_var",
+    "env_vars",
+    "oauth",
+    "disabled",
+    "enabled",
+    "description",
+    "name",
+];
+/// A value after one of these is taken for a secret. A wrong guess only keeps the server out of the project's file.
+const SECRET_WORDS: [&str; 7] = ["key", "token", "secret", "passw", "auth", "bearer", "credential"];
 const CONTAINERS: [&str; 2] = ["docker", "podman"];
 
 pub(super) struct Converted {
@@ -21,12 +51,16 @@ pub(super) struct Converted {
     pub variables: BTreeMap<String, String>,
     /// It has a secret written out.
     pub has_secret: bool,
+    /// The keys that mean nothing to the gateway.
+    pub dropped: Vec<String>,
 }
 
 struct Converter<'a> {
     client: &'a Client,
     variables: BTreeMap<String, String>,
     has_secret: bool,
+    /// A variable that only the client can fill in.
+    unknown: Option<String>,
 }
 
 /// The error says why the server stays where it is. `is_local` says that it belongs to one project.
@@ -64,8 +98,12 @@ pub(super) fn convert(entry: &Value, client: &Client, is_local: bool) -> Result<
             .map(drop)
             .ok_or("it has no command, and no fixed URL".into()),
     }?;
-    let mut converter = Converter { client, variables: BTreeMap::new(), has_secret: false };
-    let word = |word: String| if word == "." && !is_local { "${workspace}".into() } else { converter.spell("", &word) };
+    let mut converter = Converter { client, variables: BTreeMap::new(), has_secret: false, unknown: None };
+    let mut flag = String::new();
+    let word = |word: String| {
+        let key = std::mem::replace(&mut flag, if word.starts_with('-') { word.clone() } else { String::new() });
+        if word == "." && !is_local { "${workspace}".into() } else { converter.spell(&key, &word) }
+    };
     let command: Vec<_> = text("command").map(String::from).into_iter().chain(texts("args")).map(word).collect();
     let mut spell = |(name, value): (String, String)| (name.clone(), Value::from(converter.spell(&name, &value)));
     let variables: Map<_, _> = pairs("env").map(&mut spell).collect();
@@ -94,7 +132,13 @@ pub(super) fn convert(entry: &Value, client: &Client, is_local: bool) -> Result<
         ("headers", headers.into()),
         ("oauth", json!(oauth)),
     ]);
-    Ok(Converted { table, variables: converter.variables, has_secret: converter.has_secret })
+    let Converter { variables, has_secret, unknown, .. } = converter;
+    let is_dropped = |key: &&String| !KEPT.contains(&key.as_str()) && !client.carries.contains(key);
+    let dropped = entry.as_object().into_iter().flat_map(Map::keys).filter(is_dropped).cloned().collect();
+    match unknown {
+        Some(name) => Err(format!("it uses ${{{name}}}, which only the client can fill in")),
+        None => Ok(Converted { table, variables, has_secret, dropped }),
+    }
 }
 
 impl Converter<'_> {
@@ -117,14 +161,19 @@ impl Converter<'_> {
                     self.variables.insert(own.clone(), format!("${{{inner}}}"));
                     format!("${{{own}}}")
                 }
+                _ if self.client.variable.as_ref().is_some_and(|shape| shape.contains("env:")) => {
+                    self.unknown.insert(inner.into()).clone()
+                }
                 other => self.variable(other.map_or(inner, |(name, _)| name), inner),
             });
             (spelt, literal, rest) =
                 (spelt + before + &filled, literal + before, named.map_or(after, |(_, after)| after));
         }
         literal += rest;
-        let last = literal.rsplit(' ').next().unwrap_or_default();
-        self.has_secret |= last.len() >= 8 && (key.eq_ignore_ascii_case("authorization") || is_secret(key, last));
+        let (before, last) = literal.rsplit_once([' ', '=', ':']).unwrap_or(("", &literal));
+        let before = format!("{key} {before}").to_ascii_lowercase();
+        let follows_word = !last.is_empty() && SECRET_WORDS.iter().any(|word| before.contains(word));
+        self.has_secret |= follows_word || (literal.len() >= 8 && is_secret(key, &literal));
         spelt + &rest.replace("${", "$${")
     }
 

@@ -1,58 +1,26 @@
 //! `scabbard mcp install`: moves a client's servers into Scabbard's settings, and leaves one gateway in their place.
 
+mod client;
 mod entry;
 mod record;
 
-use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use scabbard_core::settings::{Change, Format, KeyPath, get, select};
+use scabbard_core::settings::{Change, KeyPath, get, select};
+use scabbard_core::text::shell_word;
 use scabbard_core::{Problem, digest};
 use scabbard_mcp::OWN_SERVER;
 use scabbard_store::{State, replace_file};
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use self::client::{Client, File};
 use self::entry::{Converted, convert};
 use self::record::{Moved, Record};
 use super::add::complete;
 use crate::config::{Editor, ServerSettings};
 use crate::place::Place;
-use crate::user::read_exactly;
 use crate::{User, nest};
-
-/// In MiB.
-const LARGEST: u64 = 64;
-
-/// One table of `data/clients.toml`.
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-struct Client {
-    files: Vec<Spot>,
-    variable: Option<String>,
-    passes: Option<String>,
-    desktop: bool,
-    bare_variables: bool,
-    url_is_sse: bool,
-    entry: Map<String, Value>,
-}
-
-#[derive(Deserialize)]
-struct Spot {
-    path: String,
-    keys: Vec<String>,
-}
-
-/// One of a client's files.
-struct File<'a> {
-    path: PathBuf,
-    spot: &'a Spot,
-    is_the_projects: bool,
-    format: Format,
-    text: String,
-    tree: Value,
-}
 
 struct Work<'a> {
     name: &'a str,
@@ -68,49 +36,57 @@ type Editors = BTreeMap<PathBuf, (Editor, bool)>;
 /// Each local server may also reach the hosts in `allow`. Returns what was done, or with `dry_run` what would be.
 pub fn install_gateway(client: &str, allow: &[String], dry_run: bool) -> Result<Vec<String>, Problem> {
     let (work, mut lines) = (Work::new(client)?, Vec::new());
-    let (mut editors, mut edited) = (Editors::new(), Vec::new());
-    for file in work.files()? {
-        let (mut record, mut changes) = (Record::open(&work.state, &file.path, &file.text)?, Vec::new());
-        for (key, servers) in file.spot.keys.iter().flat_map(|key| select(&file.tree, key)) {
-            let (mut variables, count) = (BTreeMap::new(), changes.len());
-            let servers = servers.as_object().into_iter().flatten();
-            for (name, entry) in servers.filter(|(name, _)| *name != OWN_SERVER) {
+    let (files, mut editors) = (work.client.files(&work.user, &work.place)?, Editors::new());
+    let (mut variables, mut plans) = (BTreeMap::new(), Vec::new());
+    for file in &files {
+        let mut moves = Vec::new();
+        for (key, servers) in file.keys.iter().flat_map(|key| select(&file.tree, key)) {
+            for (name, entry) in servers.as_object().into_iter().flatten().filter(|(name, _)| *name != OWN_SERVER) {
                 let key = [key.as_slice(), std::slice::from_ref(name)].concat();
-                match work.take_in(&file, &key, entry, allow, &mut editors, &mut variables)? {
+                match work.take_in(file, &key, entry, allow, &mut editors, &mut variables)? {
                     Ok((moved, words)) => {
-                        lines.push(format!(
-                            "{} {name} from {} to {}{words}",
-                            if dry_run { "would move" } else { "moved" },
-                            file.path.display(),
-                            moved.config.display()
-                        ));
-                        record.moved.retain(|earlier| earlier.key != key);
-                        record.moved.push(moved);
-                        changes.push(Change { path: key, value: None });
+                        let (verb, to) = (if dry_run { "would move" } else { "moved" }, moved.config.display());
+                        lines.push(format!("{verb} {name} from {} to {to}{words}", file.path.display()));
+                        moves.push(moved);
                     }
                     Err(why) => lines.push(format!("left {name} in {}, unguarded: {why}", file.path.display())),
                 }
             }
-            let key = [key, vec![OWN_SERVER.into()]].concat();
-            let gateway = (changes.len() > count).then(|| work.gateway(&file, get(&file.tree, &key), variables));
-            changes.splice(
-                count..count,
-                gateway
-                    .into_iter()
-                    .flatten()
-                    .map(|(name, value)| Change { path: [key.clone(), vec![name]].concat(), value: Some(value) }),
-            );
         }
-        if !changes.is_empty() {
-            let text = file.edited(&changes)?;
-            record.after = digest(text.as_bytes());
-            edited.push((file.path, text, record));
+        let gateways: BTreeSet<_> = moves.iter().map(|moved| beside(&moved.key)).collect();
+        plans.push((file, moves, gateways));
+    }
+    if plans.iter().all(|(_, moves, _)| moves.is_empty()) {
+        match plans.last_mut().filter(|_| work.lacks_gateway(&files)) {
+            Some((file, _, gateways)) => {
+                let key = file.keys.first().into_iter().flat_map(|key| key.split('/')).chain([OWN_SERVER]);
+                gateways.insert(key.map(Into::into).collect());
+                lines.push(format!(
+                    "{} the gateway to {}",
+                    if dry_run { "would add" } else { "added" },
+                    file.path.display()
+                ));
+            }
+            None => lines.push(format!("{client} has no server to move; `scabbard mcp add` adds one")),
         }
     }
-    if edited.is_empty() {
-        lines.push(format!(
-            "{client} has no server to move; `scabbard mcp add` adds one, which `scabbard mcp` then serves"
-        ));
+    let mut edited = Vec::new();
+    for (file, moves, gateways) in plans.into_iter().filter(|(.., gateways)| !gateways.is_empty()) {
+        let (mut record, mut changes) = (Record::open(&work.state, &file.path, &file.text)?, Vec::new());
+        for key in gateways {
+            let old = get(&file.tree, &key);
+            let entry = work.gateway(file, old, &moves, variables.clone()).into_iter();
+            changes.extend(
+                entry.map(|(name, value)| Change { path: [key.clone(), vec![name]].concat(), value: Some(value) }),
+            );
+            record.gateways.extend(old.is_none().then_some(key));
+        }
+        changes.extend(moves.iter().map(|moved| Change { path: moved.key.clone(), value: None }));
+        record.moved.retain(|earlier| moves.iter().all(|moved| moved.key != earlier.key));
+        record.moved.extend(moves);
+        let text = file.edited(&changes)?;
+        record.after = digest(text.as_bytes());
+        edited.push((&file.path, text, record));
     }
     if !dry_run {
         // In this order, no server is ever in neither place.
@@ -128,7 +104,7 @@ pub fn install_gateway(client: &str, allow: &[String], dry_run: bool) -> Result<
 /// Returns what was done.
 pub fn revert_gateway(client: &str) -> Result<Vec<String>, Problem> {
     let (work, mut lines) = (Work::new(client)?, Vec::new());
-    for file in work.files()? {
+    for file in work.client.files(&work.user, &work.place)? {
         let (record, mut editors, mut changes) =
             (Record::open(&work.state, &file.path, &file.text)?, Editors::new(), Vec::new());
         for Moved { key, entry, config, name } in &record.moved {
@@ -140,12 +116,17 @@ pub fn revert_gateway(client: &str) -> Result<Vec<String>, Problem> {
             changes.extend(
                 get(&file.tree, key).is_none().then(|| Change { path: key.clone(), value: Some(entry.clone()) }),
             );
-            let gateway = key.iter().take(key.len() - 1).cloned().chain([OWN_SERVER.into()]).collect();
-            changes.push(Change { path: gateway, value: None });
             lines.push(format!("put {} back in {}", key.last().map_or("", String::as_str), file.path.display()));
         }
-        if !record.moved.is_empty() {
-            replace_file(&file.path, record.before.map_or_else(|| file.edited(&changes), Ok)?.as_bytes())?;
+        changes.extend(record.gateways.iter().map(|key| Change { path: key.clone(), value: None }));
+        lines.extend(record.gateways.first().map(|_| format!("took the gateway out of {}", file.path.display())));
+        if !(record.moved.is_empty() && record.gateways.is_empty()) {
+            match record.before.map_or_else(|| file.edited(&changes), Ok)? {
+                text if text.is_empty() && !file.text.is_empty() => {
+                    std::fs::remove_file(&file.path).map_err(|error| Problem::io("remove", &file.path, error))?
+                }
+                text => replace_file(&file.path, text.as_bytes())?,
+            }
             work.save(&editors)?;
             Record::forget(&work.state, &file.path)?;
         }
@@ -160,33 +141,17 @@ pub fn revert_gateway(client: &str) -> Result<Vec<String>, Problem> {
 impl<'a> Work<'a> {
     fn new(name: &'a str) -> Result<Self, Problem> {
         nest::check_outside()?;
-        let all = toml::from_str::<BTreeMap<String, Client>>(include_str!("../../../data/clients.toml"));
-        let mut all = all.map_err(|error| Problem::new(error.to_string()))?;
-        let known = Vec::from_iter(all.keys().cloned()).join(", ");
-        let client = all.remove(name).ok_or_else(|| {
-            Problem::new(format!("`{name}` is not a client that Scabbard knows")).hint(format!("use {known}"))
-        })?;
+        let client = Client::named(name)?;
         let user = User::current()?;
         Ok(Self { name, client, place: Place::current_or_empty(&user)?, state: user.state()?, user })
     }
 
-    fn files(&self) -> Result<Vec<File<'_>>, Problem> {
-        let mut files = Vec::new();
-        for spot in &self.client.files {
-            let own = self.user.expand(&spot.path);
-            let (is_the_projects, path) = (own.is_none(), own.unwrap_or_else(|| self.place.workspace.join(&spot.path)));
-            self.place.check_way(&path, &self.place.roots())?;
-            let text = match read_exactly(&path, LARGEST) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                other => other.map_err(|error| Problem::io("read", &path, error))?,
-            };
-            let format = Format::of(&spot.path).unwrap_or(Format::Json);
-            let tree = format
-                .parse(&text)
-                .map_err(|why| Problem::io("read", &path, why).hint("mend it; nothing was changed"))?;
-            files.push(File { path, spot, is_the_projects, format, text, tree });
-        }
-        Ok(files)
+    /// Whether Scabbard has servers, and none of the client's files starts it.
+    fn lacks_gateway(&self, files: &[File]) -> bool {
+        let has_gateway =
+            |file: &File| file.keys.iter().any(|key| !select(&file.tree, &format!("{key}/{OWN_SERVER}")).is_empty());
+        let editors = [true, false].map(|for_user| Editor::open(&Editor::path(for_user, &self.user, &self.place)));
+        !files.iter().any(has_gateway) && editors.iter().flatten().any(|editor| !editor.servers.is_empty())
     }
 
     fn editor<'e>(&self, path: &Path, editors: &'e mut Editors) -> Result<&'e mut Editor, Problem> {
@@ -231,13 +196,20 @@ impl<'a> Work<'a> {
             || self.place.clone(),
             |folder| Place::around(folder, &self.user).unwrap_or(self.place.clone()),
         );
-        let Converted { mut table, variables, has_secret } = match convert(entry, &self.client, project.is_some()) {
-            Ok(converted) => converted,
-            Err(why) => return Ok(Err(why)),
-        };
+        if let Some(rule) = self.client.rule_on(key.last().map_or("", String::as_str), &self.user, place)? {
+            return Ok(Err(format!("{rule} is about it, and would not hold behind the gateway")));
+        }
+        let Converted { mut table, variables, has_secret, dropped } =
+            match convert(entry, &self.client, project.is_some()) {
+                Ok(converted) => converted,
+                Err(why) => return Ok(Err(why)),
+            };
         complete(&mut table, &self.user, place);
         // The project's file may be committed, so no secret goes there.
-        let for_user = !file.is_the_projects || has_secret;
+        let is_in_git = |flags: &[&str]| file.is_the_projects && file.is_in_git(flags, &self.user, &self.place);
+        let is_tracked = is_in_git(&["--cached"]);
+        let is_ignored = is_in_git(&["--others", "--ignored", "--exclude-standard"]);
+        let for_user = !file.is_the_projects || is_ignored || (has_secret && !is_tracked);
         if for_user && project.is_some() {
             table.insert("project".into(), place.workspace.to_string_lossy().into());
             let paths = table.iter_mut().filter(|(key, _)| ["read", "write", "folder"].contains(&key.as_str()));
@@ -283,19 +255,38 @@ impl<'a> Work<'a> {
                     .into()));
             }
         };
+        let mut words = server.map(|server| rights(&server, &variables, has_secret)).unwrap_or_default();
+        words.extend(dropped.iter().map(|key| format!("; its `{key}` no longer applies")));
         needed.extend(variables);
-        let words = server.map(|server| rights(&server)).unwrap_or_default();
+        // It may have come with a clone.
+        editors.entry(config.clone()).and_modify(|(_, is_trusted)| *is_trusted &= !is_tracked);
         Ok(Ok((Moved { key: key.clone(), entry: entry.clone(), config, name }, words)))
     }
 
-    /// The keys of the gateway's own entry. `old` is that entry, if it is there.
-    fn gateway(&self, file: &File, old: Option<&Value>, mut variables: BTreeMap<String, String>) -> Map<String, Value> {
+    /// The keys to set in the gateway's own entry. `old` is that entry, if it is there. A client may start only one of
+    /// its entries of that name, so each gets the `variables` of all.
+    fn gateway(
+        &self,
+        file: &File,
+        old: Option<&Value>,
+        moves: &[Moved],
+        mut variables: BTreeMap<String, String>,
+    ) -> Map<String, Value> {
         let on_path = std::env::split_paths(self.user.variable("PATH").unwrap_or_default())
             .any(|folder| folder.join(OWN_SERVER).is_file());
         let whole = std::env::current_exe().ok().filter(|_| !on_path || (self.client.desktop && !file.is_the_projects));
         let mut entry = self.client.entry.clone();
         entry.insert("command".into(), whole.map_or(OWN_SERVER.into(), |path| path.to_string_lossy().into()));
         entry.insert("args".into(), json!(["mcp", "--client", self.name]));
+        entry.retain(|key, _| old.is_none_or(|old| old.get(key).is_none()));
+        for key in &self.client.carries {
+            let values = moves.iter().map(|moved| &moved.entry).chain(old).filter_map(|entry| entry.get(key));
+            let size = |value: &&Value| value.as_f64().or(value.as_bool().map(f64::from)).unwrap_or_default();
+            let most = values.chain(entry.get(key)).max_by(|a, b| size(a).total_cmp(&size(b))).cloned();
+            entry.extend(most.map(|value| (key.clone(), value)));
+        }
+        // An input is defined in the file that uses it.
+        variables.retain(|_, value| !value.starts_with("${input:") || file.text.contains(&*value));
         // Some clients pass on only the variables that they are told to.
         let places =
             ["SCABBARD_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"].into_iter().filter(|_| !file.is_the_projects);
@@ -307,7 +298,7 @@ impl<'a> Work<'a> {
                 let old = kept(key).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
                 entry.insert(
                     key.clone(),
-                    json!(old.chain(variables.keys().map(String::as_str)).collect::<std::collections::BTreeSet<_>>()),
+                    json!(old.chain(variables.keys().map(String::as_str)).collect::<BTreeSet<_>>()),
                 )
             }
             None => {
@@ -322,43 +313,25 @@ impl<'a> Work<'a> {
     }
 }
 
-impl File<'_> {
-    /// The comments of what is taken out go before the gateway's entry, or else to the end.
-    fn edited(&self, changes: &[Change]) -> Result<String, Problem> {
-        let mut text = self.format.edit(&self.text, changes).map_err(|why| Problem::io("edit", &self.path, why))?;
-        let mut kept = self.format.comments(&text);
-        let is_lost =
-            |comment: &&str| kept.iter().position(|other| other == comment).map(|place| kept.remove(place)).is_none();
-        let lost: Vec<_> = self.format.comments(&self.text).into_iter().filter(is_lost).collect();
-        let key = text.find(&format!("\"{OWN_SERVER}\":")).filter(|_| self.format == Format::Json);
-        let line = |at: usize| text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
-        let place = key.or(text.find(&format!(".{OWN_SERVER}]")).map(line).filter(|start| *start > 0));
-        let indent = place
-            .and_then(|at| text.get(line(at)..at))
-            .filter(|start| start.trim().is_empty())
-            .unwrap_or_default()
-            .to_owned();
-        let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-        let start = if place.is_none() && !lost.is_empty() && !text.ends_with('\n') { end } else { "" };
-        let comments = lost.iter().fold(start.to_owned(), |all, comment| all + comment + end + &indent);
-        text.insert_str(place.unwrap_or(text.len()), &comments);
-        self.format.parse(&text).map(|_| text).map_err(|why| Problem::io("edit", &self.path, why))
-    }
+/// The gateway's key beside a server's.
+fn beside(key: &[String]) -> KeyPath {
+    key.iter().take(key.len().saturating_sub(1)).cloned().chain([OWN_SERVER.into()]).collect()
 }
 
 /// What a server may do, as the end of a sentence.
-fn rights(server: &ServerSettings) -> String {
-    let list = |all: Vec<String>, none: &str| if all.is_empty() { none.into() } else { all.join(", ") };
-    let hosts: Vec<_> = server.sandbox.listing.allow.iter().take(3).map(ToString::to_string).collect();
-    let written =
-        server.sandbox.write.iter().map(|path| path.components().collect::<PathBuf>().display().to_string()).collect();
-    match &server.url {
-        Some(url) => format!("; it is at {}", url.host_str().unwrap_or_default()),
-        None => format!(
-            "; it runs `{}`, may write {}, and reaches {}",
-            server.command.first().map_or("", String::as_str),
-            list(written, "nothing"),
-            list(hosts, "no host until you give it `allow`")
-        ),
-    }
+fn rights(server: &ServerSettings, variables: &BTreeMap<String, String>, has_secret: bool) -> String {
+    let paths =
+        |all: &[PathBuf]| all.iter().map(|path| path.components().collect::<PathBuf>().display().to_string()).collect();
+    let list = |start: &str, all: Vec<String>| (!all.is_empty()).then(|| format!("{start} {}", all.join(", ")));
+    let hosts = server.sandbox.listing.allow.iter().map(ToString::to_string).collect();
+    let words = server.command.iter().take(if has_secret { 1 } else { usize::MAX });
+    let runs = || format!("it runs `{}`", Vec::from_iter(words.map(|word| shell_word(word))).join(" "));
+    let parts = [
+        Some(server.url.as_ref().map_or_else(runs, |url| format!("it is at {}", url.host_str().unwrap_or_default()))),
+        list("gets your", variables.keys().map(|name| format!("${name}")).collect()),
+        list("may read", paths(&server.sandbox.read)),
+        list("may write", paths(&server.sandbox.write)),
+        list("reaches", hosts).or(server.url.is_none().then(|| "reaches no host until you give it `allow`".into())),
+    ];
+    parts.into_iter().flatten().fold(String::new(), |all, part| all + "; " + &part)
 }

@@ -18,6 +18,8 @@ pub(super) struct Record {
     pub before: Option<String>,
     pub after: String,
     pub moved: Vec<Moved>,
+    /// The gateway's entries that were not there before.
+    pub gateways: Vec<KeyPath>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +38,8 @@ impl Record {
         let path = place(state, file)?;
         let bytes = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(Self { v: VERSION, before: Some(text.into()), after: String::new(), moved: Vec::new() });
+                let (after, moved, gateways) = Default::default();
+                return Ok(Self { v: VERSION, before: Some(text.into()), after, moved, gateways });
             }
             other => other.map_err(|error| Problem::io("read", &path, error))?,
         };

@@ -153,6 +153,7 @@ impl Types {
                 context.extend([
                     text("server", call.server.clone()),
                     text("tool", call.tool.clone()),
+                    text("path", String::new()),
                     text("side_effects", call.side_effects.name().into()),
                     ("permissions".into(), Value::new_set(call.permissions.iter().cloned().map(Value::new_string))),
                     number("size", call.size),

@@ -140,8 +140,7 @@ fn a_rule_that_errors_denies() {
 #[test]
 fn a_remembered_verdict_is_not_given_for_another_path() {
     for attribute in ["context.path", r#"context["p\u{61}th"]"#] {
-        let rule = format!(r#"forbid (principal, action, resource is Host) when {{ {attribute} == "/b" }};"#);
-        let policy = policy(&[&rule]);
+        let policy = policy(&[&format!(r#"forbid (principal, action, resource) when {{ {attribute} == "/b" }};"#)]);
         let verdicts = ["/a", "/x/../%62", "/a"]
             .map(|path| verdict(&policy, &action(&format!("GET a.test{path}"), &[Fact::Listed])));
         assert_eq!(verdicts.each_ref().map(|v| v.decision), [Allow, Deny, Allow]);

@@ -84,11 +84,11 @@ fn a_repository_is_named_as_a_pair() {
 
 #[test]
 fn a_verb_of_the_task_is_nobody_and_a_file_is_named_from_the_workspace() {
-    let mut origins = Origins::in_workspace("/work");
+    let mut origins = Origins::in_workspace("/code");
     origins.hear("I need you to summarise src/a.py and send it to bob.");
     assert!(passes(&origins, "send", json!({"to": "bob"})) && !passes(&origins, "send", json!({"to": "summarise"})));
     let write = |path| passes(&origins, "write_file", json!({"path": path}));
-    assert!(write("./src/a.py") && write("/work/src/a.py") && !write("/other/src/a.py") && !write("/src/a.py"));
+    assert!(write("./src/a.py") && write("/code/src/a.py") && !write("/other/src/a.py") && !write("/src/a.py"));
 }
 
 #[test]

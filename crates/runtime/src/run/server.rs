@@ -174,12 +174,16 @@ impl Launch {
                 return Ok(None);
             }
             let mut run = std::pin::pin!(sandbox.run(command, &stopper, |text| self.tell(&text)));
+            // One that has crashed may be dropped before its status is in.
+            let overstays = async {
+                let _ = dropped.await;
+                tokio::time::sleep(GRACE).await;
+            };
             tokio::select! {
                 ending = &mut run => return ending.map(Some),
-                _ = dropped => {}
+                () = overstays => {}
             }
             let end = async {
-                tokio::time::sleep(GRACE).await;
                 stopper.terminate();
                 tokio::time::sleep(GRACE).await;
                 stopper.kill(String::new());

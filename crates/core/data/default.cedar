@@ -164,7 +164,8 @@ unless { context.from_server || context.granted || context.model || context.forw
 @id("runs-later")
 @reason("this change could run code later, outside the sandbox")
 @remedy("--write {target}")
-forbid (principal, action == Action::"file.write", resource);
+forbid (principal, action == Action::"file.write", resource)
+unless { context.announced };
 
 @id("memory")
 @reason("memory passes its labels on to whoever reads it")
@@ -287,3 +288,131 @@ when { context.autonomy == 2 && context.side_effects != "none" };
 forbid (principal, action == Action::"tool.call", resource)
 when { context.autonomy == 3 && context.side_effects != "none" }
 unless { context.granted };
+
+// What an agent's hooks report. The shell crate's data files say which commands hold which danger.
+
+@id("command")
+@reason("commands are allowed unless they are plainly destructive")
+permit (principal, action == Action::"exec", resource);
+
+@id("file")
+@reason("the agent's tools may use files")
+permit (principal, action in [Action::"file.read", Action::"file.write"], resource)
+when { context.announced };
+
+@id("remove-repository")
+@ask("this removes the workspace or its repository")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("remove-repository") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("remove-outside")
+@ask("this destroys files outside the workspace, which undo does not cover")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("remove-outside") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("discard-work")
+@ask("this discards uncommitted work")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("discard-work") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("force-push")
+@ask("this overwrites or deletes what was pushed")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("force-push") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("drop-database")
+@ask("this drops or empties a database")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("drop-database") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("publish")
+@ask("this publishes a package or a release")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("publish") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("destroy-infrastructure")
+@ask("this destroys infrastructure")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("destroy-infrastructure") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("run-download")
+@ask("this runs a download as a program")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("run-download") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("switch-off")
+@ask("this changes or stops Scabbard, which is for a person to do")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.dangers.contains("switch-off") }
+unless { context.granted || context.autonomy == 5 };
+
+@id("unresolved-command")
+@ask("there is no sandbox, and it cannot be told what this does: {fault}")
+@remedy("write the command out in plain words, or have a person approve it")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.unresolved && !context.sandboxed }
+unless { context.granted || context.autonomy == 5 };
+
+@id("command-with-secret")
+@ask("there is no sandbox, the command uses the network, and this run holds both a secret and untrusted input")
+@remedy("have a person approve it, or start a new conversation")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.outgoing && !context.sandboxed && context.labels.containsAll(["untrusted", "secret"]) };
+
+@id("write-outside")
+@ask("there is no sandbox, and undo does not cover this path")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"file.write", resource)
+when { context.outside && !context.sandboxed }
+unless { context.granted || context.autonomy == 5 };
+
+@id("write-runs-later")
+@ask("there is no sandbox, and this file can run code later or switch hooks off")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"file.write", resource)
+when { context.runs_later && !context.sandboxed }
+unless { context.granted || context.autonomy == 5 };
+
+@id("operator-command")
+@ask("you are asked before every effect")
+@remedy("--autonomy 2")
+@flow
+forbid (principal, action == Action::"exec", resource)
+when { context.autonomy == 1 };
+
+@id("operator-edit")
+@ask("you are asked before every effect")
+@remedy("--autonomy 2")
+@flow
+forbid (principal, action == Action::"file.write", resource)
+when { context.announced && context.autonomy == 1 };

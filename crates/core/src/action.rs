@@ -2,10 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::exec::Exec;
 use crate::host::Endpoint;
 use crate::tool::Call;
 
-pub const KINDS: [&str; 6] = ["net.read", "net.write", "file.write", MEMORY_READ, MEMORY_WRITE, TOOL_CALL];
+pub const KINDS: [&str; 8] =
+    ["net.read", "net.write", FILE_READ, FILE_WRITE, MEMORY_READ, MEMORY_WRITE, TOOL_CALL, EXEC];
+pub const EXEC: &str = "exec";
+pub const FILE_READ: &str = "file.read";
+pub const FILE_WRITE: &str = "file.write";
 pub const TOOL_CALL: &str = "tool.call";
 /// What stands in place of a path for the store that agents remember to and recall from.
 pub const STORE: &str = "the store";
@@ -47,9 +52,12 @@ pub struct Action {
 pub enum Effect {
     Net(Request),
     Call(Call),
-    /// A change to a guarded file. The path is relative to the workspace if it lies inside.
-    FileWrite {
+    Exec(Exec),
+    /// What an agent's tool is about to do to a file, or a change to a guarded one. The path is relative to the
+    /// workspace if it lies inside.
+    File {
         path: String,
+        write: bool,
     },
     /// A change to a file that agents load, or a use of the project's store, which goes by [`STORE`].
     Memory {
@@ -129,6 +137,11 @@ facts! {
     UnknownTarget = "unknown_target",
     UnknownLink = "unknown_link",
     SecretValue = "secret_value",
+    Announced = "announced",
+    Sandboxed = "sandboxed",
+    Unresolved = "unresolved",
+    Outside = "outside",
+    RunsLater = "runs_later",
 }
 
 impl Action {
@@ -137,7 +150,9 @@ impl Action {
             Effect::Net(request) if request.write => "net.write",
             Effect::Net(_) => "net.read",
             Effect::Call(_) => TOOL_CALL,
-            Effect::FileWrite { .. } => "file.write",
+            Effect::Exec(_) => EXEC,
+            Effect::File { write: true, .. } => FILE_WRITE,
+            Effect::File { .. } => FILE_READ,
             Effect::Memory { write: true, .. } => MEMORY_WRITE,
             Effect::Memory { .. } => MEMORY_READ,
         }
@@ -148,7 +163,8 @@ impl Action {
         match &self.effect {
             Effect::Net(request) => format!("{} {}{}", request.method, request.endpoint, request.path),
             Effect::Call(call) => call.name(),
-            Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
+            Effect::Exec(exec) => exec.to_string(),
+            Effect::File { path, .. } | Effect::Memory { path, .. } => path.clone(),
         }
     }
 
@@ -157,7 +173,8 @@ impl Action {
         match &self.effect {
             Effect::Net(request) => request.endpoint.to_string(),
             Effect::Call(call) => call.name(),
-            Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
+            Effect::Exec(exec) => exec.program.clone(),
+            Effect::File { path, .. } | Effect::Memory { path, .. } => path.clone(),
         }
     }
 
@@ -176,6 +193,13 @@ impl Action {
     pub fn call(&self) -> Option<&Call> {
         match &self.effect {
             Effect::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    pub fn exec(&self) -> Option<&Exec> {
+        match &self.effect {
+            Effect::Exec(exec) => Some(exec),
             _ => None,
         }
     }

@@ -12,7 +12,7 @@ use biscuit_auth::datalog::SymbolTable;
 use biscuit_auth::{Algorithm, AuthorizerBuilder, AuthorizerLimits, Biscuit, BlockBuilder, KeyPair, UnverifiedBiscuit};
 use serde::{Deserialize, Serialize};
 
-use crate::action::{Action, Effect, Fact};
+use crate::action::{Action, Fact};
 use crate::pattern::Pattern;
 use crate::plan::{ALWAYS, Step};
 use crate::{Problem, digest};
@@ -192,14 +192,11 @@ impl Capability {
     pub fn covers(&self, action: &Action) -> bool {
         // The model's key and a registry's token go with the right to reach their host.
         let is_implied = action.facts.contains(&Fact::Model) || action.facts.contains(&Fact::Registry);
-        self.blocks.iter().all(|block| match &action.effect {
-            Effect::Net(request) => {
-                let may_use = |names: &Vec<String>| is_implied || request.secrets.iter().all(|n| names.contains(n));
-                block.effects.as_ref().is_none_or(|effects| Pattern::cover(effects, request))
-                    && block.terms.secrets.as_ref().is_none_or(may_use)
-            }
-            Effect::Call(call) => block.effects.as_ref().is_none_or(|effects| Pattern::cover_call(effects, call)),
-            Effect::FileWrite { .. } | Effect::Memory { .. } => block.effects.is_none(),
+        let used = action.request().map(|request| request.secrets.as_slice()).unwrap_or_default();
+        let may_use = |names: &Vec<String>| is_implied || used.iter().all(|name| names.contains(name));
+        self.blocks.iter().all(|block| {
+            block.effects.as_ref().is_none_or(|effects| Pattern::cover_action(effects, action))
+                && block.terms.secrets.as_ref().is_none_or(may_use)
         })
     }
 

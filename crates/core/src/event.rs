@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Arguments, Effect, Fact, KINDS, Request};
+use crate::exec::{Exec, FOLDER};
 use crate::host::Endpoint;
 use crate::label::Label;
 use crate::policy::Decision;
@@ -16,6 +17,8 @@ pub const RUN_END: &str = "run.end";
 /// In a run's chain, the start of a nested run, whose id is the resource.
 pub const RUN_NESTED: &str = "run.nested";
 pub const LABEL: &str = "label";
+/// A hook has reported a prompt, of which only the hash is kept.
+pub const PROMPT: &str = "prompt";
 /// A snapshot of the writable paths. Its resource says when: `start`, `untrusted` or `end`.
 pub const CHECKPOINT: &str = "checkpoint";
 /// The run has opened or recalled the entry that the event names.
@@ -125,6 +128,9 @@ pub struct Event {
     pub doubted: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub side_effects: Option<SideEffects>,
+    /// What makes a command destructive.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dangers: Vec<String>,
     /// The permissions that a tool needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub permissions: Vec<String>,
@@ -181,9 +187,14 @@ impl Event {
 
     /// The action that the event settles, as far as it was kept.
     pub fn decided(&self) -> Option<Action> {
-        let [read, write, file, recall, remember, call] = KINDS;
+        let [read, write, open, edit, recall, remember, call, exec] = KINDS;
         let effect = match self.decision.filter(|_| !self.held).map(|_| self.action.as_str())? {
-            kind if kind == file => Effect::FileWrite { path: self.resource.clone() },
+            kind if kind == open || kind == edit => Effect::File { path: self.resource.clone(), write: kind == edit },
+            kind if kind == exec => Effect::Exec(Exec {
+                folder: self.arguments.first().and_then(|named| named.get(FOLDER)).cloned(),
+                dangers: self.dangers.iter().cloned().collect(),
+                ..Exec::of_text(&self.resource)
+            }),
             kind if kind == recall || kind == remember => {
                 Effect::Memory { path: self.resource.clone(), write: kind == remember }
             }

@@ -21,6 +21,11 @@ pub fn path_covers(pattern: &str, other: &str) -> bool {
     walk(parts(pattern), parts(other), |p| p == "**", |p, part| part != "**" && name_matches(p, part))
 }
 
+/// Matches words one by one, where `**` stands for any number of them. The words may be patterns too.
+pub fn words_match<'a>(patterns: &[String], words: impl Iterator<Item = &'a str> + Clone) -> bool {
+    walk(patterns.iter(), words, |p| p == "**", |p, word| word != "**" && name_matches(p, word))
+}
+
 /// Returns only to the latest star on a mismatch, so the cost stays within pattern length times input length.
 fn walk<P: Copy, T: Copy>(
     mut pattern: impl Iterator<Item = P> + Clone,

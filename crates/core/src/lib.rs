@@ -4,6 +4,7 @@
 pub mod action;
 pub mod capability;
 pub mod event;
+pub mod exec;
 pub mod gitconfig;
 pub mod glob;
 mod hash;

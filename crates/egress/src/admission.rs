@@ -123,7 +123,8 @@ async fn read_model_request(gate: &Gate, route: &Route, head: &Parts, upload: &m
         };
         return Err(notice(status, &format!("scabbard: {why}")).into());
     }
-    let (hosted, marks) = model::read(head, upload.start()).await;
+    let (hosted, marks, returned) = model::read(head, upload.start()).await;
+    returned.iter().for_each(|returned| route.monitor.saw(returned));
     let failed = |problem| notice(StatusCode::FORBIDDEN, &format!("scabbard: {problem}"));
     route.monitor.converse(marks).map_err(failed)?;
     Ok(hosted)

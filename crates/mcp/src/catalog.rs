@@ -277,6 +277,7 @@ impl Session {
         let mut seen = HashSet::new();
         let tools = Arc::new(tools.filter(|tool| is_its(tool) && seen.insert(tool.offered.clone())).collect());
         *lock(&connection.tools) = Some(Arc::clone(&tools));
+        *lock(&upstream.listed) = Arc::clone(&tools);
         Ok(tools)
     }
 }

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod client;
+mod foresight;
 mod front;
 mod link;
 mod login;
@@ -23,11 +24,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use scabbard_core::Problem;
+use scabbard_core::action::Action;
 use scabbard_core::host::HostPattern;
-use scabbard_core::tool::Manifest;
+use scabbard_core::tool::{Bounds, Contract, Manifest};
 use scabbard_monitor::Monitor;
+use serde_json::{Map, Value};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use crate::foresight::Foresight;
 pub use crate::front::{HttpFront, serve_stdio};
 pub use crate::login::{Login, NEEDS_SIGN_IN, OAuth};
 pub use crate::own::{Memory, OWN_SERVER, Own};
@@ -42,6 +46,7 @@ pub struct Gateway {
     pub listed: Vec<HostPattern>,
     /// Is told what the user should know.
     pub notice: Notice,
+    pub foresight: Arc<Foresight>,
 }
 
 pub type Notice = Arc<dyn Fn(&str) + Send + Sync>;
@@ -92,12 +97,17 @@ pub trait Web: Send + Sync {
 
 impl Gateway {
     /// Lists the tools of the one server, which pins them if it is new. Returns a manifest with what is inferred.
-    pub async fn draft(self: &Arc<Self>, monitor: &Arc<Monitor>) -> Result<serde_json::Value, Problem> {
+    pub async fn draft(self: &Arc<Self>, monitor: &Arc<Monitor>) -> Result<Value, Problem> {
         let session = Session::new(self, monitor, None)?;
         let upstream = session.upstreams.first().ok_or_else(|| Problem::new("there is no server"))?;
         let tools = session.tools_of(upstream).await.map_err(Problem::new)?;
         let tools: Vec<_> = tools.iter().map(|tool| tool.contract.draft()).collect();
         Ok(serde_json::json!({"manifest_version": "1.0", "server": {"name": upstream.server.name}, "tools": tools}))
+    }
+
+    fn action(&self, server: &Server, contract: &Contract, arguments: &Map<String, Value>, sent: &str) -> Action {
+        let (permissions, listed) = (server.permissions.as_deref(), &self.listed);
+        contract.action(arguments, sent, &Bounds { permissions, listed, root: &server.root, path: &server.path })
     }
 }
 

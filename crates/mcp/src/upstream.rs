@@ -25,6 +25,8 @@ const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Upstream {
     pub server: Arc<Server>,
+    /// The tools that the client was last told of, whatever has become of the connection.
+    pub listed: Mutex<Arc<Vec<Tool>>>,
     session: Weak<Session>,
     state: Mutex<State>,
     connecting: tokio::sync::Mutex<()>,
@@ -56,7 +58,8 @@ pub(crate) struct Connection {
 
 impl Upstream {
     pub(crate) fn new(server: Arc<Server>, session: Weak<Session>) -> Self {
-        Self { server, session, state: Mutex::default(), connecting: tokio::sync::Mutex::default() }
+        let (listed, state, connecting) = Default::default();
+        Self { server, listed, session, state, connecting }
     }
 
     pub(crate) fn current(&self) -> Option<Arc<Connection>> {

@@ -94,7 +94,7 @@ impl Monitor {
         let place = books.waiting.iter().position(|waiting| waiting.ask.id == id);
         let waiting = place.map(|place| books.waiting.remove(place));
         if span.is_none() {
-            books.noes.extend(waiting.iter().map(|waiting| (waiting.key.clone(), SAID_NO)));
+            waiting.iter().for_each(|waiting| books.noes.add(&waiting.key, SAID_NO));
         }
         drop(books);
         if answer == Answer::Stop {

@@ -1,10 +1,11 @@
 //! Questions for a person. Nothing inside a sandbox can see or answer them.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use scabbard_core::action::{Action, Fact, TOOL_CALL, argument};
+use scabbard_core::action::{Action, EXEC, FILE_READ, Fact, TOOL_CALL, argument};
 use scabbard_core::digest;
 use scabbard_core::event::Event;
 use scabbard_core::host::HostPattern;
@@ -27,6 +28,9 @@ const SOURCES_SHOWN: usize = 3;
 /// Why an ask is not made again.
 pub(crate) const SAID_NO: &str = "a person said no";
 const SILENCE: &str = "nobody answered in time";
+/// In a run that lasts for weeks, whoever was away is asked again after this.
+const SILENCE_HOLDS: Duration = Duration::from_secs(3600);
+const MOST_NOES: usize = 1024;
 
 /// A question, with all that the person is shown. Its text may come from the sandbox.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +76,10 @@ pub(crate) struct Waiting {
     used: Arc<AtomicBool>,
 }
 
+/// The latest asks that a person said no to, or let pass in silence, by the hashes of their keys.
+#[derive(Default)]
+pub(crate) struct Noes(VecDeque<(blake3::Hash, &'static str, Instant)>);
+
 #[derive(Clone)]
 pub(crate) enum Subject {
     Effect(Box<Action>, Leave),
@@ -101,7 +109,8 @@ impl Ask {
     /// All that a person must see, each with its label.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
         let verb = match self.action.as_str() {
-            "net.read" => "read",
+            "net.read" | FILE_READ => "read",
+            EXEC => "run",
             "net.write" => "write",
             TOOL_CALL => "call",
             QUESTION => "question",
@@ -110,6 +119,7 @@ impl Ask {
         };
         let covers = self.covers.iter().filter(|_| !self.is_offer()).map(|covers| match covers.strip_prefix("read ") {
             Some(host) => format!("every read from {host}"),
+            None if self.action == EXEC => format!("this command in this folder, each time: {covers}"),
             None => format!("every {covers}, whatever it holds"),
         });
         let each = |label, texts: &[String]| texts.iter().map(move |text| (label, text.clone())).collect::<Vec<_>>();
@@ -195,9 +205,8 @@ impl Monitor {
             true if action.is(Fact::Unreadable) && request.has_operations() => Vec::new(),
             true => Pattern::like(request),
         });
-        let of_call =
-            || action.call().filter(|_| !action.is(Fact::SecretValue)).map(Pattern::like_call).map(Vec::from_iter);
-        let covers = patterns.or_else(of_call).filter(|patterns| !patterns.is_empty()).map(Step::of);
+        let of_other = || (!action.is(Fact::SecretValue)).then(|| Pattern::like_action(action));
+        let covers = patterns.or_else(of_other).filter(|patterns| !patterns.is_empty()).map(Step::of);
         let rules: Vec<_> = judged.asking.iter().map(|verdict| verdict.rule.clone()).collect();
         let spans = match (&covers, manner) {
             (None, _) => vec![Span::Once],
@@ -211,14 +220,13 @@ impl Monitor {
         };
         let ask = Ask {
             details: [details(action), self.describe_call(action)].concat(),
-            reasons: judged.asking.iter().map(|verdict| verdict.reason.clone()).collect(),
+            reasons: judged.asking.iter().map(|verdict| verdict.about(action).reason).collect(),
             rules,
             spans,
             ..self.blank(action.kind(), &action.resource())
         };
-        let key = covers
-            .as_ref()
-            .map_or_else(|| action.resource() + action.call().map_or("", |call| &call.hash), ToString::to_string);
+        let content = action.call().map(|call| call.hash.as_str()).or(action.exec().map(|exec| &*exec.line));
+        let key = covers.as_ref().map_or_else(|| action.resource() + content.unwrap_or_default(), ToString::to_string);
         self.put(ask, Subject::Effect(action.clone().into(), leave.clone()), covers, key, self.decision(judged)).await
     }
 
@@ -303,7 +311,7 @@ impl Monitor {
             let mut books = self.books();
             books.expire();
             if let Some(why) = books.noes.get(&key) {
-                return no(None, (*why).into());
+                return no(None, why.into());
             }
             if let Err(flaw) = books.usage.is_valid(&self.token, crate::now()) {
                 return no(Some(flaw.rule()), format!("the token {flaw}"));
@@ -379,13 +387,31 @@ impl Books {
         let is_late = |waiting: &mut Waiting| waiting.deadline.is_some_and(|deadline| deadline <= Instant::now());
         for waiting in self.waiting.extract_if(.., is_late) {
             waiting.resolved.send_replace(Some(Resolution::No { rule: None, why: SILENCE.into(), by: None }));
-            self.noes.insert(waiting.key, SILENCE);
+            self.noes.add(&waiting.key, SILENCE);
         }
     }
 }
 
-/// What a request holds besides its method and path.
+impl Noes {
+    pub(crate) fn add(&mut self, key: &str, why: &'static str) {
+        self.0.truncate(MOST_NOES - 1);
+        self.0.push_front((blake3::hash(key.as_bytes()), why, Instant::now()));
+    }
+
+    fn get(&self, key: &str) -> Option<&'static str> {
+        let hash = blake3::hash(key.as_bytes());
+        let (_, why, when) = self.0.iter().find(|(known, ..)| *known == hash)?;
+        (*why != SILENCE || when.elapsed() < SILENCE_HOLDS).then_some(why)
+    }
+}
+
+/// What a request holds besides its method and path, or where a command stands.
 fn details(action: &Action) -> Vec<String> {
+    if let Some(exec) = action.exec() {
+        let folder = format!("in {}", exec.folder.as_deref().unwrap_or("a folder that is not known"));
+        let line = exec.line.lines().filter(|_| *exec.line != *exec.to_string()).map(|line| format!("$ {line}"));
+        return [folder].into_iter().chain(line).collect();
+    }
     let Some(request) = action.request() else { return Vec::new() };
     let mut lines = Vec::new();
     lines.extend(action.is(Fact::Hosted).then(|| "the model's provider would do this for the run".into()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use scabbard_core::action::{Action, Fact};
+use scabbard_core::action::{Action, FILE_WRITE, Fact};
 use scabbard_core::capability::Capability;
 use scabbard_core::event::Event;
 use scabbard_core::label::Labels;
@@ -162,7 +162,11 @@ impl Monitor {
         let approver = leave.approver.clone().or(relied.first().map(|standing| standing.by.clone()));
 
         let leaves_the_run = action.request().is_some() || action.call().is_some();
-        let barred = leaves_the_run.then(|| books.barred(&rights, &action)).flatten();
+        let barred = match leaves_the_run {
+            true => books.barred(&rights, &action),
+            // A token's scope is about what leaves. The sandbox bounds the rest.
+            false => action.is(Fact::Announced).then(|| books.withdrawn(&rights)).flatten(),
+        };
         let allow = |verdict: &Verdict| Verdict { decision: Decision::Allow, remedy: None, ..verdict.clone() };
         let mut verdict = match (&barred, objections.first(), &observed) {
             (Some(verdict), ..) | (None, Some(verdict), _) => verdict.about(&action),
@@ -275,6 +279,7 @@ impl Monitor {
         let sources = self.books().flow.latest(cites).map(ToString::to_string).collect();
         Refusal {
             kind: action.kind(),
+            is_late: action.kind() == FILE_WRITE && !action.is(Fact::Announced),
             resource: clean(&action.resource()),
             target: clean(&action.target()),
             verdict,
@@ -287,5 +292,7 @@ impl Monitor {
 /// A write to the outside world must not outlast its record, even in a power cut.
 fn is_irreversible(action: &Action) -> bool {
     let is_request = action.kind() == "net.write" && !action.is(Fact::Model) && !action.is(Fact::Forwarded);
-    is_request || action.call().is_some_and(|call| call.side_effects >= SideEffects::Send)
+    is_request
+        || action.exec().is_some_and(|exec| !exec.dangers.is_empty())
+        || action.call().is_some_and(|call| call.side_effects >= SideEffects::Send)
 }

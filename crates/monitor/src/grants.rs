@@ -14,7 +14,7 @@ use scabbard_store::{Remembered, random};
 use serde::{Deserialize, Serialize};
 
 use crate::permit::Rights;
-use crate::{Books, Monitor, Refusal, now};
+use crate::{Books, Monitor, Refusal, lock, now};
 
 /// How long a revocation waits for a gate that has stopped turning.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -81,11 +81,17 @@ impl Monitor {
 
     /// The run that a token is for, and the token. A bad one is refused and recorded.
     pub fn admit(&self, text: &str) -> Result<(Arc<Self>, Capability), Box<Refusal>> {
-        let found = self.tree.issuer.verify(text, now()).and_then(|token| {
-            self.books().usage.is_valid(&token, now())?;
-            let mut runs = self.root().family().into_iter().rev();
-            Ok((runs.find(|run| token.descends_from(run.token.id())).ok_or(Flaw::Revoked)?, token))
-        });
+        let hash = blake3::hash(text.as_bytes());
+        let known = lock(&self.tree.admitted).clone().filter(|(known, _)| *known == hash);
+        let found =
+            known.map_or_else(|| self.tree.issuer.verify(text, now()), |(_, token)| Ok(token)).and_then(|token| {
+                self.books().usage.is_valid(&token, now())?;
+                let mut runs = self.root().family().into_iter().rev();
+                let run = runs.find(|run| token.descends_from(run.token.id())).ok_or(Flaw::Revoked)?;
+                // A block that somebody else added may hold checks of its own.
+                *lock(&self.tree.admitted) = run.holds(&token).then(|| (hash, token.clone()));
+                Ok((run, token))
+            });
         found.map_err(|flaw| self.refuse_other(self.event("token", "the use of a token".into()), "token", flawed(flaw)))
     }
 

@@ -40,7 +40,7 @@ impl Monitor {
         let provenance = Provenance {
             run: Some(self.run().into()),
             call,
-            intent: self.intent.clone(),
+            intent: lock(&self.intent).clone(),
             step,
             capability: Some(self.token.id().into()),
             labels: self.labels().names(),

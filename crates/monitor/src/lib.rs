@@ -4,6 +4,7 @@
 //! A nested run has a monitor of its own, with its own token, plan and chain of events. Labels, approvals and what has
 //! been used or revoked belong to the whole tree of runs.
 
+mod agents;
 mod answers;
 mod asks;
 mod decide;
@@ -35,9 +36,10 @@ use scabbard_core::tool::Origins;
 use scabbard_store::{Remembered, State, random};
 use tokio::sync::watch;
 
+pub use crate::agents::Returned;
 pub use crate::answers::{Answer, Span};
-use crate::asks::Waiting;
 pub use crate::asks::{Ask, Offer};
+use crate::asks::{Noes, Waiting};
 pub use crate::decide::Manner;
 pub use crate::grants::Grant;
 use crate::grants::Standing;
@@ -64,7 +66,10 @@ pub struct Monitor {
     policy: Arc<Policy>,
     token: Capability,
     autonomy: u8,
-    intent: Option<String>,
+    /// The hash of the task, or of the latest prompt that counts. A run without a task shares its parent's.
+    intent: Arc<Mutex<Option<String>>>,
+    /// It is a sub-agent within its parent's process, and follows that run's plan.
+    is_delegate: bool,
     began: Instant,
     meter: Meter,
     refused: AtomicU64,
@@ -121,6 +126,9 @@ struct Tree {
     /// Held while the first untrusted input waits for the keeper.
     turning: Mutex<()>,
     notifier: OnceLock<Hook<Ask>>,
+    onlooker: OnceLock<Hook<Returned>>,
+    /// The hash of the run's own token that was last presented, which saves checking its signatures again.
+    admitted: Mutex<Option<(blake3::Hash, Capability)>>,
 }
 
 #[derive(Default)]
@@ -136,8 +144,7 @@ struct Books {
     /// What a person wrote back, by the id of the question.
     replies: HashMap<String, String>,
     waiting: Vec<Waiting>,
-    /// What a person said no to, or let pass in silence.
-    noes: HashMap<String, &'static str>,
+    noes: Noes,
     /// The effects that are permitted and may not have left yet.
     starting: Vec<Arc<Rights>>,
     noted: BTreeSet<String>,
@@ -172,8 +179,10 @@ impl Monitor {
             keeper,
             turning,
             notifier,
+            onlooker: OnceLock::new(),
+            admitted: Mutex::default(),
         };
-        let this = Self::enter(Arc::new(tree), None, recorder, token, start)?;
+        let this = Self::enter(Arc::new(tree), None, recorder, token, start, false)?;
         remembered.into_iter().filter(|answer| !answer.declined).try_for_each(|answer| this.recall(answer))?;
         Ok(this)
     }
@@ -185,13 +194,21 @@ impl Monitor {
         held: &Capability,
         scope: &Step,
         secrets: Vec<String>,
+        start: RunStart,
+    ) -> Result<Arc<Self>, Problem> {
+        let terms = Terms::of(&Step { lifetime: start.lifetime, ..scope.clone() }, now()).with_secrets(secrets);
+        self.begin_within(held.narrow(&terms, &random()?)?, start, false)
+    }
+
+    fn begin_within(
+        self: &Arc<Self>,
+        token: Capability,
         mut start: RunStart,
+        is_delegate: bool,
     ) -> Result<Arc<Self>, Problem> {
         if self.books().runs.len() > MOST_NESTED {
             return Err(Problem::new(format!("{MOST_NESTED} nested runs are going")).hint("wait for one to end"));
         }
-        let terms = Terms::of(&Step { lifetime: start.lifetime, ..scope.clone() }, now()).with_secrets(secrets);
-        let token = held.narrow(&terms, &random()?)?;
         start.autonomy = start.autonomy.min(self.autonomy);
         let labels = self.labels();
         let first = Event {
@@ -201,7 +218,7 @@ impl Monitor {
         };
         let recorder = Recorder::begin(&self.tree.setup.state, first)?;
         self.recorder.append(self.event(RUN_NESTED, recorder.run().into()), false)?;
-        Self::enter(Arc::clone(&self.tree), Some(Arc::clone(self)), recorder, token, start)
+        Self::enter(Arc::clone(&self.tree), Some(Arc::clone(self)), recorder, token, start, is_delegate)
     }
 
     pub fn run(&self) -> &str {
@@ -264,10 +281,13 @@ impl Monitor {
         recorder: Recorder,
         token: Capability,
         start: RunStart,
+        is_delegate: bool,
     ) -> Result<Arc<Self>, Problem> {
+        let shared = parent.as_ref().filter(|_| start.task.is_none()).map(|run| Arc::clone(&run.intent));
         let progress = Progress::new(start.plan, &token)?;
         let this = Arc::new(Self {
-            intent: start.task.as_deref().map(record::intent).or(parent.as_ref().and_then(|run| run.intent.clone())),
+            intent: shared.unwrap_or_else(|| Arc::new(start.task.as_deref().map(record::intent).into())),
+            is_delegate,
             tree,
             parent,
             server: None,

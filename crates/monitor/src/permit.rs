@@ -87,6 +87,11 @@ impl Permit {
         &self.action
     }
 
+    /// The id of the decision's event.
+    pub fn event(&self) -> &str {
+        &self.event
+    }
+
     pub fn monitor(&self) -> &Arc<Monitor> {
         &self.monitor
     }
@@ -146,7 +151,8 @@ impl Permit {
         }
     }
 
-    pub(crate) fn gain(&self, label: Label) {
+    /// Labels the run for what the effect is about to bring it.
+    pub fn gain(&self, label: Label) {
         let (origin, what) = (self.asked.target(), self.asked.resource());
         let gain = || self.monitor.gain(label, &origin, &what, Some((&self.event, &self.resource)));
         self.monitor.before_input(label, gain);
@@ -163,7 +169,7 @@ impl Permit {
             reason: outcome.failure.map(|failure| self.monitor.tree.redactor.clean(&failure)),
             ..self
                 .monitor
-                .event(if self.asked.call().is_some() { "tool.result" } else { "net.result" }, self.resource.clone())
+                .event(if self.asked.request().is_some() { "net.result" } else { "tool.result" }, self.resource.clone())
         });
     }
 

@@ -173,7 +173,7 @@ impl Monitor {
         drawn: &mut Vec<Capability>,
     ) -> (Option<String>, Option<String>) {
         let (mut found, mut lapse) = (Vec::new(), None);
-        for run in self.lineage() {
+        for run in self.lineage().filter(|run| !run.is_delegate) {
             let steps = books.runs.get(run.run()).into_iter().flat_map(|(_, progress)| progress.steps());
             let mut covering = steps.filter(|(_, _, token)| token.covers(action));
             let usable = covering.find(|(name, _, token)| {

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use scabbard_core::action::{Action, Arguments, Effect, Fact, argument};
 use scabbard_core::digest;
 use scabbard_core::event::{Event, VEILED};
+use scabbard_core::exec::FOLDER;
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::policy::Decision;
 use scabbard_core::secret::redact;
@@ -63,7 +64,8 @@ impl Redactor {
                 format!("{start}/{}", self.veil_if(labels, &request.path))
             }
             Effect::Net(_) | Effect::Call(_) => self.clean(&action.resource()),
-            Effect::FileWrite { path } | Effect::Memory { path, .. } => self.veil_if(labels, path),
+            Effect::Exec(_) => self.veil_if(labels, &action.resource()),
+            Effect::File { path, .. } | Effect::Memory { path, .. } => self.veil_if(labels, path),
         }
     }
 }
@@ -96,7 +98,7 @@ impl Monitor {
         let progress = books.runs.get(self.run()).map(|(_, progress)| progress).filter(|progress| progress.has_plan());
         Event {
             labels: books.flow.labels.names(),
-            intent: self.intent.clone(),
+            intent: lock(&self.intent).clone(),
             server: self.server.as_ref().map(|server| server.name.clone()),
             plan: progress.map(|progress| progress.version.clone()),
             plan_changes: progress.map(|progress| progress.changes),
@@ -147,6 +149,13 @@ impl Monitor {
             event.permissions.clone_from(&call.permissions);
             event.argument_hash = Some(if labels.has(Label::Secret) { name(&call.hash) } else { call.hash.clone() });
             event.passes = if verdict.decision == Decision::Allow { call.passes.names() } else { Vec::new() };
+        }
+        if let Effect::Exec(exec) = &action.effect {
+            let folder = exec.folder.iter().map(|folder| [(FOLDER.into(), redactor.veil_if(*labels, folder))].into());
+            (event.arguments, event.dangers) = (folder.collect(), exec.dangers.iter().cloned().collect());
+            let is_input =
+                verdict.decision == Decision::Allow && action.is(Fact::Outgoing) && !action.is(Fact::Sandboxed);
+            event.passes.extend(is_input.then(|| Label::Untrusted.name().into()));
         }
         if let Effect::Net(request) = &action.effect {
             let is_kept = |name: &str| !argument::is_field(name) || is_tested(name);

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use scabbard_core::action::{MEMORY_WRITE, STORE};
+use scabbard_core::action::{FILE_READ, FILE_WRITE, MEMORY_WRITE, STORE};
 use scabbard_core::policy::Verdict;
 use scabbard_core::text::printable;
 
@@ -11,6 +11,8 @@ const MOST_GROUPS: usize = 200;
 #[derive(Debug, Clone)]
 pub struct Refusal {
     pub kind: &'static str,
+    /// The change to a file had been made, and was taken back.
+    pub(crate) is_late: bool,
     pub resource: String,
     pub target: String,
     pub verdict: Verdict,
@@ -30,7 +32,7 @@ pub struct Refusals {
 
 impl Refusal {
     pub(crate) fn of(kind: &'static str, resource: String, verdict: Verdict) -> Self {
-        Self { kind, target: resource.clone(), resource, verdict, sources: Vec::new(), event: None }
+        Self { kind, is_late: false, target: resource.clone(), resource, verdict, sources: Vec::new(), event: None }
     }
 
     /// The refusal's text, with another verb than "blocked".
@@ -70,7 +72,9 @@ impl Refusals {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.told_as(match self.kind {
-            "file.write" => "took back a change to",
+            _ if self.is_late => "took back a change to",
+            FILE_WRITE => "blocked a change to",
+            FILE_READ => "blocked reading",
             MEMORY_WRITE if self.resource != STORE => "quarantined a change to",
             _ => "blocked",
         }))

@@ -43,10 +43,12 @@ impl Pattern {
         patterns.iter().any(|pattern| pattern.fits_call(call))
     }
 
-    /// Every call of the tools that this names, if it names any.
-    pub fn any_call(&self) -> Option<Self> {
-        let conditions = [(EVERY.into(), vec!["*".into()])].into();
-        self.hosts.is_none().then(|| Self { conditions, ..self.clone() })
+    /// What a token must cover for a step with this, unless it is about hosts. For a tool, that is every call of it.
+    pub fn scope(&self) -> Option<Self> {
+        match self.verb {
+            Verb::Call(_) => Some(Self { conditions: [(EVERY.into(), vec!["*".into()])].into(), ..self.clone() }),
+            _ => self.hosts.is_none().then(|| self.clone()),
+        }
     }
 
     pub(super) fn calls_named((server, tool): (&str, &str)) -> Result<Self, Problem> {

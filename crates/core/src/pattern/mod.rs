@@ -4,6 +4,7 @@
 //! becomes a wildcard, and a pattern is always one line of plain words.
 
 mod call;
+mod local;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +14,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use self::call::EVERY;
 use crate::Problem;
-use crate::action::{Arguments, Request, argument};
+use crate::action::{Action, Arguments, Effect, Fact, Request, argument};
 use crate::glob::{name_matches, path_covers};
 use crate::host::{Endpoint, HostPattern};
 use crate::listing::is_plain_path;
@@ -25,7 +26,7 @@ const EXAMPLE: &str = "for example 'POST api.github.com/repos/acme/site/issues/*
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pattern {
     verb: Verb,
-    /// A call has none.
+    /// Only requests have them.
     hosts: Option<HostPattern>,
     /// A glob. Without one, every path fits.
     path: Option<String>,
@@ -40,6 +41,10 @@ enum Verb {
     Method(String),
     /// A glob on `SERVER/TOOL`.
     Call(String),
+    /// A glob for each word.
+    Exec(Vec<String>),
+    /// A glob on a file's path.
+    Edit(String),
 }
 
 impl Pattern {
@@ -51,6 +56,29 @@ impl Pattern {
     /// Every read from these hosts.
     pub fn reads(hosts: HostPattern) -> Self {
         Self { verb: Verb::Read, ..Self::all(hosts) }
+    }
+
+    /// What covers `action` and its like. It is empty if nothing can stand for it.
+    pub fn like_action(action: &Action) -> Vec<Self> {
+        match &action.effect {
+            Effect::Net(request) => Self::like(request),
+            Effect::Call(call) => Vec::from_iter(Self::like_call(call)),
+            Effect::Exec(exec) => Vec::from_iter(Self::like_exec(exec)),
+            Effect::File { path, write: true } => vec![Self::like_edit(path)],
+            Effect::File { .. } | Effect::Memory { .. } => Vec::new(),
+        }
+    }
+
+    pub fn cover_action(patterns: &[Self], action: &Action) -> bool {
+        match &action.effect {
+            Effect::Net(request) => Self::cover(patterns, request),
+            Effect::Call(call) => Self::cover_call(patterns, call),
+            Effect::Exec(exec) => patterns.iter().any(|pattern| pattern.fits_exec(exec)),
+            Effect::File { path, write: true } if action.is(Fact::Announced) => {
+                patterns.iter().any(|pattern| pattern.fits_edit(path))
+            }
+            Effect::File { .. } | Effect::Memory { .. } => false,
+        }
     }
 
     /// What covers the method, path, refs and mutations of `request`, and no others. It is empty if servers could
@@ -101,7 +129,7 @@ impl Pattern {
     /// Whether all that fits `other` is sure to fit this.
     pub fn includes(&self, other: &Self) -> bool {
         let Some((hosts, others)) = self.hosts.as_ref().zip(other.hosts.as_ref()) else {
-            return self.includes_call(other);
+            return self.includes_call(other) || self.includes_local(other);
         };
         let paths = match (&self.path, &other.path) {
             (Some(own), Some(other)) => path_covers(own, other),
@@ -131,7 +159,7 @@ impl Pattern {
         let verb = match &self.verb {
             Verb::Any => true,
             Verb::Read => !request.write,
-            Verb::Call(_) => false,
+            Verb::Call(_) | Verb::Exec(_) | Verb::Edit(_) => false,
             Verb::Method(method) => method.eq_ignore_ascii_case(&request.method),
         };
         let path = |glob: &String| is_plain_path(&request.path) && path_covers(glob, &recode(&request.path));
@@ -160,6 +188,9 @@ impl FromStr for Pattern {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
+        if let Some(local) = Self::parse_local(text) {
+            return local;
+        }
         let (method, place, conditions) = split(text)?;
         if method.eq_ignore_ascii_case("call") {
             return Self::calls_named(place)?.with(conditions);
@@ -186,6 +217,12 @@ impl fmt::Display for Pattern {
             Verb::Read => "read",
             Verb::Method(method) => method,
             Verb::Call(tools) => &format!("call {tools}"),
+            Verb::Exec(words) => {
+                let mut folders = self.conditions.values().flatten();
+                write!(f, "exec {}", words.join(" "))?;
+                return folders.try_for_each(|folder| write!(f, " in={folder}"));
+            }
+            Verb::Edit(path) => &format!("edit {path}"),
         };
         let hosts = self.hosts.as_ref().map(|hosts| format!(" {hosts}")).unwrap_or_default();
         write!(f, "{verb}{hosts}{}", self.path.as_deref().unwrap_or_default())?;

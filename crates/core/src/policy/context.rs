@@ -9,6 +9,7 @@ use cedar_policy::RestrictedExpression as Value;
 use super::failed;
 use crate::Problem;
 use crate::action::{Action, Arguments, Effect, Fact, Request, argument};
+use crate::exec::Exec;
 use crate::label::Labels;
 use crate::tool::Call;
 
@@ -39,6 +40,9 @@ pub(super) struct Details {
     counts: bool,
     time: bool,
     pub arguments: bool,
+    /// Those of a command.
+    pub words: bool,
+    files: bool,
 }
 
 /// Cedar's names for the types in the schema, parsed once.
@@ -48,6 +52,7 @@ pub(super) struct Types {
     host: cedar::EntityTypeName,
     file: cedar::EntityTypeName,
     tool: cedar::EntityTypeName,
+    program: cedar::EntityTypeName,
     arguments: cedar::EntityTypeName,
 }
 
@@ -69,6 +74,8 @@ impl Details {
             counts: any(&["count", "total"]),
             time: any(&["time", "hour", "weekday", "elapsed"]),
             arguments: reads_arguments(text),
+            words: any(&["command", "words"]),
+            files: any(&["path", "File"]),
         }
     }
 
@@ -91,7 +98,15 @@ impl Details {
             };
             return (situation, Action { effect: Effect::Call(call), facts: action.facts.clone() });
         }
+        if let Effect::Exec(exec) = &action.effect {
+            let (program, dangers, folder) = (exec.program.clone(), exec.dangers.clone(), exec.folder.clone());
+            let exec = Exec { program, dangers, folder: folder.filter(|_| self.path), ..Exec::default() };
+            return (situation, Action { effect: Effect::Exec(exec), facts: action.facts.clone() });
+        }
         let mut action = action.clone();
+        if let Effect::File { path, .. } = &mut action.effect {
+            path.retain(|_| self.files);
+        }
         if let Effect::Net(request) = &mut action.effect {
             (request.query, request.body, request.text, request.headers, request.secrets) = Default::default();
             request.path.retain(|_| self.path);
@@ -110,7 +125,8 @@ impl Types {
     pub(super) fn new() -> Result<Self, Problem> {
         let named = |name: &str| name.parse::<cedar::EntityTypeName>().map_err(failed);
         let (run, action, host) = (named("Run")?, named("Action")?, named("Host")?);
-        Ok(Self { run, action, host, file: named("File")?, tool: named("Tool")?, arguments: named("Arguments")? })
+        let (file, tool, program) = (named("File")?, named("Tool")?, named("Program")?);
+        Ok(Self { run, action, host, file, tool, program, arguments: named("Arguments")? })
     }
 
     /// One for the request's own method, and one for each that a server might use in its place.
@@ -145,9 +161,22 @@ impl Types {
             number("elapsed", situation.elapsed.as_secs()),
         ];
         let resource = match &action.effect {
-            Effect::FileWrite { path } | Effect::Memory { path, .. } => {
-                context.extend([text("path", path.clone()), flag(&Fact::Standing)]);
+            Effect::File { path, .. } | Effect::Memory { path, .. } => {
+                let facts =
+                    [Fact::Standing, Fact::Announced, Fact::Sandboxed, Fact::Outside, Fact::RunsLater, Fact::Granted];
+                context.extend(facts.iter().map(flag).chain([text("path", path.clone())]));
                 entity(&self.file, path)
+            }
+            Effect::Exec(exec) => {
+                context.extend([
+                    text("program", exec.program.clone()),
+                    text("command", exec.to_string()),
+                    text("path", exec.folder.clone().unwrap_or_default()),
+                    ("words".into(), Value::new_set(exec.arguments.iter().cloned().map(Value::new_string))),
+                    ("dangers".into(), Value::new_set(exec.dangers.iter().cloned().map(Value::new_string))),
+                ]);
+                context.extend([Fact::Sandboxed, Fact::Unresolved, Fact::Outgoing, Fact::Granted].iter().map(flag));
+                entity(&self.program, &exec.program)
             }
             Effect::Call(call) => {
                 context.extend([

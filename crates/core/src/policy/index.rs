@@ -15,7 +15,7 @@ use crate::label::Label;
 pub(super) struct Rule {
     pub cedar: cedar::Policy,
     pub verdict: Verdict,
-    /// The one host, tool or file that the rule is about, if it names one.
+    /// The one host, tool, program or file that the rule is about, if it names one.
     pub resource: Option<String>,
 }
 
@@ -96,8 +96,7 @@ impl Index {
     pub(super) fn select(&self, action: &Action) -> Result<&Selection, Problem> {
         let resource = match &action.effect {
             Effect::Net(request) => request.endpoint.host.to_string(),
-            Effect::Call(call) => call.name(),
-            Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
+            _ => action.target(),
         };
         let groups = self.groups.get(action.kind());
         let general = groups.and_then(|groups| groups.get(&None)).ok_or_else(|| failed("the action is not known"))?;

@@ -141,7 +141,7 @@ impl Policy {
     /// Never fails: whatever goes wrong is a `deny` that says so.
     pub fn decide(&self, situation: &Situation, action: &Action) -> Arc<Ruling> {
         // Arguments can be large, and seldom come twice.
-        if self.details.arguments && action.call().is_some() {
+        if (self.details.arguments && action.call().is_some()) || (self.details.words && action.exec().is_some()) {
             return self.evaluate(situation, action, true).into();
         }
         let question = self.details.reduce(situation, action);
@@ -229,7 +229,7 @@ fn check_host(rule: &Rule, layer: &Layer) -> Result<(), Problem> {
     let Some(name) = rule
         .resource
         .as_ref()
-        .filter(|_| !["File::", "Tool::"].iter().any(|kind| rule.cedar.to_string().contains(kind)))
+        .filter(|_| !["File::", "Tool::", "Program::"].iter().any(|kind| rule.cedar.to_string().contains(kind)))
     else {
         return Ok(());
     };

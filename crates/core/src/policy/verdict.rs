@@ -69,21 +69,23 @@ impl Verdict {
     /// The verdict with `{target}` and `{effect}` in its remedy, and `{fault}` in its reason, filled in.
     #[must_use]
     pub fn about(&self, action: &Action) -> Self {
-        let effect = || match &action.effect {
-            Effect::Net(request) => match Pattern::like(request) {
-                none if none.is_empty() => format!("{} {}", request.method, request.endpoint),
-                some => Step::of(some).to_string(),
-            },
-            Effect::Call(call) => {
-                Pattern::like_call(call).map_or_else(|| format!("call {} *=*", call.name()), |one| one.to_string())
-            }
-            Effect::FileWrite { path } | Effect::Memory { path, .. } => path.clone(),
+        let effect = || match (Pattern::like_action(action), &action.effect) {
+            (some, _) if !some.is_empty() => Some(Step::of(some).to_string()),
+            (_, Effect::Net(request)) => Some(format!("{} {}", request.method, request.endpoint)),
+            (_, Effect::Call(call)) => Some(format!("call {} *=*", call.name())),
+            // A grant of its words would cover whatever else it is fed.
+            (_, Effect::Exec(_)) => None,
+            (_, Effect::File { path, .. } | Effect::Memory { path, .. }) => Some(path.clone()),
         };
         let fill = |remedy: &String| {
-            let parts = remedy.split("{target}").map(|part| part.replace("{effect}", &shell_word(&effect())));
+            let Some(effect) = (if remedy.contains("{effect}") { effect() } else { Some(String::new()) }) else {
+                return "have a person approve it, or run it themselves".into();
+            };
+            let parts = remedy.split("{target}").map(|part| part.replace("{effect}", &shell_word(&effect)));
             parts.collect::<Vec<_>>().join(&shell_word(&action.target()))
         };
-        let fault = action.call().and_then(|call| call.fault.as_deref()).unwrap_or("see the manifest");
+        let fault = action.call().map(|call| &call.fault).or(action.exec().map(|exec| &exec.fault));
+        let fault = fault.and_then(Option::as_deref).unwrap_or("the cause is not recorded");
         Self { remedy: self.remedy.as_ref().map(fill), reason: self.reason.replace("{fault}", fault), ..self.clone() }
     }
 }

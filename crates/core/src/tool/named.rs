@@ -37,6 +37,12 @@ impl Named {
         }
     }
 
+    /// Whether the words of `text` stand together in one passage.
+    pub(super) fn holds(&self, text: &str) -> bool {
+        let words = Passage::of(text).words;
+        words.len() > 1 && self.passages.iter().any(|passage| passage.words.contains(&words))
+    }
+
     pub(super) fn has(&self, value: &str, role: Role) -> bool {
         let key = normal(value);
         let parts: Vec<_> =

@@ -46,6 +46,11 @@ impl Origins {
         self.named.add(text);
     }
 
+    /// Whether the user has said `text`.
+    pub fn has_heard(&self, text: &str) -> bool {
+        self.named.holds(text)
+    }
+
     /// Gives each argument of a call its origin, and the action the facts that follow.
     pub fn trace(&self, action: &mut Action) {
         let Effect::Call(call) = &mut action.effect else { return };

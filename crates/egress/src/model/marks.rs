@@ -1,6 +1,7 @@
 //! What tells one conversation from another in a model request, so that resuming it can be noticed however it is done.
 
 use http::HeaderMap;
+use scabbard_monitor::Returned;
 use serde_json::Value;
 
 const HEADERS: [&str; 6] =
@@ -18,17 +19,39 @@ pub(super) fn of(headers: &HeaderMap, body: &Value) -> Vec<String> {
     let in_headers = HEADERS.iter().filter_map(|name| headers.get(*name)?.to_str().ok());
     let in_body = FIELDS.iter().filter_map(|pointer| body.pointer(pointer)?.as_str());
     let sessions = in_headers.chain(in_body).filter(|id| id.len() >= UNIQUE).map(hash);
-    let turns = items(body, &["/messages", "/input", "/contents", "/request/contents"]);
-    let blocks = turns.flat_map(|turn| items(turn, &["/content", "/parts"]).chain([turn]));
-    let results: Vec<_> =
-        blocks.filter(|block| id_of(block).is_some() || block.get("functionResponse").is_some()).collect();
+    let results: Vec<_> = turns(body).flat_map(blocks).filter(|block| is_result(block)).collect();
     let ends = results.iter().take(RESULTS_AT_EACH_END).chain(results.iter().rev().take(RESULTS_AT_EACH_END));
     let mark =
         |block: &&Value| id_of(block).filter(|id| id.len() >= UNIQUE).map_or_else(|| hash(&block.to_string()), hash);
     sessions.chain(ends.map(mark)).collect()
 }
 
-fn items<'a>(value: &'a Value, lists: &'static [&str]) -> impl Iterator<Item = &'a Value> {
+/// The result that the request is made for, if it is made for one. A note of the client's may follow it.
+pub(super) fn latest(body: &Value) -> Option<Returned> {
+    let is_call =
+        |block: &Value| block.get("name").is_some() && block.get("type").is_some_and(|kind| kind != "message");
+    let result = turns(body).rev().take(2).flat_map(blocks).find(|block| is_result(block) && !is_call(block))?;
+    let is_its_call = |block: &&Value| {
+        id_of(block).or(block.get("id").and_then(Value::as_str)) == id_of(result) && !std::ptr::eq(*block, result)
+    };
+    let call = result.get("functionResponse").or_else(|| turns(body).rev().flat_map(blocks).find(is_its_call))?;
+    let tool = call.get("name").or(call.pointer("/function/name"))?.as_str()?;
+    Some(Returned { tool: format!("{tool:.100}"), mark: hash(&format!("{} {result}", turns(body).count())) })
+}
+
+fn turns(body: &Value) -> impl DoubleEndedIterator<Item = &Value> {
+    items(body, &["/messages", "/input", "/contents", "/request/contents"])
+}
+
+fn blocks(turn: &Value) -> impl Iterator<Item = &Value> {
+    items(turn, &["/content", "/parts", "/tool_calls"]).chain([turn])
+}
+
+fn is_result(block: &Value) -> bool {
+    id_of(block).is_some() || block.get("functionResponse").is_some()
+}
+
+fn items<'a>(value: &'a Value, lists: &'static [&str]) -> impl DoubleEndedIterator<Item = &'a Value> {
     lists.iter().filter_map(|list| value.pointer(list)?.as_array()).flatten()
 }
 

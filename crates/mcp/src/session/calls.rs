@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use scabbard_core::tool::{Bounds, Contract};
+use scabbard_core::tool::Contract;
 use scabbard_monitor::{Permit, Refusal};
 use serde_json::{Map, Value};
 
@@ -107,15 +107,15 @@ impl Session {
     }
 
     pub(super) async fn decide(&self, call: &Call, arguments: Map<String, Value>) -> Result<Permit, Box<Refusal>> {
+        if let Some(permit) = self.gateway.foresight.claim(&self.monitor, &call.contract.name(), &arguments) {
+            return if permit.is_current() { Ok(permit) } else { permit.renew().await.map(|()| permit) };
+        }
         let action = {
-            let (server, listed) = (&call.upstream.server, &self.gateway.listed);
-            let bounds =
-                Bounds { permissions: server.permissions.as_deref(), listed, root: &server.root, path: &server.path };
             let sent = call.request.params.get("arguments").map_or_else(
                 || Value::from(arguments.clone()).to_string().into(),
                 |text| std::borrow::Cow::from(text.get()),
             );
-            call.contract.action(&arguments, &sent, &bounds)
+            self.gateway.action(&call.upstream.server, &call.contract, &arguments, &sent)
         };
         drop(arguments);
         self.monitor.decide_call(action).await

@@ -67,14 +67,16 @@ impl Session {
             server.manifest.capability_grant.iter().try_for_each(|grant| monitor.allow_server(&server.name, grant))?;
         }
         let servers = gateway.servers.iter().cloned().chain(gateway.own.server(monitor)?.map(Arc::new));
-        Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
+        let this = Arc::new_cyclic(|this: &Weak<Self>| Self {
             upstreams: servers.map(|server| Upstream::new(server, this.clone()).into()).collect(),
             gateway: Arc::clone(gateway),
             monitor: Arc::clone(monitor),
             tool_names: Mutex::default(),
             closed: watch::Sender::default(),
             state: State { client: client.map(Arc::new), ..State::default() }.into(),
-        }))
+        });
+        gateway.foresight.add(&this);
+        Ok(this)
     }
 
     pub(crate) fn first_client(&self) -> Arc<Client> {

@@ -112,7 +112,7 @@ fn describe(settings: &Settings, arguments: &[OsString], agent: Option<String>) 
     let (listing, flow) = (&settings.listing, &settings.flow);
     let ports = listing.forward.iter().map(|port| HostPattern::from(Endpoint { host: Host::localhost(), port: *port }));
     let listed = listing.allow.iter().chain(&listing.trust).cloned().chain(ports).map(Pattern::all);
-    let tools = flow.plan.0.iter().flat_map(|step| &step.effects).filter_map(Pattern::any_call);
+    let tools = flow.plan.0.iter().flat_map(|step| &step.effects).filter_map(Pattern::scope);
     let patterns = listed
         .chain(listing.registries.iter().cloned().map(Pattern::reads))
         .chain(tools)

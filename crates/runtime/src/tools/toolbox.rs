@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use scabbard_core::Problem;
 use scabbard_core::action::STORE;
 use scabbard_core::label::Labels;
-use scabbard_mcp::{Gateway, Memory, Own, Pins, Reach, Resolve, Server};
+use scabbard_mcp::{Foresight, Gateway, Memory, Own, Pins, Reach, Resolve, Server};
 use scabbard_monitor::Monitor;
 use scabbard_recovery::Recovery;
 use scabbard_recovery::memory::{Recalled, Remembering};
@@ -25,6 +25,7 @@ const MOST_RECALLED: usize = 10;
 
 pub(crate) struct Toolbox {
     pub recovery: Recovery,
+    pub foresight: Arc<Foresight>,
     pub(super) settings: Settings,
     pub(super) launches: Arc<Launches>,
     notices: Arc<Mutex<BTreeSet<String>>>,
@@ -58,7 +59,13 @@ impl Toolbox {
             read_only: Mutex::default(),
             threads: Mutex::default(),
         };
-        Arc::new(Self { recovery: recovery.clone(), settings: settings.clone(), launches: launches.into(), notices })
+        Arc::new(Self {
+            recovery: recovery.clone(),
+            foresight: Arc::default(),
+            settings: settings.clone(),
+            launches: launches.into(),
+            notices,
+        })
     }
 
     pub(crate) fn keep_read_only(&self, paths: &[PathBuf]) {
@@ -86,6 +93,7 @@ impl Toolbox {
             own: Own { groups: self.settings.own_tools.clone(), memory: Some(Arc::clone(self) as _), trusts_client },
             listed: [listing.allow.as_slice(), &listing.trust].concat(),
             notice: Arc::clone(&self.launches.notice),
+            foresight: Arc::clone(&self.foresight),
         })
     }
 

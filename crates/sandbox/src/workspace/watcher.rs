@@ -326,7 +326,7 @@ impl Live {
         // The change has happened, so there is nothing to permit: the default policy forbids every such write.
         let _ = self
             .monitor
-            .decide_now(Action { effect: Effect::FileWrite { path: name.clone() }, facts: BTreeSet::new() });
+            .decide_now(Action { effect: Effect::File { path: name.clone(), write: true }, facts: BTreeSet::new() });
         self.tries.push((path.into(), Instant::now()));
         let quick = self.tries.iter().filter(|(tried, when)| tried == path && when.elapsed() < QUICK).count();
         self.keeps_trying |= quick >= QUICK_TRIES || self.tries.len() >= TRIES;

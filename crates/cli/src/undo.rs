@@ -13,7 +13,7 @@ use crate::printer::{self, count};
 
 pub(crate) fn diff(past: &Past, changes: Changes, only_names: bool) -> Result<u8, Problem> {
     let (run, paths) = split(past, &changes);
-    let found = past.diff(run, changes.to.as_deref(), &paths, !only_names && !changes.json)?;
+    let found = past.diff(run, changes.to.as_deref(), changes.step.as_deref(), &paths, !only_names && !changes.json)?;
     let is_folded = |in_git: bool| in_git && paths.is_empty() && !changes.json;
     for change in found.changes.iter().filter(|change| !is_folded(change.in_git)) {
         let heard = if changes.json {
@@ -51,7 +51,7 @@ pub(crate) fn diff(past: &Past, changes: Changes, only_names: bool) -> Result<u8
 pub(crate) fn undo(past: &Past, Undo { changes, dry_run, force }: Undo) -> Result<u8, Problem> {
     let ((run, paths), mut undo) = (split(past, &changes), scabbard_runtime::Undo::default());
     (undo.paths, undo.dry_run, undo.force) = (paths, dry_run, force);
-    let (run, undone) = past.undo(run, changes.to.as_deref(), undo)?;
+    let (run, undone) = past.undo(run, changes.to.as_deref(), changes.step.as_deref(), undo)?;
     let is_whole = print_undone(&undone, dry_run, changes.json);
     if undone.done.is_empty() && undone.left.is_empty() {
         printer::notice(&format!("there is nothing to undo of run {run}"));
@@ -104,6 +104,9 @@ pub(crate) fn collect(past: &Past, max_size: Option<&str>, max_age: Option<&str>
     let (freed, left) = (ByteSize(done.before.saturating_sub(done.after)), ByteSize(done.after));
     let (given_up, kept) = (count(done.given_up.len() as u64, "run"), count(done.kept as u64, "run"));
     printer::notice(&format!("freed {freed} and gave up the checkpoints of {given_up}; {left} is left, for {kept}"));
+    if !done.shortened.is_empty() {
+        printer::notice(&format!("gave up the oldest steps of {}", count(done.shortened.len() as u64, "run")));
+    }
     if done.purged > 0 {
         printer::notice(&format!("purged {} of memory", count(done.purged as u64, "expired item")));
     }

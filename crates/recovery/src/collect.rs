@@ -1,14 +1,14 @@
-//! Keeps the store within its cap, by giving up the oldest runs' checkpoints.
+//! Keeps the store within its cap, by giving up the oldest runs' checkpoints, and then the oldest steps.
 
 use std::collections::HashSet;
 
 use scabbard_core::Problem;
 use scabbard_store::memory::Memory;
-use scabbard_store::snapshots::{ObjectId, Snapshots, Span};
+use scabbard_store::snapshots::{ObjectId, Snapshots, Span, Step};
 
 use crate::note::Note;
 use crate::snapshot::read_tree;
-use crate::{Recovery, Scope};
+use crate::{Recovery, Scope, some_of};
 
 #[derive(Debug, Default)]
 #[non_exhaustive]
@@ -19,8 +19,17 @@ pub struct Collected {
     /// The runs that can no longer be undone, and the number of those that can.
     pub given_up: Vec<String>,
     pub kept: usize,
+    /// The runs that have lost their oldest steps.
+    pub shortened: Vec<String>,
     /// The memory entries that had expired.
     pub purged: usize,
+}
+
+/// The objects that stay.
+struct Live<'a> {
+    store: &'a Snapshots,
+    ids: HashSet<ObjectId>,
+    size: u64,
 }
 
 impl Recovery {
@@ -33,25 +42,23 @@ impl Recovery {
         }
         let oldest = max_age.map(|age| crate::now().saturating_sub(age.as_nanos().try_into().unwrap_or(i64::MAX)));
         let fits = |_, span: &Span<Scope>, size| size <= max_size && oldest.is_none_or(|oldest| span.began >= oldest);
-        Ok(Collected { purged, ..self.keep_newest(&store, fits)? })
+        Ok(Collected { purged, ..self.keep_newest(&store, max_size, fits)? })
     }
 
-    /// After a run. It frees a fifth more than it must, so that the next run need not, and never gives up the newest.
-    /// Returns what the user should know.
-    pub(crate) fn make_room(&self, max_size: u64) -> Result<Option<String>, Problem> {
-        let store = Snapshots::open(&self.state)?;
-        let fits = |place, _: &_, size| place == 0 || size <= max_size / 5 * 4;
-        let given_up =
-            store.take_over(false).then(|| self.keep_newest(&store, fits)).transpose()?.map(|done| done.given_up);
-        let names = given_up.filter(|runs| !runs.is_empty()).map(crate::some_of);
-        Ok(names
-            .map(|names| format!("to stay within --undo-max-size, these older runs can no longer be undone: {names}")))
+    /// During a run, or when it `has_ended` and is then the newest, which is never given up. It frees a fifth more than
+    /// it must, so that it is seldom needed. `None` if the store is in use.
+    pub(crate) fn make_room(&self, max_size: u64, has_ended: bool) -> Result<Option<Collected>, Problem> {
+        let (store, most) = (Snapshots::open(&self.state)?, max_size / 5 * 4);
+        let fits = |place, _: &_, size| (has_ended && place == 0) || size <= most;
+        store.take_over(false).then(|| self.keep_newest(&store, most, fits)).transpose()
     }
 
-    /// `fits` is given a span's place among the newest, and the size that the store has if it is kept.
+    /// `fits` is given a span's place among the newest, and the size that the store has if it is kept. Steps are kept
+    /// while the size is at most `most`.
     fn keep_newest(
         &self,
         store: &Snapshots,
+        most: u64,
         fits: impl Fn(usize, &Span<Scope>, u64) -> bool,
     ) -> Result<Collected, Problem> {
         store.notice_losses()?;
@@ -62,51 +69,90 @@ impl Recovery {
         let mut seen = HashSet::new();
         let latest: Vec<_> = closed.extract_if(.., |span| seen.insert(span.scope.workspace.clone())).collect();
         let closed = [latest, closed].concat();
-        let mut live: HashSet<_> = notes.iter().filter_map(|note| note.journal).collect();
-        let (mut size, mut given_up, mut cut_off) = (0, Vec::new(), HashSet::new());
-        for span in &open {
-            let (more, bytes) = needs(store, span, &live)?;
-            live.extend(more);
-            size += bytes;
+        let mut live = Live { store, ids: notes.iter().filter_map(|note| note.journal).collect(), size: 0 };
+        let (mut given_up, mut shortened, mut cut_off) = (Vec::new(), Vec::new(), HashSet::new());
+        let steps = open.iter().map(|span| store.steps(&span.run)).collect::<Result<Vec<_>, _>>()?;
+        for (span, steps) in open.iter().zip(&steps) {
+            // The next step builds on the latest.
+            live.add_if(checkpoints(span).chain(steps.last().map(|step| step.id)), |_| true)?;
+        }
+        for (span, steps) in open.iter().zip(&steps) {
+            let earlier = steps.split_last().map_or(&[][..], |(_, earlier)| earlier);
+            shortened.extend(live.add_steps(earlier, most)?.map(|number| (span.run.as_str(), number)));
         }
         for (place, span) in closed.iter().enumerate() {
+            let fits = |size| fits(place, span, if shortened.is_empty() { size } else { u64::MAX });
             // Once one of a workspace's runs is given up, so are all before it.
-            let needed = (!cut_off.contains(&span.scope.workspace)).then(|| needs(store, span, &live)).transpose()?;
-            match needed.filter(|(_, bytes)| fits(place, span, size + bytes)) {
-                Some((more, bytes)) => {
-                    live.extend(more);
-                    size += bytes;
-                }
-                None => {
-                    cut_off.insert(&span.scope.workspace);
-                    given_up.push(span.run.as_str());
-                }
+            if !cut_off.contains(&span.scope.workspace) && live.add_if(checkpoints(span), fits)? {
+                shortened
+                    .extend(live.add_steps(&store.steps(&span.run)?, most)?.map(|number| (span.run.as_str(), number)));
+            } else {
+                cut_off.insert(&span.scope.workspace);
+                given_up.push(span.run.as_str());
             }
         }
         // On a full disk, this can be noted only once their objects are gone.
-        let given = store.give_up(&given_up);
-        store.sweep(&live)?;
-        given.or_else(|_| store.give_up(&given_up))?;
+        let given = store.give_up(&given_up, &shortened);
+        store.sweep(&live.ids)?;
+        given.or_else(|_| store.give_up(&given_up, &shortened))?;
         let (kept, given_up) =
             (open.len() + closed.len() - given_up.len(), given_up.into_iter().map(Into::into).collect());
-        Ok(Collected { before, after: store.size()?, given_up, kept, purged: 0 })
+        let shortened = shortened.into_iter().map(|(run, _)| run.into()).collect();
+        Ok(Collected { before, after: store.size()?, given_up, kept, shortened, purged: 0 })
     }
 }
 
-/// The objects of a span that are not yet `live`, and their size.
-fn needs(store: &Snapshots, span: &Span<Scope>, live: &HashSet<ObjectId>) -> Result<(HashSet<ObjectId>, u64), Problem> {
-    let (mut found, mut size) = (HashSet::new(), 0);
-    let mut waiting: Vec<_> =
-        [Some(span.start), span.untrusted, span.end].into_iter().flatten().map(|id| (id, true)).collect();
-    while let Some((id, is_tree)) = waiting.pop() {
-        if live.contains(&id) || !found.insert(id) {
-            continue;
-        }
-        size += store.size_of(id)?;
-        // What lay in a damaged folder can no longer be reached.
-        for (_, node) in is_tree.then(|| read_tree(store, id)).into_iter().flatten().flatten() {
-            waiting.extend(node.tree().map(|id| (id, true)).or(node.content().map(|id| (id, false))));
-        }
+impl Collected {
+    /// What the user should know, if they did not ask for it.
+    pub(crate) fn notices(&self) -> Vec<String> {
+        let losses = [
+            (&self.given_up, "these older runs can no longer be undone"),
+            (&self.shortened, "these runs lost their oldest steps"),
+        ];
+        let told = losses.into_iter().filter(|(runs, _)| !runs.is_empty());
+        told.map(|(runs, what)| format!("to stay within --undo-max-size, {what}: {}", some_of(runs.clone()))).collect()
     }
-    Ok((found, size))
+}
+
+impl Live<'_> {
+    /// Adds steps, newest first, and returns the number of the first that does not fit.
+    fn add_steps(&mut self, steps: &[Step], most: u64) -> Result<Option<u32>, Problem> {
+        for step in steps.iter().rev() {
+            let most = most.max(self.size);
+            if !self.add_if([step.id].into_iter(), |size| size <= most)? {
+                return Ok(Some(step.number));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds all that some checkpoints need, if the size with that `fits`.
+    fn add_if(
+        &mut self,
+        checkpoints: impl Iterator<Item = ObjectId>,
+        fits: impl Fn(u64) -> bool,
+    ) -> Result<bool, Problem> {
+        let (mut found, mut size) = (HashSet::new(), self.size);
+        let mut waiting: Vec<_> = checkpoints.map(|id| (id, true)).collect();
+        while let Some((id, is_tree)) = waiting.pop() {
+            if self.ids.contains(&id) || !found.insert(id) {
+                continue;
+            }
+            size += self.store.size_of(id)?;
+            // What lay in a damaged folder can no longer be reached.
+            for (_, node) in is_tree.then(|| read_tree(self.store, id)).into_iter().flatten().flatten() {
+                waiting.extend(node.tree().map(|id| (id, true)).or(node.content().map(|id| (id, false))));
+            }
+        }
+        let fits = fits(size);
+        if fits {
+            self.ids.extend(found);
+            self.size = size;
+        }
+        Ok(fits)
+    }
+}
+
+fn checkpoints(span: &Span<Scope>) -> impl Iterator<Item = ObjectId> {
+    [Some(span.start), span.untrusted, span.end].into_iter().flatten()
 }

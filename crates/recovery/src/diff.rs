@@ -8,7 +8,7 @@ use scabbard_store::snapshots::Snapshots;
 use similar::TextDiff;
 
 use crate::snapshot::{Change, Gap, Kind, Node, Trees};
-use crate::undo::{Point, remarks};
+use crate::undo::{Point, Stretch, remarks};
 use crate::{Recovery, Scope};
 
 const LARGEST_SHOWN: u64 = 1 << 20;
@@ -38,7 +38,7 @@ pub struct Difference {
 }
 
 impl Recovery {
-    /// The changes that a run made from `point` on, at or below `paths` if there are any. For a run that is going, they
+    /// The changes that a run made at `point`, at or below `paths` if there are any. For a run that is going, they
     /// are those until now.
     pub fn diff(
         &self,
@@ -49,10 +49,12 @@ impl Recovery {
     ) -> Result<Differences, Problem> {
         let (span, mut notices) = self.span_of(run)?;
         let store = Snapshots::open(&self.state)?;
-        let end = span.end.map_or_else(|| self.look_again(&store, &span, false).map(|taken| taken.id), Ok)?;
-        let from = self.checkpoint_at(&span, point, &mut notices)?.unwrap_or(end);
-        self.check_known(&span, from, paths)?;
-        let mut changes = Trees::new(&store).minding(paths).between(from, end)?;
+        let stretch = self.stretch(&span, point, &mut notices)?;
+        let end = stretch.as_ref().and_then(|stretch| Some(stretch.to.as_ref()?.id)).or(span.end);
+        let end = end.map_or_else(|| self.look_again(&store, &span, false).map(|taken| taken.id), Ok)?;
+        let stretch = stretch.unwrap_or(Stretch { from: end, to: None });
+        self.check_known(&span, &stretch, paths)?;
+        let mut changes = Trees::new(&store).minding(paths).between(stretch.from, end)?;
         changes.retain(|change| paths.is_empty() || paths.iter().any(|path| change.path.starts_with(path)));
         // A folder that came or went shows in its content, unless it had none.
         let is_implied = |place: usize, change: &Change| {

@@ -15,6 +15,7 @@ mod revoke;
 mod scope;
 mod session;
 mod snapshot;
+mod steps;
 mod undo;
 
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ pub use crate::revoke::{Affected, Reach, Repaired, Target};
 pub use crate::scope::{Copy, Limits, Scope};
 pub use crate::session::{Session, Start};
 pub use crate::snapshot::Progress;
+pub use crate::steps::Watch;
 pub use crate::undo::{Left, Point, Undo, Undone};
 
 /// One user's snapshots and memory.

@@ -7,10 +7,10 @@ use scabbard_core::Problem;
 use scabbard_core::event::{CHECKPOINT, Event, FILE_OPEN, LABEL, MEMORY_OPEN};
 use scabbard_core::label::{Label, Labels};
 use scabbard_store::memory::{Entry, EntryState, Kind, Lookup, Memory, Shape};
-use scabbard_store::snapshots::{FileChange, Snapshots};
+use scabbard_store::snapshots::{FileChange, Snapshots, StepMark};
 use scabbard_store::{Mention, Reader};
 
-use crate::{Recovery, memory};
+use crate::{Recovery, Scope, memory};
 
 const MOST_CHANGES: u32 = 3;
 const MOST_INPUTS: usize = 8;
@@ -38,7 +38,7 @@ struct Teller {
 impl Recovery {
     /// `name` is how people name the path. `None` if no run is known to have changed it.
     pub fn why_path(&self, path: &Path, name: &str, project: &str) -> Result<Option<Story>, Problem> {
-        let changes = Snapshots::open(&self.state)?.changes_to(path, MOST_CHANGES)?;
+        let changes = latest_changes(&Snapshots::open(&self.state)?, path)?;
         let mut teller = self.teller()?;
         let mut versions = teller.memory.find(Lookup::Place(&Entry::place_of(path)))?;
         if versions.is_empty() {
@@ -57,11 +57,12 @@ impl Recovery {
             .take(MOST_CHANGES as usize)
             .collect();
         let mut before = versions.iter().map(|entry| teller.entry(entry)).collect::<Result<Vec<_>, _>>()?;
-        for change in changes
-            .iter()
-            .filter(|change| versions.iter().all(|entry| entry.provenance.run.as_ref() != Some(&change.run)))
-        {
-            before.push(teller.change(change)?);
+        for (change, mark) in &changes {
+            match mark {
+                Some(mark) => before.push(teller.step_change(change, mark)?),
+                None if versions.iter().any(|entry| entry.provenance.run.as_ref() == Some(&change.run)) => {}
+                None => before.push(teller.change(change)?),
+            }
         }
         Ok((!before.is_empty()).then(|| Story { before, ..step("file", name, None) }))
     }
@@ -109,6 +110,27 @@ impl Teller {
             before: vec![rule, self.run(run, until, is_late)?],
             ..step("change", format!("{change}{when}"), None)
         })
+    }
+
+    /// The run is told as it was when the step ended, because a tool call can fetch what it then writes.
+    fn step_change(&mut self, change: &FileChange, mark: &StepMark) -> Result<Story, Problem> {
+        let (id, is_late) = (format!("{}-{}", change.run, mark.seq), change.labels.has(Label::Untrusted));
+        let call = mark.cause.as_ref().and_then(|cause| self.reader.event(cause).ok());
+        let (run, until) = match call.as_ref().zip(self.reader.event(&id).ok()) {
+            Some((call, own)) => (&call.run, self.reader.place_of(&own, &call.run)?),
+            None => (&change.run, mark.seq),
+        };
+        let (how, cause) = match &call {
+            Some(call) => {
+                ("by a tool call", Story { before: grounds(call), ..step("effect", describe(call), Some(&call.id)) })
+            }
+            None => (
+                "between tool calls",
+                step("note", "by you, by a process in the background, or by a call that had not ended", None),
+            ),
+        };
+        let text = format!("{} {how}{}", change.change, if is_late { ", after untrusted input" } else { "" });
+        Ok(Story { before: vec![cause, self.run(run, until, is_late)?], ..step("change", text, Some(&id)) })
     }
 
     fn entry(&mut self, entry: &Entry) -> Result<Story, Problem> {
@@ -197,14 +219,20 @@ impl Teller {
         story.before.extend(
             (!first.steps.is_empty()).then(|| step("intent", format!("the plan: {}", first.steps.join("; ")), None)),
         );
+        let prompt = self.reader.mentions(id, Mention::Prompt, 0..until, -1)?.pop();
+        story.before.extend(prompt.as_ref().map(intent));
         match (&first.task, &first.parent) {
             (Some(task), _) => story.before.push(step("intent", task, None)),
-            (None, None) if !first.upkeep => {
+            (None, None) if !first.upkeep && prompt.is_none() => {
                 story.before.push(step("intent", "none was stated; --task records one", None))
             }
             _ => {}
         }
-        story.before.extend(first.parent.as_ref().map(|parent| self.run(parent, u64::MAX, is_late)).transpose()?);
+        if let Some(parent) = &first.parent {
+            let place =
+                self.reader.event(&format!("{id}-{until}")).and_then(|event| self.reader.place_of(&event, parent));
+            story.before.push(self.run(parent, place.unwrap_or(u64::MAX), is_late)?);
+        }
         Ok(story)
     }
 
@@ -238,6 +266,26 @@ impl Story {
         }
         lines
     }
+}
+
+/// Newest first. A run as a whole counts only where no step of it left the path as its end has it.
+fn latest_changes(store: &Snapshots, path: &Path) -> Result<Vec<(FileChange, Option<StepMark>)>, Problem> {
+    let (by_steps, mut all) = (store.step_changes_to(path)?, Vec::new());
+    for change in store.changes_to(path, MOST_CHANGES)? {
+        let last = by_steps.iter().find(|(other, _)| other.run == change.run);
+        if last.is_none_or(|(last, _)| last.content != change.content) {
+            all.push((store.span::<Scope>(&change.run)?.and_then(|span| span.ended), (change, None)));
+        }
+    }
+    all.extend(by_steps.into_iter().map(|(change, mark)| (Some(mark.time), (change, Some(mark)))));
+    all.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
+    Ok(all.into_iter().take(MOST_CHANGES as usize).map(|(_, found)| found).collect())
+}
+
+fn intent(prompt: &Event) -> Story {
+    let hash = prompt.intent.as_ref().map(|hash| format!(" with the hash {hash:.12}")).unwrap_or_default();
+    let reason = prompt.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    step("intent", format!("a prompt{hash}{reason}"), Some(&prompt.id))
 }
 
 /// An event in a few words.

@@ -13,7 +13,8 @@ use scabbard_store::snapshots::{FileChange, ObjectId, Snapshots, Span};
 use crate::memory::{Review, Watched};
 use crate::note::{Held, Note, settled_before};
 use crate::snapshot::{Change, Gap, Moment, Node, Scan, Taken, Trees};
-use crate::{Limits, Progress, Recovery, Run, Scope, Witness, event, now, some_of};
+use crate::steps::Tracking;
+use crate::{Collected, Limits, Progress, Recovery, Run, Scope, Witness, event, now, some_of};
 
 /// What was found before a run.
 pub struct Start {
@@ -35,6 +36,7 @@ pub struct Session {
     held: Held,
     /// Its lock makes checkpoints take turns.
     span: Mutex<Option<Span<Scope>>>,
+    pub(crate) tracking: Mutex<Tracking>,
 }
 
 impl Recovery {
@@ -69,22 +71,19 @@ impl Recovery {
         let settled_before = settled_before(&Note::all(&self.state)?, scope, gone.then_some(&span.run));
         let base = Some((span.end.unwrap_or(span.start), sound));
         let spares_secrets = !gone && !scope.secrets.is_empty() && !self.labels_of(&span.run).has(Label::Secret);
-        let take = |room| {
-            Scan {
-                store,
-                scope,
-                limits,
-                moment: Moment::Later,
-                base,
-                settled_before,
-                spares_secrets,
-                room,
-                progress: None,
-            }
-            .take()
-        };
-        // On a full disk, the largest of the new files are left out.
-        take(limits.max_size).or_else(|_| take(1 << 20)).or_else(|_| take(0))
+        Scan {
+            store,
+            scope,
+            limits,
+            moment: Moment::Later,
+            base,
+            settled_before,
+            spares_secrets,
+            room: limits.max_size,
+            progress: None,
+            following: None,
+        }
+        .take_what_fits()
     }
 
     /// As [`Self::close`]. A failure must not keep other runs from starting, so it is only told.
@@ -118,17 +117,8 @@ impl Recovery {
         // What a damaged checkpoint had cannot be told, and must not keep the run from ending.
         let late: BTreeSet<_> =
             trees.between(turn, end).unwrap_or_default().into_iter().map(|change| change.path).collect();
-        let describe = |change: Change| FileChange {
-            run: span.run.clone(),
-            change: change.name().into(),
-            labels: if late.contains(&change.path) { labels } else { clean },
-            content: change.after.as_ref().and_then(Node::content),
-            path: change.path,
-        };
-        let is_object = |change: &Change| change.path.ancestors().any(|folder| folder.ends_with(".git/objects"));
-        let changes =
-            trees.between(span.start, end).unwrap_or_default().into_iter().filter(|change| !is_object(change));
-        let changes: Vec<_> = changes.map(describe).collect();
+        let labels_at = |path: &Path| if late.contains(path) { labels } else { clean };
+        let changes = file_changes(&span.run, trees.between(span.start, end).unwrap_or_default(), labels_at);
         (span.end, span.ended) = (Some(end), span.ended.or(Some(now())));
         store.save(&span.scope.workspace, span, &changes)?;
         witness.record(checkpoint("end", end, &[])).map(drop)
@@ -148,7 +138,8 @@ impl Start {
             run.record(checkpoint("start", taken.id, &name_gaps(&scope, &taken.gaps, |_| true))).map(|_| span)
         };
         let span = taken.map(save).transpose().inspect_err(|_| drop(held.remove()))?;
-        Ok(Session { recovery, note, watched, held, span: Mutex::new(span) })
+        let tracking = Mutex::new(span.as_ref().map_or(Tracking::Off, |span| Tracking::NotYet(span.start)));
+        Ok(Session { recovery, note, watched, held, span: Mutex::new(span), tracking })
     }
 
     fn take_checkpoint(&mut self, limits: &Limits, progress: Option<Progress>) -> Result<(), Problem> {
@@ -168,6 +159,7 @@ impl Start {
             spares_secrets: false,
             room: limits.max_size,
             progress,
+            following: None,
         }
         .take()?;
 
@@ -224,6 +216,7 @@ impl Session {
     /// Call this when no process is left. Returns what the user should know. After an error, the next command here tries
     /// again.
     pub fn finish(&self, run: &dyn Run) -> Result<Vec<String>, Problem> {
+        *self.tracking.lock().unwrap_or_else(PoisonError::into_inner) = Tracking::Off;
         let (labels, ended, recovery) = (run.labels(), now(), &self.recovery);
         self.watched.iter().for_each(Watched::stop);
         let mut notices = Review::new(recovery, &self.note.scope, run).of(run).after(&self.note).run()?.notices;
@@ -241,7 +234,10 @@ impl Session {
         }
         self.held.remove()?;
         if let Some(most) = is_full {
-            notices.extend(recovery.make_room(most).unwrap_or_else(|problem| Some(problem.to_string())));
+            match recovery.make_room(most, true) {
+                Ok(done) => notices.extend(done.iter().flat_map(Collected::notices)),
+                Err(problem) => notices.push(problem.to_string()),
+            }
         }
         Ok(notices)
     }
@@ -261,6 +257,19 @@ pub(crate) fn new_span(run: &str, scope: &Scope, start: ObjectId, began: i64) ->
         kept: true,
         sound: true,
     }
+}
+
+/// What is remembered of `changes`.
+pub(crate) fn file_changes(run: &str, changes: Vec<Change>, labels_at: impl Fn(&Path) -> Labels) -> Vec<FileChange> {
+    let is_object = |change: &Change| change.path.ancestors().any(|folder| folder.ends_with(".git/objects"));
+    let describe = |change: Change| FileChange {
+        run: run.into(),
+        change: change.name().into(),
+        labels: labels_at(&change.path),
+        content: change.after.as_ref().and_then(Node::content),
+        path: change.path,
+    };
+    changes.into_iter().filter(|change| !is_object(change)).map(describe).collect()
 }
 
 /// A line for each reason, with the paths that `is_wanted`.

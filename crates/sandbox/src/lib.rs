@@ -4,6 +4,7 @@
 //! over a socket. When that socket closes, for whatever reason, everything inside dies.
 
 mod cgroup;
+mod changes;
 mod handle;
 mod helper;
 mod limits;
@@ -18,6 +19,7 @@ mod terminal;
 mod wire;
 pub mod workspace;
 
+pub use changes::Changes;
 pub use handle::{Control, Sandbox};
 pub use helper::{HELPER_ARGUMENT, helper_main};
 pub use limits::Limits;

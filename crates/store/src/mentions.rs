@@ -6,13 +6,14 @@ use std::collections::HashSet;
 use rusqlite::{Connection, params};
 use scabbard_core::Problem;
 use scabbard_core::action::Fact;
-use scabbard_core::event::{Event, MEMORY_OPEN, RUN_END, RUN_START, VEILED};
+use scabbard_core::event::{CHECKPOINT, Event, MEMORY_OPEN, RUN_END, RUN_START, VEILED};
 use scabbard_core::host::Host;
 use scabbard_core::label::Label;
 use scabbard_core::policy::Decision;
 use scabbard_core::tool::SideEffects;
 
 use crate::Reader;
+use crate::snapshots::STEP;
 
 const SCHEMA: &str = "
     CREATE TABLE mentions (key TEXT NOT NULL, run INTEGER NOT NULL, seq INTEGER NOT NULL,
@@ -43,7 +44,16 @@ pub enum Mention<'a> {
     Sent,
     /// Each different refusal.
     Refused,
-    /// What lies between the start and the end, besides requests: labels, checkpoints, memory, nested runs, a person's orders.
+    /// Each prompt.
+    Prompt,
+    /// Each decision on a command, or on a write to a file.
+    Work,
+    /// Each checkpoint that follows a turn or a tool call.
+    Step,
+    /// Such a checkpoint, by the decision on its tool call.
+    StepAfter(&'a str),
+    /// The rest of what lies between the start and the end, which stays little in a long run: labels, checkpoints,
+    /// memory, nested runs, a person's orders.
     Milestone,
 }
 
@@ -73,6 +83,10 @@ impl Mention<'_> {
             Self::Input => "input".into(),
             Self::Sent => "sent".into(),
             Self::Refused => "refused".into(),
+            Self::Prompt => "prompt".into(),
+            Self::Work => "work".into(),
+            Self::Step => "step".into(),
+            Self::StepAfter(call) => format!("step after {call}"),
             Self::Milestone => "milestone".into(),
         }
     }
@@ -122,9 +136,17 @@ impl Indexer {
             (mention.key(), format!("{} {:.512} {:.512}", event.labels.len(), event.resource, event.named()))
         });
         let new = once.chain(each).filter(|found| self.seen.insert(found.clone())).map(|(key, _)| key);
-        for key in new.chain(
-            (!is_request && ![RUN_START, RUN_END].contains(&event.action.as_str())).then(|| Mention::Milestone.key()),
-        ) {
+        let every = match event.action.as_str() {
+            _ if is_request => [None, None],
+            RUN_START | RUN_END => [None, None],
+            "prompt" => [Some(Mention::Prompt), None],
+            "exec" | "file.write" => [event.decision.map(|_| Mention::Work), None],
+            CHECKPOINT if event.resource == STEP => {
+                [Some(Mention::Step), event.cause.as_deref().map(Mention::StepAfter)]
+            }
+            _ => [Some(Mention::Milestone), None],
+        };
+        for key in new.chain(every.into_iter().flatten().map(Mention::key)) {
             let mut add = db.prepare_cached("INSERT OR IGNORE INTO mentions VALUES (?, ?, ?)")?;
             add.execute(params![key, run, event.seq.cast_signed()])?;
         }
@@ -156,6 +178,20 @@ impl Reader {
             self.texts(&sql, params![run, most])
         };
         Ok((side('<', "DESC")?, side('>', "ASC")?))
+    }
+
+    /// The number of the first event of `run` that does not come before `event`. Between chains, the times decide.
+    pub fn place_of(&self, event: &Event, run: &str) -> Result<u64, Problem> {
+        if event.run == run {
+            return Ok(event.seq);
+        }
+        let (mut low, mut high) = (1, self.run(run)?.latest.seq + 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            let is_earlier = self.event(&format!("{run}-{middle}"))?.time < event.time;
+            (low, high) = if is_earlier { (middle + 1, high) } else { (low, middle) };
+        }
+        Ok(low)
     }
 
     /// The first `most` events of a run that mention this, and whose numbers lie in `range`. If `most` is negative,

@@ -16,6 +16,9 @@ pub(crate) struct Changes {
     /// Only what followed the first untrusted input, or the last checkpoint before this event
     #[arg(long, value_name = "EVENT|untrusted")]
     pub to: Option<String>,
+    /// Only what one step changed: give the event of its tool call, or of its checkpoint
+    #[arg(long, value_name = "EVENT", conflicts_with = "to")]
+    pub step: Option<String>,
     /// Print JSON Lines
     #[arg(long)]
     pub json: bool,

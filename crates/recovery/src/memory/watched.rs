@@ -55,6 +55,11 @@ impl Watched {
         Ok(watched)
     }
 
+    /// Whether the run is known to have opened it.
+    pub(crate) fn is_linked(&self) -> bool {
+        self.is_linked.load(Ordering::Relaxed)
+    }
+
     /// Scabbard's own reads follow.
     pub(crate) fn stop(&self) {
         self.is_done.store(true, Ordering::Relaxed);

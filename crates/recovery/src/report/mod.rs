@@ -38,7 +38,9 @@ impl Recovery {
         let changes = changes.map_err(|problem| problem.to_string().lines().next().unwrap_or_default().into());
         let (reader, mut timeline) = (Reader::open(&self.state)?, Vec::new());
         for run in reader.family(run)? {
-            for mention in [Mention::Milestone, Mention::Input, Mention::Sent, Mention::Refused] {
+            for mention in
+                [Mention::Milestone, Mention::Prompt, Mention::Work, Mention::Input, Mention::Sent, Mention::Refused]
+            {
                 timeline.extend(reader.mentions(&run, mention, 0..u64::MAX, MOST_EVENTS)?);
             }
             timeline.extend(reader.run(&run).map(|run| [run.first, run.latest])?);

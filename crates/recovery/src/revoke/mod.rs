@@ -10,14 +10,14 @@ use scabbard_core::Problem;
 use scabbard_core::event::Event;
 use scabbard_core::host::{Host, WebUrl};
 use scabbard_store::memory::{Entry, EntryState, Lookup, Memory};
-use scabbard_store::snapshots::{ObjectId, Snapshots, Span};
+use scabbard_store::snapshots::{Snapshots, Span};
 use scabbard_store::{Mention, Reader};
 
 pub use self::reach::{Affected, Reach};
 use crate::memory::{self, withdraw};
 use crate::note::Note;
 use crate::snapshot::Trees;
-use crate::undo::overlapping;
+use crate::undo::{Stretch, overlapping};
 use crate::{Point, Recovery, Scope, Undo, Undone, event};
 
 /// What can be revoked.
@@ -122,11 +122,14 @@ impl Recovery {
         for run in reach.runs.iter().filter(|run| run.parent.is_none()) {
             let found = self.span_of(&run.id).and_then(|(span, _)| {
                 let point = run.exposure.clone().map_or(Point::Start, |event| Point::Before(event.into()));
-                Ok((self.checkpoint_at(&span, &point, &mut Vec::new())?.unwrap_or(span.start), span))
+                Ok((
+                    self.stretch(&span, &point, &mut Vec::new())?.unwrap_or(Stretch { from: span.start, to: None }),
+                    span,
+                ))
             });
             match found {
-                Ok((from, span)) if span.end.is_some() => {
-                    groups.entry(span.scope.writable.clone()).or_default().push((span, from))
+                Ok((stretch, span)) if span.end.is_some() => {
+                    groups.entry(span.scope.writable.clone()).or_default().push((span, stretch))
                 }
                 Ok(_) => repaired.notices.push(format!(
                     "run {} is still going; `scabbard diff {}` shows what would be undone",
@@ -157,7 +160,7 @@ impl Recovery {
     }
 
     /// The paths that changed during runs which overlapped `spans` and are not affected, each with such a run.
-    fn shared(&self, spans: &[(Span<Scope>, ObjectId)], reach: &Reach) -> Result<BTreeMap<PathBuf, String>, Problem> {
+    fn shared(&self, spans: &[(Span<Scope>, Stretch)], reach: &Reach) -> Result<BTreeMap<PathBuf, String>, Problem> {
         let (store, mut shared) = (Snapshots::open(&self.state)?, BTreeMap::new());
         for (span, _) in spans {
             for other in overlapping(&store, span)?

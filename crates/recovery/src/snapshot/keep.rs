@@ -10,7 +10,8 @@ use scabbard_store::files::Folder;
 use scabbard_store::snapshots::{ObjectId, Writer};
 
 use super::list::Listing;
-use super::{Gap, Kind, Moment, Scan};
+use super::tree::Tree;
+use super::{Gap, Kind, Moment, Node, Scan, read_tree};
 use crate::{parallel, some_of};
 
 /// What opening a file costs, as bytes to read.
@@ -30,29 +31,49 @@ struct Unread {
 }
 
 impl Scan<'_> {
+    /// On a full disk, the largest of the new files are left out.
+    pub(crate) fn take_what_fits(self) -> Result<Taken, Problem> {
+        self.take().or_else(|_| Self { room: 1 << 20, ..self }.take()).or_else(|_| Self { room: 0, ..self }.take())
+    }
+
     pub(crate) fn take(&self) -> Result<Taken, Problem> {
         let host = crate::host()?;
         let mut listings = self.list(&host)?;
         let mut writers = self.read_files(&host, &mut listings)?;
-        let mut writer = writers.pop().unwrap_or_else(|| self.store.writer());
-        let mut gaps = Vec::new();
+        let mut writer = writers.pop().unwrap_or_else(|| self.writer());
+        let (mut gaps, mut is_wanted) = (Vec::new(), self.following.is_none());
         while let Some(Listing { path, tree, parent, base, .. }) = listings.pop() {
             gaps.extend(tree.iter().filter_map(|(name, node)| node.gap().map(|gap| (path.join(name), gap))));
             let bytes = postcard::to_stdvec(&tree).map_err(|error| Problem::io("take a snapshot of", &path, error))?;
             let id = match base.filter(|base| *base == self.store.name(&bytes)) {
                 Some(unchanged) => unchanged,
-                None => writer.put(bytes)?,
+                None => {
+                    is_wanted = is_wanted || !base.is_some_and(|base| self.looks_the_same(base, &tree));
+                    writer.put(bytes)?
+                }
             };
             match parent {
                 Some(at) => set(&mut listings, at, Kind::Folder(id)),
                 None => {
-                    writers.into_iter().chain([writer]).try_for_each(Writer::finish)?;
                     gaps.sort();
+                    if let Some(id) = base.filter(|_| !is_wanted) {
+                        return Ok(Taken { id, gaps });
+                    }
+                    writers.into_iter().chain([writer]).try_for_each(Writer::finish)?;
                     return Ok(Taken { id, gaps });
                 }
             }
         }
         Err(Problem::new("there is nothing to take a snapshot of"))
+    }
+
+    fn writer(&self) -> Writer<'_> {
+        if self.following.is_some() { self.store.quick_writer() } else { self.store.writer() }
+    }
+
+    fn looks_the_same(&self, base: ObjectId, tree: &Tree) -> bool {
+        let is_same = |(old, new): (&(_, Node), &(_, Node))| old.0 == new.0 && Node::same(Some(&old.1), Some(&new.1));
+        read_tree(self.store, base).is_ok_and(|old| old.len() == tree.len() && old.iter().zip(tree).all(is_same))
     }
 
     fn read_files(&self, host: &Folder, listings: &mut [Listing]) -> Result<Vec<Writer<'_>>, Problem> {
@@ -76,7 +97,7 @@ impl Scan<'_> {
             self.progress.inspect(|tell| tell(done.fetch_add(share, Ordering::Relaxed) + share, total));
             kind
         };
-        let (kinds, writers) = parallel::map_with(&unread, || self.store.writer(), read);
+        let (kinds, writers) = parallel::map_with(&unread, || self.writer(), read);
         for (file, kind) in unread.iter().zip(kinds) {
             set(listings, file.at, kind?);
         }

@@ -1,10 +1,11 @@
-//! The first half of a checkpoint: lists every folder, and finds the files that must be read.
+//! The first half of a checkpoint: lists the folders, and finds the files that must be read.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 
 use rustix::fs::{Access, AtFlags, FileType, OFlags, Stat, accessat, readlinkat, statat};
 use scabbard_core::Problem;
@@ -14,7 +15,7 @@ use scabbard_store::snapshots::ObjectId;
 
 use super::rebuildable::is_rebuildable;
 use super::tree::{Tree, find, read_tree};
-use super::{Gap, Kind, Moment, Node, Scan, Stamp};
+use super::{Gap, Kind, Mark, Moment, Node, Scan, Stamp};
 use crate::parallel;
 
 /// Paths below a longer one might not fit a system call.
@@ -30,14 +31,31 @@ pub(super) struct Listing {
     pub base: Option<ObjectId>,
     /// The places of the files to read.
     pub unread: Vec<usize>,
-    inner: Vec<(usize, Option<Node>)>,
+    inner: Vec<(usize, Earlier)>,
 }
 
-/// A folder to list, and what the base has there.
+/// A folder to list.
 struct Job {
     path: PathBuf,
     parent: (usize, usize),
+    earlier: Earlier,
+}
+
+/// What earlier checkpoints have in a folder's place.
+struct Earlier {
     base: Option<Node>,
+    /// In the one that says which folders count.
+    first: Option<Node>,
+    /// It is the base's very folder, and has been watched since.
+    is_followed: bool,
+}
+
+/// The same of its entries.
+struct Known {
+    base: Tree,
+    /// Unless it is the base's.
+    first: Option<Tree>,
+    is_followed: bool,
 }
 
 impl Scan<'_> {
@@ -48,9 +66,9 @@ impl Scan<'_> {
         loop {
             let mut jobs = Vec::new();
             for (number, listing) in listings.iter_mut().enumerate().skip(done) {
-                for (place, base) in std::mem::take(&mut listing.inner) {
+                for (place, earlier) in std::mem::take(&mut listing.inner) {
                     let path = listing.tree.get(place).map(|(name, _)| listing.path.join(name));
-                    jobs.extend(path.map(|path| Job { path, parent: (number, place), base }));
+                    jobs.extend(path.map(|path| Job { path, parent: (number, place), earlier }));
                 }
             }
             if jobs.is_empty() {
@@ -96,12 +114,18 @@ impl Scan<'_> {
     }
 
     fn list_roots(&self, host: &Folder) -> Result<Listing, Problem> {
-        let (mut listing, base) = self.begin(PathBuf::new(), None, self.base.map(|(id, _)| id));
+        let (base, is_followed) =
+            (self.base.map(|(id, _)| id), self.following.is_some_and(|step| step.dirty.is_some()));
+        let first = self.following.map(|step| step.start).or(base);
+        let (mut listing, known) = self.begin(PathBuf::new(), None, [base, first], is_followed);
         for root in self.scope.roots() {
             let mut add = || {
                 let (parent, name) = split(root)?;
                 let folder = host.folder(parent)?;
-                self.add(&mut listing, folder.as_fd(), (name, root.into()), &base, &[])
+                if let Some(step) = self.following {
+                    (step.watch)(root, folder.open(name.as_ref(), OFlags::PATH | OFlags::NOFOLLOW)?.as_fd());
+                }
+                self.add(&mut listing, folder.as_fd(), (name, root.into()), &known, &[])
             };
             add().or_else(|error| {
                 if is_absent(&error) { Ok(()) } else { Err(Problem::io("take a snapshot of", root, error)) }
@@ -111,11 +135,11 @@ impl Scan<'_> {
     }
 
     fn list_folder(&self, host: &Folder, job: &Job) -> io::Result<Result<Listing, Gap>> {
-        let (path, base) = (&job.path, job.base.as_ref());
+        let (path, base, first) = (&job.path, job.earlier.base.as_ref(), job.earlier.first.as_ref());
         if path.as_os_str().len() > LONGEST_PATH {
             return Ok(Err(Gap::Deep));
         }
-        let was_left_out = base.and_then(Node::gap) == Some(Gap::Rebuildable);
+        let was_left_out = first.and_then(Node::gap) == Some(Gap::Rebuildable);
         if self.moment == Moment::Later && was_left_out {
             return Ok(Err(Gap::Rebuildable));
         }
@@ -123,19 +147,22 @@ impl Scan<'_> {
         let hidden: Vec<_> = hidden.filter_map(|hidden| hidden.file_name()).collect();
         self.reach(host, path, || {
             let folder = host.open(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
+            let trees = [base, first].map(|node| node.and_then(Node::tree));
+            let (mut listing, known) = self.begin(path.clone(), Some(job.parent), trees, job.earlier.is_followed);
+            // What changes from here on is reported, and what changed before is listed.
+            self.following.filter(|_| !known.is_followed).inspect(|step| (step.watch)(path, folder.as_fd()));
             let mut names: Vec<_> = entries(folder.as_fd())?.into_iter().map(|(name, ..)| name).collect();
             names.sort_unstable();
-            let (mut listing, old) = self.begin(path.clone(), Some(job.parent), base.and_then(Node::tree));
-            let is_free = self.moment == Moment::Start || base.and_then(Node::tree).is_none();
+            let is_free = self.moment == Moment::Start || first.and_then(Node::tree).is_none();
             if is_free
-                && is_rebuildable(path, !old.is_empty(), &names)
+                && is_rebuildable(path, !known.first().is_empty(), &names)
                 && !self.scope.writable.iter().any(|named| named.starts_with(path))
             {
                 return Ok(Err(Gap::Rebuildable));
             }
             listing.tree.reserve_exact(names.len());
             for name in names {
-                match self.add(&mut listing, folder.as_fd(), (&name, name.clone()), &old, &hidden) {
+                match self.add(&mut listing, folder.as_fd(), (&name, name.clone()), &known, &hidden) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     other => other?,
                 }
@@ -144,13 +171,20 @@ impl Scan<'_> {
         })
     }
 
-    /// An empty listing, and the base's tree. One that is damaged only means that all is read anew.
-    fn begin(&self, path: PathBuf, parent: Option<(usize, usize)>, base: Option<ObjectId>) -> (Listing, Tree) {
-        let old = base.and_then(|id| read_tree(self.store, id).ok());
+    /// An empty listing, and the earlier trees. One that is damaged only means that all is read anew.
+    fn begin(
+        &self,
+        path: PathBuf,
+        parent: Option<(usize, usize)>,
+        [base, first]: [Option<ObjectId>; 2],
+        is_followed: bool,
+    ) -> (Listing, Known) {
+        let read = |id: Option<ObjectId>| read_tree(self.store, id?).ok();
+        let (old, first) = (read(base), (first != base).then(|| read(first).unwrap_or_default()));
         let base = base.filter(|_| old.is_some() && self.base.is_some_and(|(_, sound)| sound));
         (
             Listing { path, tree: Tree::new(), parent, base, unread: Vec::new(), inner: Vec::new() },
-            old.unwrap_or_default(),
+            Known { base: old.unwrap_or_default(), first, is_followed: is_followed && base.is_some() },
         )
     }
 
@@ -160,30 +194,32 @@ impl Scan<'_> {
         listing: &mut Listing,
         folder: BorrowedFd,
         (name, key): (&OsStr, OsString),
-        base: &Tree,
+        known: &Known,
         hidden: &[&OsStr],
     ) -> io::Result<()> {
-        let status = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        let (old, place) = (find(base, &key), listing.tree.len());
+        let (old, place) = (find(&known.base, &key), listing.tree.len());
+        let mark = self.following.and_then(|step| step.dirty?.mark(&listing.path, &key));
+        if let Some(old) = old.filter(|_| known.is_followed && mark.is_none()) {
+            listing.tree.push((key, old.clone()));
+            return Ok(());
+        }
+        let (status, first) = (statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?, find(known.first(), &key));
         let mut stamp = Stamp::of(&status, self.settled_before);
         if kind(&status).is_dir() {
             stamp = Stamp { inode: stamp.inode, ..Stamp::default() };
         }
         let is_skipped = |pattern: &String| path_matches(pattern, &listing.path.join(&key).to_string_lossy());
-        let known = old.filter(|old| listing.base.is_some() && stamp.vouched_by(old.stamp)).and_then(Node::content);
-        let is_spared = || known.is_none() && self.scope.secrets.contains(&listing.path.join(&key));
-        if let Some(old) = old.filter(|_| self.spares_secrets && kind(&status).is_file() && is_spared()) {
+        let content = self.content(&status, &mut stamp, old.filter(|_| listing.base.is_some()), mark);
+        let is_spared = || content.is_none() && self.scope.secrets.contains(&listing.path.join(&key));
+        if let Some(old) = old.or(first).filter(|_| self.spares_secrets && kind(&status).is_file() && is_spared()) {
             listing.tree.push((key, old.clone()));
             return Ok(());
         }
-        let kind = match (kind(&status), known) {
+        let kind = match (kind(&status), content) {
             _ if hidden.contains(&name) => Kind::Unkept(Gap::Hidden),
             _ if self.limits.skip.iter().any(is_skipped) => Kind::Unkept(Gap::Skipped),
             (FileType::RegularFile, _) if stamp.size > self.limits.max_file => Kind::Unkept(Gap::Large),
-            (FileType::RegularFile, Some(content)) => {
-                stamp.settled = true;
-                Kind::File(content)
-            }
+            (FileType::RegularFile, Some(content)) => Kind::File(content),
             (FileType::RegularFile | FileType::Directory, _) if is_foreign(folder, name, &status) => {
                 Kind::Unkept(Gap::Foreign)
             }
@@ -192,7 +228,9 @@ impl Scan<'_> {
                 Kind::Unkept(Gap::Unreadable)
             }
             (FileType::Directory, _) => {
-                listing.inner.push((place, old.cloned()));
+                let is_same = mark == Some(Mark::Status) && old.is_some_and(|old| old.stamp.inode == stamp.inode);
+                let is_followed = known.is_followed && is_same;
+                listing.inner.push((place, Earlier { base: old.cloned(), first: first.cloned(), is_followed }));
                 Kind::Unkept(Gap::Unreadable)
             }
             (FileType::Symlink, _) => {
@@ -203,6 +241,26 @@ impl Scan<'_> {
         };
         listing.tree.push((key, Node { kind, mode: status.st_mode & 0o7777, stamp }));
         Ok(())
+    }
+
+    /// A file's content, if it need not be read. `old` can be believed.
+    fn content(&self, status: &Stat, stamp: &mut Stamp, old: Option<&Node>, mark: Option<Mark>) -> Option<ObjectId> {
+        // A write through a mapping can leave the status as it was, but only that of a file which the run has touched.
+        let is_written = mark == Some(Mark::Whole) && self.following.is_some_and(|step| stamp.changed >= step.began);
+        if let Some(content) = old.filter(|old| !is_written && stamp.vouched_by(old.stamp)).and_then(Node::content) {
+            stamp.settled = true;
+            return Some(content);
+        }
+        let step = self.following.filter(|_| kind(status).is_file())?;
+        step.met_link.fetch_or(status.st_nlink > 1, Ordering::Relaxed);
+        let unwritten = old.filter(|old| mark == Some(Mark::Status) && stamp.looks_like(old.stamp));
+        unwritten.and_then(Node::content).or_else(|| (step.spared)(*stamp))
+    }
+}
+
+impl Known {
+    fn first(&self) -> &Tree {
+        self.first.as_ref().unwrap_or(&self.base)
     }
 }
 

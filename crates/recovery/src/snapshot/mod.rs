@@ -1,12 +1,18 @@
 //! Checkpoints. Each folder is one object that lists its entries, so a checkpoint costs only the folders that changed.
 
+mod dirty;
 mod keep;
 mod list;
 mod rebuildable;
 mod tree;
 
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+
 use scabbard_store::snapshots::{ObjectId, Snapshots};
 
+pub(crate) use self::dirty::{Dirty, Mark};
 pub(crate) use self::keep::Taken;
 pub(crate) use self::tree::{Change, Gap, Kind, Node, Stamp, Trees, read_tree};
 use crate::{Limits, Scope};
@@ -15,6 +21,7 @@ use crate::{Limits, Scope};
 pub type Progress = fn(u64, u64);
 
 /// The taking of one checkpoint.
+#[derive(Clone, Copy)]
 pub(crate) struct Scan<'a> {
     pub store: &'a Snapshots,
     pub scope: &'a Scope,
@@ -29,6 +36,22 @@ pub(crate) struct Scan<'a> {
     /// How many bytes of files it may read.
     pub room: u64,
     pub progress: Option<Progress>,
+    pub following: Option<&'a Following<'a>>,
+}
+
+/// What makes a scan that of a step. If it finds no change that a user would see, it stores nothing and gives the base.
+pub(crate) struct Following<'a> {
+    /// The run's first checkpoint. Folders count as they do there, so that the steps and the end agree.
+    pub start: ObjectId,
+    pub began: i64,
+    /// All else stays as the base has it. `None` if anything may have changed.
+    pub dirty: Option<&'a Dirty>,
+    /// Is given each root, and each folder that is about to be listed whole.
+    pub watch: &'a (dyn Fn(&Path, BorrowedFd) + Sync),
+    /// The content of a file that must not be opened, wherever it now lies.
+    pub spared: &'a (dyn Fn(Stamp) -> Option<ObjectId> + Sync),
+    /// Is set if a file that changed has several names.
+    pub met_link: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

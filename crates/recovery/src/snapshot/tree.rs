@@ -90,11 +90,10 @@ impl Node {
     /// Whether a user would see no difference. What lies in two folders is not compared.
     pub(crate) fn same(a: Option<&Self>, b: Option<&Self>) -> bool {
         let (Some(a), Some(b)) = (a, b) else { return a.is_none() && b.is_none() };
-        let unread = |node: &Self| (node.stamp.inode, node.stamp.size, node.stamp.modified);
         match (&a.kind, &b.kind) {
             (Kind::Folder(_), Kind::Folder(_)) => a.mode == b.mode,
             (Kind::Unkept(one @ (Gap::Rebuildable | Gap::Skipped | Gap::Hidden)), Kind::Unkept(other)) => one == other,
-            (Kind::Unkept(_), Kind::Unkept(_)) => unread(a) == unread(b),
+            (Kind::Unkept(_), Kind::Unkept(_)) => a.stamp.looks_like(b.stamp),
             (one, other) => one == other && a.mode == b.mode,
         }
     }
@@ -126,6 +125,11 @@ impl Stamp {
         let tick = if status.st_ctime_nsec == 0 { 2_000_000_000 } else { 10_000_000 };
         let (inode, size) = (status.st_ino, status.st_size.cast_unsigned());
         Self { inode, size, modified, changed, settled: changed.saturating_add(tick) < settled_before }
+    }
+
+    /// Whether it differs from `other` at most as it would after a move or a change of mode.
+    pub(crate) fn looks_like(self, other: Self) -> bool {
+        (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
     }
 
     /// Whether a file with this stamp is still as it was when it had `earlier`.

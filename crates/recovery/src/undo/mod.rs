@@ -4,19 +4,22 @@ mod apply;
 mod disk;
 mod git;
 mod plan;
+mod point;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use scabbard_core::Problem;
-use scabbard_core::event::{CHECKPOINT, Event};
-use scabbard_core::label::{Label, Labels};
+use scabbard_core::event::CHECKPOINT;
+use scabbard_core::label::Labels;
 use scabbard_store::snapshots::{ObjectId, Snapshots, Span};
 use scabbard_store::{Mention, Reader};
 
 use self::apply::{Applier, Step};
 pub(crate) use self::disk::born;
 use self::plan::Planner;
+pub use self::point::Point;
+pub(crate) use self::point::Stretch;
 use crate::deed::Deed;
 use crate::memory::Review;
 use crate::note::Note;
@@ -25,16 +28,7 @@ use crate::snapshot::{Node, Trees};
 use crate::{Recovery, Scope, Witness, event, some_of};
 
 const EDITED: &str = "it was changed after the run; --force overwrites that";
-
-/// From where on a run's changes count.
-#[derive(Debug, Clone, Default)]
-pub enum Point {
-    #[default]
-    Start,
-    Untrusted,
-    /// The last checkpoint before this event.
-    Before(Box<Event>),
-}
+const EDITED_SINCE_STEP: &str = "it was changed after that step; --force overwrites that";
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -78,11 +72,11 @@ impl Recovery {
             return Err(Problem::new(format!("run {run} is still going"))
                 .hint(format!("end it first, or use `scabbard kill {run}`")));
         }
-        let Some(from) = self.checkpoint_at(&span, point, &mut notices)? else {
+        let Some(stretch) = self.stretch(&span, point, &mut notices)? else {
             return Ok(Undone { notices, ..Undone::default() });
         };
-        self.check_known(&span, from, &undo.paths)?;
-        let mut undone = self.take_back(&[(span, from)], undo, &format!("scabbard undo {run}"))?;
+        self.check_known(&span, &stretch, &undo.paths)?;
+        let mut undone = self.take_back(&[(span, stretch)], undo, &format!("scabbard undo {run}"))?;
         undone.notices.splice(..0, notices);
         Ok(undone)
     }
@@ -114,11 +108,12 @@ impl Recovery {
     }
 
     /// Refuses a path that is most likely mistyped.
-    pub(crate) fn check_known(&self, span: &Span<Scope>, from: ObjectId, paths: &[PathBuf]) -> Result<(), Problem> {
+    pub(crate) fn check_known(&self, span: &Span<Scope>, stretch: &Stretch, paths: &[PathBuf]) -> Result<(), Problem> {
         let store = Snapshots::open(&self.state)?;
         let trees = Trees::new(&store);
         let is_missing = |path: &&PathBuf| {
-            let mut checkpoints = [Some(from), span.end].into_iter().flatten();
+            let mut checkpoints =
+                [Some(stretch.from), stretch.to.as_ref().map(|step| step.id), span.end].into_iter().flatten();
             checkpoints.all(|checkpoint| trees.look(checkpoint, path) == Ok(None)) && path.symlink_metadata().is_err()
         };
         let Some(path) = paths.iter().find(is_missing) else { return Ok(()) };
@@ -126,42 +121,10 @@ impl Recovery {
         Err(problem.hint("`scabbard diff --names` lists what it changed"))
     }
 
-    /// `None` if the run never came to that point.
-    pub(crate) fn checkpoint_at(
-        &self,
-        span: &Span<Scope>,
-        point: &Point,
-        notices: &mut Vec<String>,
-    ) -> Result<Option<ObjectId>, Problem> {
-        let turn = span.untrusted.unwrap_or(span.start);
-        match point {
-            Point::Start => Ok(Some(span.start)),
-            Point::Untrusted if self.labels_of(&span.run).has(Label::Untrusted) => {
-                notices.extend(
-                    span.untrusted
-                        .is_none()
-                        .then(|| "the last checkpoint before the run's first untrusted input is its start".into()),
-                );
-                Ok(Some(turn))
-            }
-            Point::Untrusted => {
-                notices.push(format!("run {} read no untrusted input", span.run));
-                Ok(None)
-            }
-            Point::Before(event) => {
-                let is_later =
-                    span.untrusted.is_some() && is_after_the_turn(&Reader::open(&self.state)?, &span.run, event)?;
-                let which = if is_later { "the one before the first untrusted input" } else { "the run's start" };
-                notices.push(format!("the last checkpoint before event {} is {which}", event.id));
-                Ok(Some(if is_later { turn } else { span.start }))
-            }
-        }
-    }
-
-    /// Takes back what several spans with one scope changed after a checkpoint of each. The newest comes first.
+    /// Takes back what several spans with one scope changed in a stretch of each. The newest comes first.
     pub(crate) fn take_back(
         &self,
-        spans: &[(Span<Scope>, ObjectId)],
+        spans: &[(Span<Scope>, Stretch)],
         undo: &Undo,
         command: &str,
     ) -> Result<Undone, Problem> {
@@ -179,8 +142,8 @@ impl Recovery {
             let untouched = |problem: Problem| {
                 problem.or_hint("no file was touched; name the paths that are sound, or use an earlier run")
             };
-            for (span, from) in spans {
-                planner.take_back(span, *from).map_err(untouched)?;
+            for (span, stretch) in spans {
+                planner.take_back(span, stretch).map_err(untouched)?;
                 undone.notices.extend(remarks(self, &store, span)?);
             }
             let (steps, left) = planner.finish().map_err(untouched)?;
@@ -256,16 +219,6 @@ impl Recovery {
         let finished = format!("undo {run} was interrupted, and is now finished; `scabbard undo {run}` takes it back");
         Ok([finished].into_iter().chain(left).chain(reviewed.notices).collect())
     }
-}
-
-/// Whether all that followed from `event` came after the run's checkpoint for its first untrusted input.
-pub(crate) fn is_after_the_turn(reader: &Reader, run: &str, event: &Event) -> Result<bool, Problem> {
-    // A request is decided before the checkpoint, and answered after it.
-    if event.is_untrusted_input() || Labels::named(&event.labels).has(Label::Untrusted) {
-        return Ok(true);
-    }
-    let earlier = reader.mentions(run, Mention::Milestone, 0..event.seq + 1, i32::MAX)?;
-    Ok(event.run == run && earlier.iter().any(|event| event.action == CHECKPOINT && event.resource == "untrusted"))
 }
 
 /// The other spans that could write the same folders at the same time.

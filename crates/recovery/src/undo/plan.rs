@@ -9,7 +9,7 @@ use scabbard_store::snapshots::{ObjectId, Span};
 use super::apply::Step;
 use super::disk::{born, has_changed};
 use super::git::{Repositories, is_refreshed};
-use super::{EDITED, Left, Undo};
+use super::{EDITED, EDITED_SINCE_STEP, Left, Stretch, Undo};
 use crate::Scope;
 use crate::snapshot::{Change, Gap, Kind, Node, Trees};
 
@@ -32,8 +32,16 @@ impl<'a> Planner<'a> {
         Self { trees, scope, now, undo, wanted: BTreeMap::new(), moves: BTreeMap::new(), left: BTreeSet::new() }
     }
 
-    /// Adds the taking back of what a span changed after `from`, on top of what is planned so far.
-    pub(super) fn take_back(&mut self, span: &Span<Scope>, from: ObjectId) -> Result<(), Problem> {
+    /// Adds the taking back of what a span changed in a stretch, on top of what is planned so far.
+    pub(super) fn take_back(&mut self, span: &Span<Scope>, &Stretch { from, ref to }: &Stretch) -> Result<(), Problem> {
+        // What the run did after a step counts as a later edit.
+        let cut = to.as_ref().map(|step| Span {
+            end: Some(step.id),
+            ended: Some(step.mark.time),
+            late: false,
+            ..span.clone()
+        });
+        let (span, edited) = cut.as_ref().map_or((span, EDITED), |cut| (cut, EDITED_SINCE_STEP));
         let end = span.end.unwrap_or(from);
         let all = self.trees.between(from, end)?;
         let (repositories, is_lost) = (self.repositories(span, end, &all)?, self.find_moved(span, &all, from)?);
@@ -54,7 +62,7 @@ impl<'a> Planner<'a> {
                 _ if before.is_none() && repositories.may_need(path) => {}
                 _ if is_edited && is_refreshed(self.trees.store, path, [before.as_ref(), after]) => {}
                 (_, _, Some((place, why)), _) => self.leave(place, (*why).into(), false),
-                _ if is_edited => self.leave(path, EDITED.into(), gap == Some(Gap::Rebuildable) && before.is_none()),
+                _ if is_edited => self.leave(path, edited.into(), gap == Some(Gap::Rebuildable) && before.is_none()),
                 (.., Some(run)) => self.leave(
                     path,
                     format!("it may be the work of run {run}, which overlapped; --force takes it back"),

@@ -49,21 +49,28 @@ impl Past {
         &self.notices
     }
 
-    /// `to` is `untrusted` or an event's id. `paths` start at the current folder.
+    /// `to` is `untrusted` or an event's id, and `step` an event's id. `paths` start at the current folder.
     pub fn diff(
         &self,
         run: Option<&str>,
         to: Option<&str>,
+        step: Option<&str>,
         paths: &[PathBuf],
         with_patches: bool,
     ) -> Result<Differences, Problem> {
-        let (run, point) = self.choose(run, to)?;
+        let (run, point) = self.choose(run, to, step)?;
         self.recovery.diff(&run, &point, &self.resolve_all(paths), with_patches)
     }
 
     /// Also returns the run's id.
-    pub fn undo(&self, run: Option<&str>, to: Option<&str>, mut undo: Undo) -> Result<(String, Undone), Problem> {
-        let (run, point) = self.choose(run, to)?;
+    pub fn undo(
+        &self,
+        run: Option<&str>,
+        to: Option<&str>,
+        step: Option<&str>,
+        mut undo: Undo,
+    ) -> Result<(String, Undone), Problem> {
+        let (run, point) = self.choose(run, to, step)?;
         undo.paths = self.resolve_all(&undo.paths);
         self.recovery.undo(&run, &point, &undo).map(|undone| (run, undone))
     }
@@ -94,7 +101,7 @@ impl Past {
     }
 
     pub fn incident(&self, run: Option<&str>) -> Result<Incident, Problem> {
-        self.recovery.incident(&self.choose(run, None)?.0)
+        self.recovery.incident(&self.choose(run, None, None)?.0)
     }
 
     /// Without `max_size`, the cap is the one that a run here would have.
@@ -141,12 +148,13 @@ impl Past {
         nest::is_inside().then(|| nest::recall(query, most))
     }
 
-    fn choose(&self, run: Option<&str>, to: Option<&str>) -> Result<(String, Point), Problem> {
+    fn choose(&self, run: Option<&str>, to: Option<&str>, step: Option<&str>) -> Result<(String, Point), Problem> {
         let reader = self.reader()?;
-        let point = match to {
-            None | Some("start") => Point::Start,
-            Some("untrusted") => Point::Untrusted,
-            Some(id) => Point::Before(
+        let point = match (to, step) {
+            (_, Some(id)) => Point::Step(reader.event(id)?.into()),
+            (None | Some("start"), _) => Point::Start,
+            (Some("untrusted"), _) => Point::Untrusted,
+            (Some(id), _) => Point::Before(
                 reader
                     .event(id)
                     .map_err(|problem| problem.hint("give `untrusted`, or an id from `scabbard log`"))?
@@ -154,7 +162,7 @@ impl Past {
             ),
         };
         let named = run.map(|run| reader.find(run)).transpose()?;
-        let Point::Before(event) = &point else {
+        let (Point::Before(event) | Point::Step(event)) = &point else {
             return Ok((named.map_or_else(|| crate::latest_run(&reader), Ok)?, point));
         };
         let mut owner = event.run.clone();

@@ -1,14 +1,17 @@
 //! Joins a run's checkpoints and memory to its monitor and its sandbox.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use scabbard_core::Problem;
 use scabbard_core::event::Event;
 use scabbard_core::label::Labels;
 use scabbard_monitor::Monitor;
-use scabbard_recovery::{Run, Scope, Session, Start, Witness};
+use scabbard_recovery::{Run, Scope, Session, Start, Watch, Witness};
 use scabbard_sandbox::workspace::Survey;
-use scabbard_sandbox::{Control, watch_opens};
+use scabbard_sandbox::{Changes, Control, watch_opens};
 use scabbard_store::State;
 use scabbard_store::memory::Provenance;
 
@@ -16,16 +19,23 @@ use super::Blueprint;
 use crate::config::Settings;
 use crate::place::Place;
 
+/// A run may go on for weeks.
+const MOST_NOTICES: usize = 256;
+
 #[derive(Clone)]
-pub(super) struct Keeper {
+pub(crate) struct Keeper {
     session: Arc<Session>,
     monitor: Weak<Monitor>,
+    control: Arc<OnceLock<Control>>,
     /// For the end, because a line would break into what the agent draws.
     notices: Arc<Mutex<Vec<String>>>,
 }
 
 /// A monitor, as the recovery crate knows it.
 pub(crate) struct Monitored<'a>(pub &'a Arc<Monitor>);
+
+/// The kernel's watch, as the recovery crate knows it.
+struct Watching(Changes);
 
 pub(super) fn scope(
     blueprint: &Blueprint,
@@ -48,7 +58,7 @@ pub(super) fn scope(
 impl Keeper {
     pub(super) fn begin(start: Start, monitor: &Arc<Monitor>) -> Result<Self, Problem> {
         let session = Arc::new(start.begin(&Monitored(monitor))?);
-        let this = Self { session, monitor: Arc::downgrade(monitor), notices: Arc::default() };
+        let this = Self { session, monitor: Arc::downgrade(monitor), control: Arc::default(), notices: Arc::default() };
         monitor.keep_with(this.clone());
         Ok(this)
     }
@@ -56,6 +66,7 @@ impl Keeper {
     /// Call this when the sandbox is built, and before the command starts.
     pub(super) fn watch(&self, control: Option<&Control>, monitor: &Arc<Monitor>) -> Result<(), Problem> {
         control.map(|control| control.stamp_at_end(self.session.note_file())).transpose()?;
+        let _ = control.map(|control| self.control.set(control.clone()));
         let this = self.clone();
         watch_opens(&Vec::from_iter(self.session.watched()), control, monitor, move |place| {
             let Some(monitor) = this.monitor.upgrade() else { return };
@@ -64,6 +75,21 @@ impl Keeper {
             }
         });
         Ok(())
+    }
+
+    /// Starts to follow changes, and takes a step for those since the start. It blocks.
+    pub(crate) fn track(&self) {
+        // After a failure, the next step looks at everything, and reports what still fails.
+        let _ = self.step(None);
+    }
+
+    /// Takes a checkpoint if anything has changed since the last. `cause` is the decision on the tool call that has just
+    /// ended. It blocks.
+    pub(crate) fn step(&self, cause: Option<&str>) -> Result<(), Problem> {
+        self.with_run(|session, run| {
+            let notices = session.track(|| Ok(Box::new(Watching(Changes::new(self.control.get())?))));
+            Ok([notices, session.step(cause, run)?].concat())
+        })
     }
 
     /// Call this when no process is left. Returns what the user should know.
@@ -75,8 +101,14 @@ impl Keeper {
 
     fn with_run(&self, work: impl FnOnce(&Session, &dyn Run) -> Result<Vec<String>, Problem>) -> Result<(), Problem> {
         let Some(monitor) = self.monitor.upgrade() else { return Ok(()) };
-        let notices = work(&self.session, &Monitored(&monitor))?;
-        self.notices.lock().unwrap_or_else(PoisonError::into_inner).extend(notices);
+        let new = work(&self.session, &Monitored(&monitor))?;
+        let mut notices = self.notices.lock().unwrap_or_else(PoisonError::into_inner);
+        for notice in new {
+            notices.retain(|earlier| *earlier != notice);
+            notices.push(notice);
+        }
+        let excess = notices.len().saturating_sub(MOST_NOTICES);
+        notices.drain(..excess);
         Ok(())
     }
 }
@@ -88,6 +120,20 @@ impl scabbard_monitor::Keeper for Keeper {
 
     fn after_conversation(&self) -> Result<(), Problem> {
         self.with_run(Session::review)
+    }
+}
+
+impl Watch for Watching {
+    fn add(&self, opened: BorrowedFd) -> io::Result<i32> {
+        self.0.add(opened)
+    }
+
+    fn remove(&self, watch: i32) {
+        self.0.remove(watch);
+    }
+
+    fn drain(&self, each: &mut dyn FnMut(i32, Option<&OsStr>, bool)) -> bool {
+        self.0.drain(each)
     }
 }
 

@@ -1,7 +1,9 @@
 //! The content-addressed store behind undo. Objects lie in packs, which never change once they are written, and an index
-//! says where. `docs/recovery.md` describes the format.
+//! says where. `docs/undo.md` describes the format.
 
+mod loose;
 mod spans;
+mod steps;
 mod sweep;
 mod writer;
 
@@ -17,6 +19,7 @@ use scabbard_core::Problem;
 use serde::{Deserialize, Serialize};
 
 pub use self::spans::{FileChange, Span};
+pub use self::steps::{STEP, Step, StepMark};
 pub use self::writer::Writer;
 use crate::cipher::Cipher;
 use crate::{State, database, lock};
@@ -31,6 +34,8 @@ const SCHEMA: &str = "
     CREATE INDEX spans_of_workspace ON spans (workspace, number);
     CREATE TABLE changes (path BLOB NOT NULL, span INTEGER NOT NULL, change TEXT NOT NULL, labels TEXT NOT NULL,
                           content BLOB, PRIMARY KEY (path, span)) WITHOUT ROWID;";
+const UPGRADES: [database::Upgrade; 2] =
+    [|db| db.execute_batch(SCHEMA), |db| db.execute_batch(&[steps::SCHEMA, loose::SCHEMA].concat())];
 const MOST_OPEN_PACKS: usize = 64;
 
 /// The hash that names an object.
@@ -53,6 +58,8 @@ struct Place {
     start: u64,
     size: u64,
     sealed: bool,
+    /// The object itself, if it is in no pack yet.
+    loose: Option<Vec<u8>>,
 }
 
 impl Snapshots {
@@ -60,7 +67,7 @@ impl Snapshots {
         let (packs, index) = (state.folder("snapshots/packs")?, state.root().join("snapshots/index.db"));
         let turn = File::open(&packs).and_then(|folder| folder.lock_shared().map(|()| folder));
         let turn = turn.map_err(|error| Problem::io("lock", &packs, error))?;
-        let db = Mutex::new(database::connect(&index, &[|db| db.execute_batch(SCHEMA)])?);
+        let db = Mutex::new(database::connect(&index, &UPGRADES)?);
         Ok(Self { db, index, packs, cipher: Cipher::of(state)?, open: Mutex::default(), turn })
     }
 
@@ -80,7 +87,12 @@ impl Snapshots {
     }
 
     pub fn writer(&self) -> Writer<'_> {
-        Writer::new(self)
+        Writer::new(self, 0)
+    }
+
+    /// For what is written often and is mostly small.
+    pub fn quick_writer(&self) -> Writer<'_> {
+        Writer::new(self, loose::OF_A_WRITER)
     }
 
     /// An object that is small enough to hold in memory.
@@ -124,10 +136,10 @@ impl Snapshots {
         ObjectId(blake3::keyed_hash(&self.cipher.naming, content).into())
     }
 
-    /// The bytes in all packs.
+    /// The bytes in all objects.
     pub fn size(&self) -> Result<u64, Problem> {
         let sum = self.rows("SELECT ifnull(sum(size), 0) FROM packs", [], |row| row.get::<_, i64>(0))?;
-        Ok(sum.first().map_or(0, |sum| sum.cast_unsigned()))
+        Ok(sum.first().map_or(0, |sum| sum.cast_unsigned()) + self.loose_size()?)
     }
 
     /// The bytes that an object takes.
@@ -138,15 +150,27 @@ impl Snapshots {
     fn place(&self, id: ObjectId) -> Result<Option<Place>, Problem> {
         let number = |row: &rusqlite::Row, column| row.get::<_, i64>(column).map(i64::cast_unsigned);
         let read = |row: &rusqlite::Row| {
-            Ok(Place { pack: row.get(0)?, start: number(row, 1)?, size: number(row, 2)?, sealed: row.get(3)? })
+            Ok(Place {
+                pack: row.get(0)?,
+                start: number(row, 1)?,
+                size: number(row, 2)?,
+                sealed: row.get(3)?,
+                loose: row.get(4)?,
+            })
         };
         let db = lock(&self.db);
-        let query = db.prepare_cached("SELECT pack, start, size, sealed FROM objects WHERE id = ?");
+        let query = db.prepare_cached(
+            "SELECT pack, start, size, sealed, NULL FROM objects WHERE id = ?1 \
+             UNION ALL SELECT '', 0, length(sealed), 1, sealed FROM loose WHERE id = ?1",
+        );
         query.and_then(|mut query| query.query_row([id.0], read).optional()).map_err(|error| self.unreadable(error))
     }
 
     /// An object as it lies in its pack.
     fn raw(&self, place: &Place) -> io::Result<Vec<u8>> {
+        if let Some(sealed) = &place.loose {
+            return Ok(sealed.clone());
+        }
         let pack = {
             let mut open = lock(&self.open);
             if open.len() > MOST_OPEN_PACKS {
@@ -171,6 +195,7 @@ impl Snapshots {
     /// Forgets the object, so that the next snapshot reads every file and stores it anew.
     fn damaged(&self, id: ObjectId) -> Problem {
         let _ = self.write(|db| {
+            db.execute("DELETE FROM loose WHERE id = ?", [id.0])?;
             db.execute("DELETE FROM objects WHERE id = ?", [id.0]).and_then(|_| db.execute_batch(DISTRUST))
         });
         Problem::new(format!("the snapshot is damaged: object {id:.12} is missing or does not match its hash"))

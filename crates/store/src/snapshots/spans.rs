@@ -10,7 +10,7 @@ use scabbard_core::label::Labels;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{ObjectId, Snapshots};
+use super::{ObjectId, Snapshots, steps};
 
 /// The checkpoints of one run, or of one undo. `S` says what they cover.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -89,10 +89,14 @@ impl Snapshots {
         self.spans("kept ORDER BY number DESC", [])
     }
 
-    /// Gives up the checkpoints of these runs.
-    pub fn give_up(&self, runs: &[&str]) -> Result<(), Problem> {
+    /// Gives up the checkpoints of `runs`, and of each that is `shortened` the steps up to and with that number.
+    pub fn give_up(&self, runs: &[&str], shortened: &[(&str, u32)]) -> Result<(), Problem> {
         self.write(|db| {
-            runs.iter().try_for_each(|run| db.execute("UPDATE spans SET kept = 0 WHERE run = ?", [run]).map(drop))
+            for run in runs {
+                db.execute("UPDATE spans SET kept = 0 WHERE run = ?", [run])?;
+                steps::give_up(db, run, u32::MAX)?;
+            }
+            shortened.iter().try_for_each(|(run, number)| steps::give_up(db, run, *number))
         })
     }
 
@@ -117,14 +121,16 @@ impl Snapshots {
     }
 
     fn changes(&self, condition: &str, values: impl Params) -> Result<Vec<FileChange>, Problem> {
-        self.rows(&format!("{CHANGES} WHERE {condition}"), values, |row| {
-            Ok(FileChange {
-                path: OsString::from_vec(row.get(0)?).into(),
-                run: row.get(1)?,
-                change: row.get(2)?,
-                labels: row.get::<_, String>(3)?.split(' ').filter_map(|name| name.parse().ok()).collect(),
-                content: row.get::<_, Option<_>>(4)?.map(ObjectId),
-            })
-        })
+        self.rows(&format!("{CHANGES} WHERE {condition}"), values, read_change)
     }
+}
+
+pub(super) fn read_change(row: &rusqlite::Row) -> rusqlite::Result<FileChange> {
+    Ok(FileChange {
+        path: OsString::from_vec(row.get(0)?).into(),
+        run: row.get(1)?,
+        change: row.get(2)?,
+        labels: row.get::<_, String>(3)?.split(' ').filter_map(|name| name.parse().ok()).collect(),
+        content: row.get::<_, Option<_>>(4)?.map(ObjectId),
+    })
 }

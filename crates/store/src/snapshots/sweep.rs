@@ -33,7 +33,10 @@ impl Snapshots {
         let unknown = self.packs_on_disk()?.into_iter().filter(|pack| !sizes.contains_key(pack));
         let empty = wasteful.iter().filter(|(_, (_, ids))| ids.is_empty()).map(|(pack, _)| pack.clone());
         unknown.chain(empty).for_each(|pack| drop(fs::remove_file(self.packs.join(pack))));
+        let loose = self.rows("SELECT id FROM loose", [], |row| row.get(0).map(ObjectId))?;
         self.write(|db| {
+            let mut forget = db.prepare("DELETE FROM loose WHERE id = ?")?;
+            loose.iter().filter(|id| !live.contains(id)).try_for_each(|id| forget.execute([id.0]).map(drop))?;
             let mut forget = db.prepare("DELETE FROM objects WHERE id = ?")?;
             objects.iter().filter(|(_, id)| !live.contains(id)).try_for_each(|(_, id)| forget.execute([id.0]).map(drop))
         })?;

@@ -23,17 +23,24 @@ pub struct Writer<'a> {
     current: Option<(String, BufWriter<File>, u64)>,
     packs: Vec<String>,
     written: HashMap<ObjectId, Place>,
+    /// What goes to the index itself, and how many more bytes may.
+    loose: HashMap<ObjectId, Vec<u8>>,
+    loose_room: usize,
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(store: &'a Snapshots) -> Self {
-        Self { store, current: None, packs: Vec::new(), written: HashMap::new() }
+    pub(super) fn new(store: &'a Snapshots, loose_room: usize) -> Self {
+        Self { store, current: None, packs: Vec::new(), written: HashMap::new(), loose: HashMap::new(), loose_room }
     }
 
     pub fn put(&mut self, content: Vec<u8>) -> Result<ObjectId, Problem> {
         let id = self.store.name(&content);
         if !self.has(id)? {
-            self.append(id, &self.store.cipher.seal(&id.0, content)?)?;
+            let sealed = self.store.cipher.seal(&id.0, content)?;
+            match self.loose_room.checked_sub(sealed.len()) {
+                Some(room) => (self.loose_room, _) = (room, self.loose.insert(id, sealed)),
+                None => self.append(id, &sealed)?,
+            }
         }
         Ok(id)
     }
@@ -63,7 +70,7 @@ impl<'a> Writer<'a> {
             self.packs.pop();
             let _ = fs::remove_file(self.store.packs.join(pack));
         } else {
-            self.written.insert(id, Place { pack, start: 0, size, sealed: false });
+            self.written.insert(id, Place { pack, start: 0, size, sealed: false, loose: None });
         }
         Ok(Ok(id))
     }
@@ -71,7 +78,7 @@ impl<'a> Writer<'a> {
     /// Syncs the packs before the index names them, so that a power cut cannot leave it naming what is not there.
     pub fn finish(mut self) -> Result<(), Problem> {
         self.close()?;
-        if self.packs.is_empty() {
+        if self.packs.is_empty() && self.loose.is_empty() {
             return Ok(());
         }
         let sync = |pack: &String| {
@@ -80,20 +87,23 @@ impl<'a> Writer<'a> {
         };
         let sizes: Vec<_> =
             self.packs.iter().map(sync).collect::<Result<_, _>>().map_err(|error| self.failed(error))?;
-        self.store.turn.sync_all().map_err(|error| self.failed(error))?;
+        (!sizes.is_empty()).then(|| self.store.turn.sync_all()).transpose().map_err(|error| self.failed(error))?;
         let mut written: Vec<_> = self.written.iter().collect();
         written.sort_unstable_by_key(|(id, _)| **id);
         self.store.write(|db| {
             for (pack, size) in self.packs.iter().zip(sizes) {
                 db.prepare_cached("INSERT INTO packs VALUES (?, ?)")?.execute(params![pack, size.cast_signed()])?;
             }
+            for (id, sealed) in &self.loose {
+                db.prepare_cached("INSERT OR IGNORE INTO loose VALUES (?, ?)")?.execute(params![id.0, sealed])?;
+            }
             let mut add = db.prepare_cached("INSERT OR REPLACE INTO objects VALUES (?, ?, ?, ?, ?)")?;
-            written.into_iter().try_for_each(|(id, Place { pack, start, size, sealed })| {
+            written.into_iter().try_for_each(|(id, Place { pack, start, size, sealed, .. })| {
                 add.execute(params![id.0, pack, start.cast_signed(), size.cast_signed(), sealed]).map(drop)
             })
         })?;
         self.packs.clear();
-        Ok(())
+        if self.loose.is_empty() { Ok(()) } else { self.store.pack_loose() }
     }
 
     pub(super) fn append(&mut self, id: ObjectId, sealed: &[u8]) -> Result<(), Problem> {
@@ -103,13 +113,13 @@ impl<'a> Writer<'a> {
         };
         file.write_all(sealed).map_err(|error| self.failed(error))?;
         let size = sealed.len() as u64;
-        self.written.insert(id, Place { pack: pack.clone(), start, size, sealed: true });
+        self.written.insert(id, Place { pack: pack.clone(), start, size, sealed: true, loose: None });
         self.current = Some((pack, file, start + size));
         if start + size > FULL { self.close() } else { Ok(()) }
     }
 
     fn has(&self, id: ObjectId) -> Result<bool, Problem> {
-        Ok(self.written.contains_key(&id) || self.store.place(id)?.is_some())
+        Ok(self.written.contains_key(&id) || self.loose.contains_key(&id) || self.store.place(id)?.is_some())
     }
 
     fn create(&mut self) -> Result<(String, File), Problem> {

@@ -73,7 +73,8 @@ impl Recovery {
         let decision =
             event.cause.as_ref().and_then(|cause| teller.reader.event(cause).ok()).unwrap_or_else(|| event.clone());
         let mut before = grounds(&decision);
-        before.push(teller.run(&event.run, decision.seq.min(event.seq), true)?);
+        let moment = if decision.run == event.run && decision.seq < event.seq { &decision } else { &event };
+        before.push(teller.run(&event.run, Some(moment), true)?);
         Ok(Story { before, ..step("effect", describe(&event), Some(&event.id)) })
     }
 
@@ -84,7 +85,7 @@ impl Recovery {
     }
 
     pub fn why_run(&self, run: &str) -> Result<Story, Problem> {
-        self.teller()?.run(run, u64::MAX, true)
+        self.teller()?.run(run, None, true)
     }
 
     fn teller(&self) -> Result<Teller, Problem> {
@@ -97,7 +98,6 @@ impl Teller {
         let is_late = labels.has(Label::Untrusted);
         let milestones = self.reader.mentions(run, Mention::Milestone, 0..u64::MAX, i32::MAX)?;
         let turn = milestones.iter().find(|event| event.action == CHECKPOINT && event.resource == "untrusted");
-        let until = turn.filter(|_| !is_late).map_or(u64::MAX, |event| event.seq);
         let when = if is_late {
             " after untrusted input"
         } else if turn.is_some() {
@@ -107,7 +107,7 @@ impl Teller {
         };
         let rule = step("rule", "the run could write there, and such writes are not judged one by one", None);
         Ok(Story {
-            before: vec![rule, self.run(run, until, is_late)?],
+            before: vec![rule, self.run(run, turn.filter(|_| !is_late), is_late)?],
             ..step("change", format!("{change}{when}"), None)
         })
     }
@@ -116,10 +116,7 @@ impl Teller {
     fn step_change(&mut self, change: &FileChange, mark: &StepMark) -> Result<Story, Problem> {
         let (id, is_late) = (format!("{}-{}", change.run, mark.seq), change.labels.has(Label::Untrusted));
         let call = mark.cause.as_ref().and_then(|cause| self.reader.event(cause).ok());
-        let (run, until) = match call.as_ref().zip(self.reader.event(&id).ok()) {
-            Some((call, own)) => (&call.run, self.reader.place_of(&own, &call.run)?),
-            None => (&change.run, mark.seq),
-        };
+        let (run, own) = (call.as_ref().map_or(&change.run, |call| &call.run), self.reader.event(&id).ok());
         let (how, cause) = match &call {
             Some(call) => {
                 ("by a tool call", Story { before: grounds(call), ..step("effect", describe(call), Some(&call.id)) })
@@ -130,7 +127,7 @@ impl Teller {
             ),
         };
         let text = format!("{} {how}{}", change.change, if is_late { ", after untrusted input" } else { "" });
-        Ok(Story { before: vec![cause, self.run(run, until, is_late)?], ..step("change", text, Some(&id)) })
+        Ok(Story { before: vec![cause, self.run(run, own.as_ref(), is_late)?], ..step("change", text, Some(&id)) })
     }
 
     fn entry(&mut self, entry: &Entry) -> Result<Story, Problem> {
@@ -154,7 +151,7 @@ impl Teller {
         let is_late = Labels::named(&provenance.labels).has(Label::Untrusted);
         let run = provenance.run.clone().or(self.memory.planter(&entry.hash)?);
         before.push(match run {
-            Some(run) => self.run(&run, call.map_or(u64::MAX, |call| call.seq), is_late)?,
+            Some(run) => self.run(&run, call.as_ref(), is_late)?,
             None => step("note", "it was written outside any run, or came with a commit", None),
         });
         // What the user wrote on top of a run's version still holds that.
@@ -168,14 +165,15 @@ impl Teller {
         Ok(Story { before, ..step("entry", format!("{what}, {state}"), Some(&entry.id)) })
     }
 
-    /// A run as it was before its event number `until`. Without `is_late`, its untrusted inputs had not yet arrived.
-    fn run(&mut self, id: &str, until: u64, is_late: bool) -> Result<Story, Problem> {
+    /// A run as it was before `moment`, an event of any chain. Without `is_late`, its untrusted inputs had not yet arrived.
+    fn run(&mut self, id: &str, moment: Option<&Event>, is_late: bool) -> Result<Story, Problem> {
         let Ok(record) = self.reader.run(id) else {
             return Ok(step("run", "a run that the ledger does not have", Some(id)));
         };
         let (first, time) = (&record.first, record.first.time.get(..19).unwrap_or_default().replace('T', " "));
         let by = first.user.as_deref().unwrap_or_default();
         let mut story = step("run", format!("{:.200}, started by {by} at {time} UTC", first.resource), Some(id));
+        let until = moment.map_or(Ok(u64::MAX), |event| self.reader.place_of(event, id))?;
         if self.told.len() >= MOST_RUNS || !self.told.insert((id.into(), until)) {
             story.before.push(step("note", format!("`scabbard why {id}` tells its story"), None));
             return Ok(story);
@@ -228,11 +226,7 @@ impl Teller {
             }
             _ => {}
         }
-        if let Some(parent) = &first.parent {
-            let place =
-                self.reader.event(&format!("{id}-{until}")).and_then(|event| self.reader.place_of(&event, parent));
-            story.before.push(self.run(parent, place.unwrap_or(u64::MAX), is_late)?);
-        }
+        story.before.extend(first.parent.as_ref().map(|parent| self.run(parent, moment, is_late)).transpose()?);
         Ok(story)
     }
 
@@ -244,7 +238,7 @@ impl Teller {
         };
         let earlier = input.inherits_from();
         let before =
-            entry.map(|entry| self.entry(&entry)).or(earlier.map(|run| self.run(run, u64::MAX, true))).transpose()?;
+            entry.map(|entry| self.entry(&entry)).or(earlier.map(|run| self.run(run, None, true))).transpose()?;
         Ok(Story { before: before.into_iter().collect(), ..step("input", text, Some(&input.id)) })
     }
 }

@@ -21,7 +21,9 @@ const EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::MODIFY)
     .union(WatchFlags::CLOSE_WRITE)
     .union(WatchFlags::MOVE_SELF)
-    .union(WatchFlags::EXCL_UNLINK);
+    .union(WatchFlags::EXCL_UNLINK)
+    // To replace the mask of a watch that is added again, the kernel first clears it.
+    .union(WatchFlags::MASK_ADD);
 
 /// The kernel queues an event before the call that caused it returns, so no thread needs to wait for them.
 pub struct Changes(OwnedFd);
@@ -34,9 +36,14 @@ impl Changes {
         Ok(Self(inotify))
     }
 
-    /// Watches a file, or a folder and its entries. One inode has one number, however often it is added.
-    pub fn add(&self, opened: BorrowedFd) -> io::Result<i32> {
-        Ok(inotify::add_watch(&self.0, by_descriptor(opened), EVENTS)?)
+    /// Watches a folder, or else its `entry`, which is not opened. One inode has one number, however often it is added.
+    pub fn add(&self, folder: BorrowedFd, entry: Option<&OsStr>) -> io::Result<i32> {
+        Ok(match entry {
+            Some(name) => {
+                inotify::add_watch(&self.0, by_descriptor(folder).join(name), EVENTS | WatchFlags::DONT_FOLLOW)?
+            }
+            None => inotify::add_watch(&self.0, by_descriptor(folder), EVENTS)?,
+        })
     }
 
     pub fn remove(&self, watch: i32) {

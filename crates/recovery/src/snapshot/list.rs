@@ -123,7 +123,9 @@ impl Scan<'_> {
                 let (parent, name) = split(root)?;
                 let folder = host.folder(parent)?;
                 if let Some(step) = self.following {
-                    (step.watch)(root, folder.open(name.as_ref(), OFlags::PATH | OFlags::NOFOLLOW)?.as_fd());
+                    // That it is missing must not count as a watch that failed.
+                    statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+                    (step.watch)(root, folder.as_fd(), Some(name));
                 }
                 self.add(&mut listing, folder.as_fd(), (name, root.into()), &known, &[])
             };
@@ -150,7 +152,7 @@ impl Scan<'_> {
             let trees = [base, first].map(|node| node.and_then(Node::tree));
             let (mut listing, known) = self.begin(path.clone(), Some(job.parent), trees, job.earlier.is_followed);
             // What changes from here on is reported, and what changed before is listed.
-            self.following.filter(|_| !known.is_followed).inspect(|step| (step.watch)(path, folder.as_fd()));
+            self.following.filter(|_| !known.is_followed).inspect(|step| (step.watch)(path, folder.as_fd(), None));
             let mut names: Vec<_> = entries(folder.as_fd())?.into_iter().map(|(name, ..)| name).collect();
             names.sort_unstable();
             let is_free = self.moment == Moment::Start || first.and_then(Node::tree).is_none();

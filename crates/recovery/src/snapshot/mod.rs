@@ -6,6 +6,7 @@ mod list;
 mod rebuildable;
 mod tree;
 
+use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -19,6 +20,9 @@ use crate::{Limits, Scope};
 
 /// Is told, from any thread, how many bytes of a snapshot are done and how many there are.
 pub type Progress = fn(u64, u64);
+
+/// Is given a path, and the open folder that it names, or else the one that holds it and its name in there.
+type Watcher<'a> = dyn Fn(&Path, BorrowedFd, Option<&OsStr>) + Sync + 'a;
 
 /// The taking of one checkpoint.
 #[derive(Clone, Copy)]
@@ -47,7 +51,7 @@ pub(crate) struct Following<'a> {
     /// All else stays as the base has it. `None` if anything may have changed.
     pub dirty: Option<&'a Dirty>,
     /// Is given each root, and each folder that is about to be listed whole.
-    pub watch: &'a (dyn Fn(&Path, BorrowedFd) + Sync),
+    pub watch: &'a Watcher<'a>,
     /// The content of a file that must not be opened, wherever it now lies.
     pub spared: &'a (dyn Fn(Stamp) -> Option<ObjectId> + Sync),
     /// Is set if a file that changed has several names.

@@ -138,7 +138,7 @@ impl Tracker {
             start: self.start,
             began: session.note.began,
             dirty,
-            watch: &|path, opened| self.watches.iter().for_each(|watches| watches.add(path, opened)),
+            watch: &|path, folder, entry| self.watches.iter().for_each(|watches| watches.add(path, folder, entry)),
             spared: &spared,
             met_link: AtomicBool::new(false),
         };

@@ -11,8 +11,8 @@ use crate::snapshot::{Dirty, Mark};
 
 /// What the system tells of changes to files.
 pub trait Watch: Send + Sync {
-    /// Watches a file, or a folder and its entries. One inode has one number, however often it is added.
-    fn add(&self, opened: BorrowedFd) -> io::Result<i32>;
+    /// Watches a folder, or else its `entry`, which is not opened. One inode has one number, however often it is added.
+    fn add(&self, folder: BorrowedFd, entry: Option<&OsStr>) -> io::Result<i32>;
     fn remove(&self, watch: i32);
     /// Tells `each` of every change so far: the watch, the entry unless it is the watched thing itself, and whether only
     /// its status changed. Says whether none was lost.
@@ -54,9 +54,9 @@ impl Watches {
         Some(dirty)
     }
 
-    /// Call this before what is `opened` is read, and [`Self::settle`] after the scan.
-    pub(super) fn add(&self, path: &Path, opened: BorrowedFd) {
-        let number = self.watch.add(opened);
+    /// Call this before `path` is read, and [`Self::settle`] after the scan.
+    pub(super) fn add(&self, path: &Path, folder: BorrowedFd, entry: Option<&OsStr>) {
+        let number = self.watch.add(folder, entry);
         self.added.lock().unwrap_or_else(PoisonError::into_inner).push((path.into(), number));
     }
 

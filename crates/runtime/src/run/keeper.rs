@@ -124,8 +124,8 @@ impl scabbard_monitor::Keeper for Keeper {
 }
 
 impl Watch for Watching {
-    fn add(&self, opened: BorrowedFd) -> io::Result<i32> {
-        self.0.add(opened)
+    fn add(&self, folder: BorrowedFd, entry: Option<&OsStr>) -> io::Result<i32> {
+        self.0.add(folder, entry)
     }
 
     fn remove(&self, watch: i32) {

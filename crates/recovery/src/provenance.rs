@@ -7,10 +7,10 @@ use scabbard_core::Problem;
 use scabbard_core::event::{CHECKPOINT, Event, FILE_OPEN, LABEL, MEMORY_OPEN};
 use scabbard_core::label::{Label, Labels};
 use scabbard_store::memory::{Entry, EntryState, Kind, Lookup, Memory, Shape};
-use scabbard_store::snapshots::{FileChange, Snapshots};
+use scabbard_store::snapshots::{FileChange, Snapshots, StepMark};
 use scabbard_store::{Mention, Reader};
 
-use crate::{Recovery, memory};
+use crate::{Recovery, Scope, memory};
 
 const MOST_CHANGES: u32 = 3;
 const MOST_INPUTS: usize = 8;
@@ -38,7 +38,7 @@ struct Teller {
 impl Recovery {
     /// `name` is how people name the path. `None` if no run is known to have changed it.
     pub fn why_path(&self, path: &Path, name: &str, project: &str) -> Result<Option<Story>, Problem> {
-        let changes = Snapshots::open(&self.state)?.changes_to(path, MOST_CHANGES)?;
+        let changes = latest_changes(&Snapshots::open(&self.state)?, path)?;
         let mut teller = self.teller()?;
         let mut versions = teller.memory.find(Lookup::Place(&Entry::place_of(path)))?;
         if versions.is_empty() {
@@ -57,11 +57,12 @@ impl Recovery {
             .take(MOST_CHANGES as usize)
             .collect();
         let mut before = versions.iter().map(|entry| teller.entry(entry)).collect::<Result<Vec<_>, _>>()?;
-        for change in changes
-            .iter()
-            .filter(|change| versions.iter().all(|entry| entry.provenance.run.as_ref() != Some(&change.run)))
-        {
-            before.push(teller.change(change)?);
+        for (change, mark) in &changes {
+            match mark {
+                Some(mark) => before.push(teller.step_change(change, mark)?),
+                None if versions.iter().any(|entry| entry.provenance.run.as_ref() == Some(&change.run)) => {}
+                None => before.push(teller.change(change)?),
+            }
         }
         Ok((!before.is_empty()).then(|| Story { before, ..step("file", name, None) }))
     }
@@ -72,7 +73,8 @@ impl Recovery {
         let decision =
             event.cause.as_ref().and_then(|cause| teller.reader.event(cause).ok()).unwrap_or_else(|| event.clone());
         let mut before = grounds(&decision);
-        before.push(teller.run(&event.run, decision.seq.min(event.seq), true)?);
+        let moment = if decision.run == event.run && decision.seq < event.seq { &decision } else { &event };
+        before.push(teller.run(&event.run, Some(moment), true)?);
         Ok(Story { before, ..step("effect", describe(&event), Some(&event.id)) })
     }
 
@@ -83,7 +85,7 @@ impl Recovery {
     }
 
     pub fn why_run(&self, run: &str) -> Result<Story, Problem> {
-        self.teller()?.run(run, u64::MAX, true)
+        self.teller()?.run(run, None, true)
     }
 
     fn teller(&self) -> Result<Teller, Problem> {
@@ -96,7 +98,6 @@ impl Teller {
         let is_late = labels.has(Label::Untrusted);
         let milestones = self.reader.mentions(run, Mention::Milestone, 0..u64::MAX, i32::MAX)?;
         let turn = milestones.iter().find(|event| event.action == CHECKPOINT && event.resource == "untrusted");
-        let until = turn.filter(|_| !is_late).map_or(u64::MAX, |event| event.seq);
         let when = if is_late {
             " after untrusted input"
         } else if turn.is_some() {
@@ -106,9 +107,27 @@ impl Teller {
         };
         let rule = step("rule", "the run could write there, and such writes are not judged one by one", None);
         Ok(Story {
-            before: vec![rule, self.run(run, until, is_late)?],
+            before: vec![rule, self.run(run, turn.filter(|_| !is_late), is_late)?],
             ..step("change", format!("{change}{when}"), None)
         })
+    }
+
+    /// The run is told as it was when the step ended, because a tool call can fetch what it then writes.
+    fn step_change(&mut self, change: &FileChange, mark: &StepMark) -> Result<Story, Problem> {
+        let (id, is_late) = (format!("{}-{}", change.run, mark.seq), change.labels.has(Label::Untrusted));
+        let call = mark.cause.as_ref().and_then(|cause| self.reader.event(cause).ok());
+        let (run, own) = (call.as_ref().map_or(&change.run, |call| &call.run), self.reader.event(&id).ok());
+        let (how, cause) = match &call {
+            Some(call) => {
+                ("by a tool call", Story { before: grounds(call), ..step("effect", describe(call), Some(&call.id)) })
+            }
+            None => (
+                "between tool calls",
+                step("note", "by you, by a process in the background, or by a call that had not ended", None),
+            ),
+        };
+        let text = format!("{} {how}{}", change.change, if is_late { ", after untrusted input" } else { "" });
+        Ok(Story { before: vec![cause, self.run(run, own.as_ref(), is_late)?], ..step("change", text, Some(&id)) })
     }
 
     fn entry(&mut self, entry: &Entry) -> Result<Story, Problem> {
@@ -132,7 +151,7 @@ impl Teller {
         let is_late = Labels::named(&provenance.labels).has(Label::Untrusted);
         let run = provenance.run.clone().or(self.memory.planter(&entry.hash)?);
         before.push(match run {
-            Some(run) => self.run(&run, call.map_or(u64::MAX, |call| call.seq), is_late)?,
+            Some(run) => self.run(&run, call.as_ref(), is_late)?,
             None => step("note", "it was written outside any run, or came with a commit", None),
         });
         // What the user wrote on top of a run's version still holds that.
@@ -146,14 +165,15 @@ impl Teller {
         Ok(Story { before, ..step("entry", format!("{what}, {state}"), Some(&entry.id)) })
     }
 
-    /// A run as it was before its event number `until`. Without `is_late`, its untrusted inputs had not yet arrived.
-    fn run(&mut self, id: &str, until: u64, is_late: bool) -> Result<Story, Problem> {
+    /// A run as it was before `moment`, an event of any chain. Without `is_late`, its untrusted inputs had not yet arrived.
+    fn run(&mut self, id: &str, moment: Option<&Event>, is_late: bool) -> Result<Story, Problem> {
         let Ok(record) = self.reader.run(id) else {
             return Ok(step("run", "a run that the ledger does not have", Some(id)));
         };
         let (first, time) = (&record.first, record.first.time.get(..19).unwrap_or_default().replace('T', " "));
         let by = first.user.as_deref().unwrap_or_default();
         let mut story = step("run", format!("{:.200}, started by {by} at {time} UTC", first.resource), Some(id));
+        let until = moment.map_or(Ok(u64::MAX), |event| self.reader.place_of(event, id))?;
         if self.told.len() >= MOST_RUNS || !self.told.insert((id.into(), until)) {
             story.before.push(step("note", format!("`scabbard why {id}` tells its story"), None));
             return Ok(story);
@@ -197,14 +217,16 @@ impl Teller {
         story.before.extend(
             (!first.steps.is_empty()).then(|| step("intent", format!("the plan: {}", first.steps.join("; ")), None)),
         );
+        let prompt = self.reader.mentions(id, Mention::Prompt, 0..until, -1)?.pop();
+        story.before.extend(prompt.as_ref().map(intent));
         match (&first.task, &first.parent) {
             (Some(task), _) => story.before.push(step("intent", task, None)),
-            (None, None) if !first.upkeep => {
+            (None, None) if !first.upkeep && prompt.is_none() => {
                 story.before.push(step("intent", "none was stated; --task records one", None))
             }
             _ => {}
         }
-        story.before.extend(first.parent.as_ref().map(|parent| self.run(parent, u64::MAX, is_late)).transpose()?);
+        story.before.extend(first.parent.as_ref().map(|parent| self.run(parent, moment, is_late)).transpose()?);
         Ok(story)
     }
 
@@ -216,7 +238,7 @@ impl Teller {
         };
         let earlier = input.inherits_from();
         let before =
-            entry.map(|entry| self.entry(&entry)).or(earlier.map(|run| self.run(run, u64::MAX, true))).transpose()?;
+            entry.map(|entry| self.entry(&entry)).or(earlier.map(|run| self.run(run, None, true))).transpose()?;
         Ok(Story { before: before.into_iter().collect(), ..step("input", text, Some(&input.id)) })
     }
 }
@@ -238,6 +260,26 @@ impl Story {
         }
         lines
     }
+}
+
+/// Newest first. A run as a whole counts only where no step of it left the path as its end has it.
+fn latest_changes(store: &Snapshots, path: &Path) -> Result<Vec<(FileChange, Option<StepMark>)>, Problem> {
+    let (by_steps, mut all) = (store.step_changes_to(path)?, Vec::new());
+    for change in store.changes_to(path, MOST_CHANGES)? {
+        let last = by_steps.iter().find(|(other, _)| other.run == change.run);
+        if last.is_none_or(|(last, _)| last.content != change.content) {
+            all.push((store.span::<Scope>(&change.run)?.and_then(|span| span.ended), (change, None)));
+        }
+    }
+    all.extend(by_steps.into_iter().map(|(change, mark)| (Some(mark.time), (change, Some(mark)))));
+    all.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
+    Ok(all.into_iter().take(MOST_CHANGES as usize).map(|(_, found)| found).collect())
+}
+
+fn intent(prompt: &Event) -> Story {
+    let hash = prompt.intent.as_ref().map(|hash| format!(" with the hash {hash:.12}")).unwrap_or_default();
+    let reason = prompt.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    step("intent", format!("a prompt{hash}{reason}"), Some(&prompt.id))
 }
 
 /// An event in a few words.

@@ -3,6 +3,7 @@
 mod arguments;
 mod control;
 mod demo;
+mod hook;
 mod incident;
 mod ledger;
 mod mcp;
@@ -26,7 +27,7 @@ const BAD_INPUT: u8 = 2;
 const RUN_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
-    if let Some(status) = scabbard_runtime::helper() {
+    if let Some(status) = scabbard_runtime::helper().or_else(|| hook::shortcut().map(Into::into)) {
         return status;
     }
     let is_run = std::env::args_os().nth(1).is_some_and(|first| first == "run");
@@ -49,6 +50,7 @@ fn execute(command: Command) -> Result<u8, Problem> {
     match command {
         Command::Run(arguments) => run::run(*arguments),
         Command::Mcp(arguments) => mcp::execute(*arguments),
+        Command::Hook(arguments) => hook::execute(arguments),
         Command::Replay(arguments) => mcp::replay(*arguments),
         Command::Demo => demo::play(),
         Command::DemoAgent => demo::act(),

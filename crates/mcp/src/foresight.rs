@@ -63,6 +63,11 @@ impl Foresight {
         self.take(|foreseen| foreseen.permit.event() == event)
     }
 
+    /// Whether `run` has a client of its gateway.
+    pub fn serves(&self, run: &Monitor) -> bool {
+        lock(&self.sessions).iter().filter_map(Weak::upgrade).any(|session| session.monitor.run() == run.run())
+    }
+
     pub(crate) fn add(&self, session: &Arc<Session>) {
         let mut sessions = lock(&self.sessions);
         sessions.retain(|known| known.strong_count() > 0);

@@ -87,6 +87,11 @@ impl fmt::Display for Source {
     }
 }
 
+/// What stands for an id in a conversation, such as its session's.
+pub fn mark(id: &str) -> String {
+    format!("{:.32}", blake3::hash(id.as_bytes()).to_hex().as_str())
+}
+
 impl Monitor {
     pub fn labels(&self) -> Labels {
         self.books().flow.labels

@@ -44,6 +44,7 @@ pub use crate::decide::Manner;
 pub use crate::grants::Grant;
 use crate::grants::Standing;
 pub use crate::keeper::Keeper;
+pub use crate::labels::mark;
 use crate::labels::{Flow, Memory};
 use crate::meter::Meter;
 use crate::permit::Rights;

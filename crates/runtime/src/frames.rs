@@ -24,15 +24,27 @@ pub(crate) async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Seri
 
 /// Reads no further than the message, which may hold `most` bytes.
 pub(crate) async fn receive<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin), most: u32) -> io::Result<T> {
+    Ok(serde_json::from_slice(&receive_bytes(from, most).await?)?)
+}
+
+/// For a message that is passed on as it came.
+pub(crate) fn write_bytes(mut to: impl Write, body: &[u8]) -> io::Result<()> {
+    to.write_all(&frame(body)?)
+}
+
+pub(crate) async fn receive_bytes(from: &mut (impl AsyncRead + Unpin), most: u32) -> io::Result<Vec<u8>> {
     let (length, mut body) = (from.read_u32().await?, Vec::new());
     if length > most {
         return Err(io::Error::other(format!("a message may hold {} KiB", most >> 10)));
     }
-    from.take(length.into()).read_to_end(&mut body).await?;
-    Ok(serde_json::from_slice(&body)?)
+    body.reserve(length.min(64 << 10) as usize);
+    from.take(length.into()).read_to_end(&mut body).await.map(|_| body)
 }
 
 fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let body = serde_json::to_vec(message)?;
-    Ok([&u32::try_from(body.len()).map_err(io::Error::other)?.to_be_bytes(), body.as_slice()].concat())
+    frame(&serde_json::to_vec(message)?)
+}
+
+fn frame(body: &[u8]) -> io::Result<Vec<u8>> {
+    Ok([&u32::try_from(body.len()).map_err(io::Error::other)?.to_be_bytes(), body].concat())
 }

@@ -7,6 +7,7 @@ mod agent;
 mod config;
 mod doctor;
 mod frames;
+mod hooks;
 mod live;
 mod nest;
 mod offers;
@@ -36,6 +37,7 @@ pub use scabbard_store::{Finding, Reader, Remembered, RunRecord, RunState, Verif
 
 pub use crate::config::{Options, init, trust};
 pub use crate::doctor::{Check, Health, doctor};
+pub use crate::hooks::{Hooked, hook, install_hooks, revert_hooks};
 pub use crate::live::{Live, Widening};
 pub use crate::past::{Past, Revocation, Revoking};
 pub use crate::policy::{Case, Changed, Explanation, Replay, Tested, Trial, learn};
@@ -45,10 +47,13 @@ pub use crate::tools::{
 };
 use crate::user::User;
 
-/// Does the sandbox helper's work, if that is what this process was started for.
+/// Does the work of a sandbox's helper or of a hook's supervisor, if that is what this process was started for.
 pub fn helper() -> Option<ExitCode> {
-    let asked = std::env::args_os().nth(1).is_some_and(|first| first == scabbard_sandbox::HELPER_ARGUMENT);
-    asked.then(scabbard_sandbox::helper_main)
+    match std::env::args_os().nth(1)?.to_str()? {
+        scabbard_sandbox::HELPER_ARGUMENT => Some(scabbard_sandbox::helper_main()),
+        hooks::SUPERVISOR_ARGUMENT => Some(hooks::supervise()),
+        _ => None,
+    }
 }
 
 pub fn ledger() -> Result<Reader, Problem> {

@@ -10,6 +10,7 @@ mod helper;
 mod limits;
 mod opens;
 pub mod probe;
+pub mod process;
 mod reads;
 mod spec;
 mod streams;

@@ -54,6 +54,10 @@ impl Mount {
         Self::new(path, Content::Host { source: path.into(), writable })
     }
 
+    pub fn is_link(&self) -> bool {
+        matches!(self.content, Content::Link(_))
+    }
+
     pub fn target(&self) -> &Path {
         Path::new(&self.target)
     }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod control;
+mod hook;
 mod mcp;
 mod past;
 mod policy;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 pub(crate) use self::control::{Approvals, Approve, Deny, Widen};
+pub(crate) use self::hook::{Hook, HookSetup};
 pub(crate) use self::mcp::{Add, Mcp, Replay, Setup};
 pub(crate) use self::past::{Changes, Chosen, Memory, Report, Revoke, Undo};
 pub(crate) use self::policy::{Diff, Explain, Policy};
@@ -34,6 +36,8 @@ pub(crate) enum Command {
     Run(Box<Run>),
     /// Stand between an MCP client and its servers, or set that up
     Mcp(Box<Mcp>),
+    /// Judge a call of an agent's own tools, or set that up
+    Hook(Hook),
     /// Judge recorded tool calls as the gateway would
     Replay(Box<Replay>),
     /// Play an incident in a temporary folder, offline

@@ -1,7 +1,7 @@
 //! What tells one conversation from another in a model request, so that resuming it can be noticed however it is done.
 
 use http::HeaderMap;
-use scabbard_monitor::Returned;
+use scabbard_monitor::{Returned, mark as hash};
 use serde_json::Value;
 
 const HEADERS: [&str; 6] =
@@ -57,8 +57,4 @@ fn items<'a>(value: &'a Value, lists: &'static [&str]) -> impl DoubleEndedIterat
 
 fn id_of(block: &Value) -> Option<&str> {
     CALL_IDS.iter().find_map(|pointer| block.pointer(pointer)?.as_str())
-}
-
-fn hash(text: &str) -> String {
-    format!("{:.32}", blake3::hash(text.as_bytes()).to_hex().as_str())
 }

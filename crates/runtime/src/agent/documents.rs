@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::profile::SettingsFile;
+use crate::hooks::Wire;
 use crate::place::Place;
 use crate::user::read_exactly;
 use crate::view::View;
@@ -84,6 +85,7 @@ impl Document {
         keys: &[Swap],
         place: &Place,
         kept: &Path,
+        wire: Option<&Wire>,
     ) -> Result<Option<String>, Problem> {
         if self.rules.query.is_some() {
             return Ok(None);
@@ -132,6 +134,10 @@ impl Document {
         );
         let failed = |cause| Problem::io("copy", &self.path, cause);
         let text = self.format.edit(&self.text, &edits).map_err(failed)?;
+        // The user's own hooks go into the new lists, and must be masked first.
+        let masked = self.format.parse(&text).map_err(failed)?;
+        let hooks = wire.map(|wire| wire.changes(&self.path, &masked, view.user)).unwrap_or_default();
+        let text = self.format.edit(&text, &hooks).map_err(failed)?;
         self.base = self.format.parse(&text).map_err(failed)?;
         let text = self.format.edit(&text, &self.kept_changes(kept)).map_err(failed)?;
         // What is left can only be in comments, or in a key that is given twice.
@@ -254,7 +260,7 @@ fn read_kept(path: &Path) -> Kept {
     std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }
 
-pub(super) fn read_or_empty(path: &Path) -> Result<String, Problem> {
+pub(crate) fn read_or_empty(path: &Path) -> Result<String, Problem> {
     match read_exactly(path, LARGEST) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(String::new()),
         other => other.map_err(|error| Problem::io("read", path, error)),

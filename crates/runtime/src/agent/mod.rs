@@ -13,14 +13,17 @@ use std::path::{Path, PathBuf};
 use scabbard_core::Problem;
 use scabbard_core::digest;
 use scabbard_core::listing::Listing;
+use scabbard_hooks::Client;
 use scabbard_recovery::Copy;
-use scabbard_sandbox::files::Folder;
+use scabbard_sandbox::files::{Folder, trace};
 use scabbard_sandbox::{Content, Mount};
 
 use self::documents::Document;
+pub(crate) use self::documents::read_or_empty;
 pub(crate) use self::profile::Profile;
 pub(crate) use self::seed::Seed;
 use crate::User;
+use crate::hooks::Wire;
 use crate::place::Place;
 use crate::view::View;
 
@@ -35,6 +38,16 @@ pub(crate) struct Agent {
     pub copies: Vec<Copy>,
 }
 
+/// Where an agent keeps things when it runs without a sandbox.
+pub(crate) struct OwnPaths {
+    /// Without links.
+    pub folders: Vec<PathBuf>,
+    /// Its settings.
+    pub files: Vec<PathBuf>,
+    /// Each folder that has a folder for every project, with this project's.
+    pub projects: Vec<(PathBuf, PathBuf)>,
+}
+
 /// The agent's folders, and the words that a profile's paths may use.
 struct Layout<'a> {
     user: &'a User,
@@ -47,6 +60,23 @@ impl Profile {
     /// The agent's folder in the project's state.
     pub(crate) fn store(&self, project_state: &Path) -> PathBuf {
         project_state.join("agents").join(&self.name)
+    }
+
+    pub(crate) fn own_paths(&self, user: &User, place: &Place) -> OwnPaths {
+        let layout = Layout::new(self, user, place, "".as_ref());
+        let files = self.files.values().filter_map(|file| layout.path(&file.path));
+        let of_project = self.copied.iter().filter(|path| path.ends_with("{folder_slug}"));
+        let of_project = of_project.filter_map(|path| layout.path(path)).map(|path| trace(&path).end);
+        OwnPaths {
+            folders: layout.folders.iter().map(|(own, _)| trace(own).end).collect(),
+            files: files.collect(),
+            projects: of_project.filter_map(|own| Some((own.parent()?.into(), own))).collect(),
+        }
+    }
+
+    /// The client whose hooks the agent has.
+    pub(crate) fn client(&self) -> Option<&'static Client> {
+        Client::named(self.hooks.as_ref().unwrap_or(&self.name)).ok()
     }
 }
 
@@ -107,10 +137,17 @@ impl Agent {
             }
         }
         let keys = access::grant(profile, &documents, view, listing, state)?;
+        // Runs that overlap share the agent's settings, and the seed too.
+        let nonce = digest(seed.placeholders.of("0123456789abcdef0123456789abcdef").as_bytes());
+        let wire = profile.client().map(|client| Wire::new(client, format!("{nonce:.8}")));
         for (name, document) in &mut documents {
-            let Some(text) = document.copy(view, &keys, place, &changes_file(&store, name))? else { continue };
+            let Some(text) = document.copy(view, &keys, place, &changes_file(&store, name), wire.as_ref())? else { continue };
             document.inside = layout.inside(view, &document.path);
+            if let Some(copy) = layout.copy_of(&document.path).filter(|_| document.rules.fixed && seed.is_first) {
+                host.remove(&copy).map_err(failed)?;
+            }
             match layout.copy_of(&document.path) {
+                _ if document.rules.fixed => view.mounts.push(Mount::new(&document.inside, Content::File(text.into()))),
                 // A run that is already going has its own changes in there.
                 Some(copy) if !seed.is_first => document.starts_as(&host, &copy),
                 Some(copy) if text.is_empty() => host.remove(&copy).map_err(failed)?,
@@ -119,6 +156,14 @@ impl Agent {
                 None => view.put(&document.path, text),
             }
         }
+        // A folder of the user's that is a link is shown read-only, and so can take no more.
+        let inside = |view: &mut View, path: &Path| {
+            let target = layout.inside(view, path);
+            let is_link = |mount: &Mount| mount.is_link() && target.starts_with(mount.target());
+            (!view.mounts.iter().any(is_link) && !view.is_writable(&target)).then_some(target)
+        };
+        let paths: Vec<_> = documents.values().map(|document| document.path.as_path()).collect();
+        wire.iter().try_for_each(|wire| wire.mount(view, place, &paths, inside))?;
         Ok(Self { documents, store, shared, copies })
     }
 

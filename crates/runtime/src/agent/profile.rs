@@ -22,6 +22,7 @@ pub(crate) struct Profile {
     #[serde(skip)]
     pub name: String,
     version: u32,
+    pub(super) hooks: Option<String>,
     pub(super) environment: Vec<String>,
     pub(super) set: BTreeMap<String, String>,
     pub(super) telemetry: Vec<String>,
@@ -53,6 +54,7 @@ pub(super) struct SettingsFile {
     pub omit: Vec<String>,
     pub secrets: Vec<String>,
     pub force: BTreeMap<String, Value>,
+    pub fixed: bool,
     pub key_endings: Option<String>,
 }
 
@@ -117,6 +119,8 @@ impl Profile {
                 .within(place)
                 .hint(format!("start it with `version = {VERSION}`")));
         }
+        let hooks = profile.hooks.as_deref().filter(|client| *client != "none").map(scabbard_hooks::Client::named);
+        hooks.transpose().map_err(|problem| problem.within(place))?;
         Ok(Some(Self { name: name.into(), ..profile }))
     }
 

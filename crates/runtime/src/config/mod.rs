@@ -33,7 +33,7 @@ use crate::place::Place;
 const FILE_NAME: &str = "scabbard.toml";
 
 /// What `scabbard run` takes on its command line, in the same syntax.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Options {
     pub read: Vec<PathBuf>,
@@ -74,6 +74,7 @@ pub struct Options {
     pub undo_skip: Vec<String>,
     pub file_labels: bool,
     /// Is told how far the first checkpoint has come.
+    #[serde(skip)]
     pub progress: Option<Progress>,
 }
 

@@ -27,8 +27,10 @@ const PATIENCE: Duration = Duration::from_millis(500);
 pub(crate) struct Controls {
     pub monitor: Arc<Monitor>,
     pub workspace: PathBuf,
-    /// A run that is only a gateway has none.
+    /// A run without a sandbox has none.
     pub gates: Option<Gates>,
+    /// It hears of requests from an agent's hooks, so it can be given a host even without gates.
+    pub is_hooked: bool,
 }
 
 pub(crate) struct Gates {
@@ -122,8 +124,7 @@ impl Controls {
 
     fn gates(&self) -> Result<&Gates, Problem> {
         let none = || {
-            Problem::new("this run is a gateway, and only its plan can be widened")
-                .hint("give the server the rest in its settings")
+            Problem::new("this run has no sandbox of its own to give that to").hint("give a server what it needs in its settings")
         };
         self.gates.as_ref().ok_or_else(none)
     }
@@ -152,7 +153,9 @@ impl Controls {
         }
         for (text, private) in additions.hosts {
             let hosts: HostPattern = text.parse()?;
-            self.gates()?.egress.open(&hosts, private)?;
+            if self.gates.is_some() || !self.is_hooked {
+                self.gates()?.egress.open(&hosts, private)?;
+            }
             add(format!("host {hosts}"), String::new());
             monitor.approve(vec![UNLISTED.into()], Step::of(vec![Pattern::all(hosts)]), by)?;
         }

@@ -108,6 +108,12 @@ pub(crate) fn recall(query: &str, most: usize) -> Result<Vec<Recalled>, Problem>
     ask(&User::current()?, Wish::Recall(query.into(), most)).map(|(_, records)| records)
 }
 
+/// The token comes from its file alone, so that no setting of the client's can put another in its place.
+pub(crate) fn open_hook(client: &str) -> Result<UnixStream, Problem> {
+    let (stream, token) = (UnixStream::connect(ASK_SOCKET).map_err(broken)?, given_token());
+    frames::write(&stream, &Message { token, wish: Wish::Hook(client.into()) }).map(|()| stream).map_err(broken)
+}
+
 fn describe(settings: &Settings, arguments: &[OsString], agent: Option<String>) -> Nest {
     let (listing, flow) = (&settings.listing, &settings.flow);
     let ports = listing.forward.iter().map(|port| HostPattern::from(Endpoint { host: Host::localhost(), port: *port }));
@@ -153,8 +159,11 @@ pub(super) fn ask<T: DeserializeOwned>(user: &User, wish: Wish) -> Result<(UnixS
 }
 
 pub(super) fn token(user: &User) -> String {
-    let in_file = || std::fs::read_to_string(Path::new(GIVEN).join(TOKEN)).unwrap_or_default();
-    user.text(TOKEN).map_or_else(in_file, Into::into)
+    user.text(TOKEN).map_or_else(given_token, Into::into)
+}
+
+fn given_token() -> String {
+    std::fs::read_to_string(Path::new(GIVEN).join(TOKEN)).unwrap_or_default()
 }
 
 pub(super) fn open(user: &User, wish: Wish) -> Result<UnixStream, Problem> {

@@ -17,9 +17,9 @@ use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::{ASK_SOCKET, Command};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::client::{plan, recall, remember, run};
+pub(crate) use self::client::{open_hook, plan, recall, remember, run};
 pub(crate) use self::server::Desk;
-pub(crate) use self::tools::join;
+pub(crate) use self::tools::{carry, join};
 use crate::tools::Choice;
 
 /// The folder inside for what the run is given while it is going: a file for each placeholder, and its token.
@@ -51,6 +51,8 @@ enum Wish {
     ToolsOverHttp,
     /// The rest of the stream is to a server that the sandbox starts, for the client with this ticket, once it gets a byte.
     Lend(String),
+    /// A report of this client's hook follows.
+    Hook(String),
 }
 
 #[derive(Serialize, Deserialize)]

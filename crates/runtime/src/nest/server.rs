@@ -13,6 +13,7 @@ use scabbard_core::label::Label;
 use scabbard_core::plan::{Plan, Step};
 use scabbard_core::policy::{Layer, Policy};
 use scabbard_egress::Egress;
+use scabbard_hooks::Gate;
 use scabbard_monitor::{Monitor, Refusal, RunStart};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
@@ -35,6 +36,7 @@ pub(crate) struct Desk {
     pub egress: Egress,
     pub unmasked: Vec<PathBuf>,
     pub tools: Counter,
+    pub hooks: Arc<Gate>,
 }
 
 impl Desk {
@@ -94,6 +96,7 @@ impl Desk {
             Wish::Tools(choice) => self.tools.serve(&monitor, choice, stream).await,
             Wish::ToolsOverHttp => self.tools.serve_http(&self.monitor, stream).await,
             Wish::Lend(ticket) => self.tools.borrow(&ticket, stream),
+            Wish::Hook(client) => crate::hooks::serve(&self.hooks, &monitor, &client, stream).await,
             Wish::Plan(None) => send(&mut stream, &Ok::<Vec<_>, Problem>(lines(&monitor.plan()))).await,
             Wish::Plan(Some(next)) => send(&mut stream, &monitor.propose(next).await.map_err(|no| problem(&no))).await,
         }

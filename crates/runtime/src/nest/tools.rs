@@ -72,7 +72,7 @@ pub(crate) fn join(
 }
 
 /// Until the gateway closes its end.
-fn carry(input: impl Read + Send + 'static, output: impl io::Write, stream: UnixStream) -> io::Result<()> {
+pub(crate) fn carry(input: impl Read + Send + 'static, output: impl io::Write, stream: UnixStream) -> io::Result<()> {
     let upward = stream.try_clone()?;
     thread::Builder::new().spawn(move || copy(input, &upward).and(upward.shutdown(Shutdown::Write)))?;
     copy(&stream, output)

@@ -77,10 +77,11 @@ impl Keeper {
         Ok(())
     }
 
-    /// Starts to follow changes, and takes a step for those since the start. It blocks.
-    pub(crate) fn track(&self) {
-        // After a failure, the next step looks at everything, and reports what still fails.
-        let _ = self.step(None);
+    /// For an agent that was started before the run, and so may have loaded any of its memory unseen.
+    pub(crate) fn open_all(&self, monitor: &Arc<Monitor>, is_loaded: impl Fn(&std::path::Path) -> bool) {
+        let places = self.session.watched().enumerate().filter(|(_, path)| is_loaded(path));
+        let labels: Vec<_> = places.flat_map(|(place, _)| self.session.opened(place, &Monitored(monitor))).collect();
+        labels.iter().for_each(|(label, source)| monitor.label_late(*label, source));
     }
 
     /// Takes a checkpoint if anything has changed since the last. `cause` is the decision on the tool call that has just

@@ -1,9 +1,9 @@
 //! One run, from its settings to its last event.
 
+mod alone;
 mod beside;
 mod blueprint;
 mod course;
-mod gateway;
 mod keeper;
 mod notify;
 mod outermost;
@@ -25,12 +25,11 @@ use scabbard_sandbox::files::trace;
 use scabbard_sandbox::{Content, Control, Mount, Sandbox};
 use scabbard_store::Remembered;
 
+pub(crate) use self::alone::{Alone, Parts, Unconfined};
 use self::beside::Beside;
 pub(crate) use self::blueprint::{Blueprint, command_line};
 pub(crate) use self::course::Course;
-pub(crate) use self::gateway::alone;
-use self::keeper::Keeper;
-pub(crate) use self::keeper::Monitored;
+pub(crate) use self::keeper::{Keeper, Monitored};
 use self::notify::Notifier;
 use self::outermost::{Offers, Outermost};
 pub(crate) use self::report::LEDGER_FILE;

@@ -16,7 +16,7 @@ use crate::config::Settings;
 use crate::offers::{Origin, named_ports};
 use crate::place::Place;
 use crate::secrets::is_secret;
-use crate::view::broker_git_tokens;
+use crate::view::{broker_git_tokens, startup_files};
 
 pub(super) struct Outermost {
     pub survey: Survey,
@@ -124,7 +124,7 @@ fn terms(blueprint: &Blueprint, settings: &Settings, place: &Place, state: &Stat
         spellings: [settings.read.as_slice(), &settings.write].concat(),
         hide: settings.hide.clone(),
         pinned: settings.fixed.iter().chain(&settings.flow.report).map(|path| trace(path).end).collect(),
-        startup_files: view.startup_files().into_iter().chain(agent_settings).chain(outer_settings.cloned()).collect(),
+        startup_files: startup_files(view.user).into_iter().chain(agent_settings).chain(outer_settings.cloned()).collect(),
         git_configs,
         home: view.user.home.clone(),
         state: state.root().into(),

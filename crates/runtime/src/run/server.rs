@@ -42,6 +42,7 @@ pub(crate) struct Launch {
 }
 
 /// What a run's servers share.
+#[derive(Clone)]
 pub(crate) struct Launches {
     pub user: User,
     pub place: Place,
@@ -51,8 +52,8 @@ pub(crate) struct Launches {
     /// Gets each line of their standard error. Without it, only the last ones of a server that fails are told.
     pub log: Option<fn(&str)>,
     /// The files that are too large for a checkpoint.
-    pub read_only: Mutex<Vec<PathBuf>>,
-    pub threads: Mutex<Vec<JoinHandle<()>>>,
+    pub read_only: Arc<Mutex<Vec<PathBuf>>>,
+    pub threads: Arc<Mutex<Vec<JoinHandle<()>>>>,
 }
 
 type Started = oneshot::Sender<Result<Vec<String>, Problem>>;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use scabbard_core::Problem;
 use scabbard_egress::Egress;
+use scabbard_hooks::{Gate, Ground};
 use scabbard_monitor::Monitor;
 use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::workspace::Watcher;
@@ -16,6 +17,7 @@ use super::keeper::Keeper;
 use super::notify::Notifier;
 use super::outermost::Outermost;
 use super::{Blueprint, Network, Summary};
+use crate::hooks::Site;
 use crate::live::{Controls, Gates, Server};
 use crate::nest;
 use crate::tools::Toolbox;
@@ -50,6 +52,10 @@ impl Supervisor<'_> {
         let (killer, unmasked) = (stopper.clone(), survey.unmasked.clone());
         monitor.on_stop(move |reason| killer.kill(reason.into()));
         let token = monitor.token()?;
+        let (home, listing) = (view.user.real_home.clone(), egress.listing.clone());
+        let site = Site::new(keeper, &toolbox.foresight, &home, view.writable.clone(), &[]);
+        let ground = Ground { workspace: workspace.into(), home, shared: Some(view.writable.clone()), listing };
+        let hooks = Gate::new(ground, site, monitor, agent.as_ref().and_then(|(profile, _)| profile.client()));
 
         let (inside, asks) = sandbox.built()?;
         let root = || inside.as_fd().try_clone_to_owned().map(Folder::from).map_err(failed);
@@ -68,11 +74,12 @@ impl Supervisor<'_> {
                 egress: egress.clone(),
                 unmasked,
                 tools: Arc::clone(toolbox).into(),
+                hooks: Arc::clone(&hooks),
             }
             .serve(asks)?;
             let (placeholders, tasks) = (seed.placeholders.clone(), tokio::runtime::Handle::current());
             let gates = Some(Gates { egress: egress.clone(), inside: root()?, placeholders, tasks });
-            let controls = Controls { monitor: Arc::clone(monitor), workspace: workspace.into(), gates };
+            let controls = Controls { monitor: Arc::clone(monitor), workspace: workspace.into(), gates, is_hooked: true };
             let server = Server::start(state, controls)?;
             let ending = tokio::select! {
                 biased;
@@ -89,7 +96,7 @@ impl Supervisor<'_> {
         let aftermath = watcher.finish()?;
         let (ending, unreached) = result?;
         let mut notices = agent.map(|(_, agent)| agent.finish(&inside, &seed.placeholders)).unwrap_or_default();
-        notices.extend(aftermath.notices.into_iter().chain(beside.lost(&inside)).chain(notifier.failures()));
+        notices.extend(aftermath.notices.into_iter().chain(beside.lost(&inside)).chain(notifier.failures()).chain(hooks.finish()));
         let (held, unreached) = (aftermath.held.then_some(held), unreached.iter().map(ToString::to_string).collect());
         Ok(Summary { masked, held, unreached, notices, ..Summary::of(ending, &program) })
     }

@@ -13,7 +13,7 @@ use super::Choice;
 use super::remote::authorize;
 use crate::config::{Asking, BUILT_IN, Editor, ServerSettings, Settings, parse_secret, recognise};
 use crate::place::{Place, too_wide};
-use crate::run::alone;
+use crate::run::{Alone, Parts};
 use crate::secrets::is_secret;
 use crate::{Options, User, nest};
 
@@ -57,12 +57,10 @@ pub fn add_server(
     Pins::new(&state, name, (!adding.for_user).then_some(&place.workspace), "")?.clear()?;
 
     let mut draft = Value::Null;
-    alone(
-        &settings,
-        (&user, &place, &state),
-        (format!("scabbard mcp add {name}"), Asking::Deny),
+    let (line, asking) = (format!("scabbard mcp add {name}"), Asking::Deny);
+    Alone { settings: &settings, user: &user, place: &place, state: &state, line, asking, agent: None }.run(
         notice,
-        async |toolbox, monitor| {
+        async |Parts { toolbox, monitor, .. }| {
             let gateway = toolbox.gateway(&Choice::default())?;
             draft = match (gateway.draft(monitor).await, settings.servers.get(name)) {
                 (Err(problem), Some(server)) if problem.to_string().contains(NEEDS_SIGN_IN) => {

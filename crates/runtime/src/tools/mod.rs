@@ -15,6 +15,7 @@ use std::os::unix::net::UnixStream;
 
 use scabbard_core::Problem;
 use scabbard_mcp::{HttpFront, Review, serve_stdio};
+use scabbard_store::State;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
@@ -28,11 +29,11 @@ pub(crate) use self::toolbox::Toolbox;
 pub(crate) use self::variables::Variables;
 use crate::config::{ServerSettings, Settings};
 use crate::place::Place;
-use crate::run::{alone, command_line};
+use crate::run::{Alone, Parts, command_line};
 use crate::{Options, Summary, User, nest};
 
 /// What `scabbard mcp` takes besides a run's options.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Serving {
     /// One server, in place of those that the settings name.
@@ -54,31 +55,23 @@ pub(crate) struct Choice {
     pub untrusted: bool,
 }
 
-/// Serves an MCP client until it hangs up. Within a sandbox, it joins that run. `notice` is told what the user should
+/// Serves an MCP client until it hangs up. Within a sandbox, or under an agent with hooks, it joins that run. `notice` is told what the user should
 /// know meanwhile, and `announce` the URL if there is one.
 pub fn mcp(options: &Options, serving: &Serving, notice: fn(&str), announce: fn(&str)) -> Result<Summary, Problem> {
     if nest::is_inside() {
         return nest::join(options, serving, notice, announce);
     }
     let user = User::current()?;
-    let (place, state) = (Place::current_or_empty(&user)?, user.state()?);
-    let mut settings = Settings::load(options, &user, &place, &state)?;
-    if !serving.command.is_empty() {
-        let server = ServerSettings::of_flags(options, serving.manifest.as_deref(), &serving.command, &user, &place)?;
-        settings.servers = [(server.name.clone(), server)].into();
+    if let Some(joined) = crate::hooks::join(options, serving, &user) {
+        return joined;
     }
-    let choice = Choice { client: serving.client.clone(), servers: serving.servers.clone(), ..Choice::default() };
-    let chosen = choice.among(&settings).inspect_err(|_| settings.notices.iter().for_each(|text| notice(text)))?;
-    settings.servers.retain(|name, _| chosen.contains(name));
-    settings.join_servers(&place)?;
-    let line = [
-        vec!["scabbard".into(), "mcp".into()],
-        if serving.command.is_empty() { chosen } else { serving.command.clone() },
-    ]
-    .concat();
-    let line = command_line(&Vec::from_iter(line.into_iter().map(Into::into)));
+    let (place, state) = (Place::current_or_empty(&user)?, user.state()?);
+    let (settings, choice) = settings_for(options, serving, (&user, &place, &state), notice)?;
+    let named = if serving.command.is_empty() { settings.servers.keys().cloned().collect() } else { serving.command.clone() };
+    let line = command_line(&Vec::from_iter(["scabbard".into(), "mcp".into()].into_iter().chain(named).map(Into::into)));
     let asking = settings.flow.asking_elsewhere(serving.listen.is_some() && std::io::stderr().is_terminal());
-    alone(&settings, (&user, &place, &state), (line, asking), notice, async |toolbox, monitor| {
+    let alone = Alone { settings: &settings, user: &user, place: &place, state: &state, line, asking, agent: None };
+    alone.run(notice, async |Parts { toolbox, monitor, .. }| {
         let gateway = toolbox.gateway(&choice)?;
         let Some(port) = serving.listen else {
             let (input, output) = standard_streams()
@@ -99,6 +92,24 @@ pub fn mcp(options: &Options, serving: &Serving, notice: fn(&str), announce: fn(
             }
         }
     })
+}
+
+/// The settings, with only the servers that are to be served.
+pub(crate) fn settings_for(
+    options: &Options,
+    serving: &Serving,
+    (user, place, state): (&User, &Place, &State),
+    notice: fn(&str),
+) -> Result<(Settings, Choice), Problem> {
+    let mut settings = Settings::load(options, user, place, state)?;
+    if !serving.command.is_empty() {
+        let server = ServerSettings::of_flags(options, serving.manifest.as_deref(), &serving.command, user, place)?;
+        settings.servers = [(server.name.clone(), server)].into();
+    }
+    let choice = Choice { client: serving.client.clone(), servers: serving.servers.clone(), ..Choice::default() };
+    let chosen = choice.among(&settings).inspect_err(|_| settings.notices.iter().for_each(|text| notice(text)))?;
+    settings.servers.retain(|name, _| chosen.contains(name));
+    settings.join_servers(place).map(|()| (settings, choice))
 }
 
 /// What waits for a person in each of this workspace's servers, or in the one that is named.

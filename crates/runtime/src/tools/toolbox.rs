@@ -56,8 +56,8 @@ impl Toolbox {
             monitor,
             notice,
             log: tell,
-            read_only: Mutex::default(),
-            threads: Mutex::default(),
+            read_only: Arc::default(),
+            threads: Arc::default(),
         };
         Arc::new(Self {
             recovery: recovery.clone(),
@@ -66,6 +66,13 @@ impl Toolbox {
             launches: launches.into(),
             notices,
         })
+    }
+
+    /// One for the same run, with other servers and variables. Finishing this one finishes that too.
+    pub(crate) fn beside(&self, settings: &Settings, user: &User) -> Arc<Self> {
+        let launches = Launches { user: user.clone(), ..Launches::clone(&self.launches) }.into();
+        let (recovery, foresight, notices) = (self.recovery.clone(), Arc::clone(&self.foresight), Arc::clone(&self.notices));
+        Arc::new(Self { recovery, foresight, settings: settings.clone(), launches, notices })
     }
 
     pub(crate) fn keep_read_only(&self, paths: &[PathBuf]) {
@@ -79,7 +86,7 @@ impl Toolbox {
         notices.into_iter().filter(|_| self.launches.log.is_none()).collect()
     }
 
-    pub(super) fn gateway(self: &Arc<Self>, choice: &Choice) -> Result<Arc<Gateway>, Problem> {
+    pub(crate) fn gateway(self: &Arc<Self>, choice: &Choice) -> Result<Arc<Gateway>, Problem> {
         let chosen = choice.among(&self.settings)?;
         let servers =
             chosen.iter().filter_map(|name| self.settings.servers.get(name)).map(|server| self.server(server));

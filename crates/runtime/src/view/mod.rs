@@ -67,6 +67,11 @@ pub(crate) struct View<'a> {
     state: &'a Path,
 }
 
+/// The user's files that run code.
+pub(crate) fn startup_files(user: &User) -> Vec<PathBuf> {
+    DATA.startup_files.iter().filter_map(|pattern| user.expand(pattern)).collect()
+}
+
 impl<'a> View<'a> {
     pub(crate) fn new(
         user: &'a User,
@@ -98,11 +103,6 @@ impl<'a> View<'a> {
             this.copy(&path, |text| text);
         }
         this
-    }
-
-    /// The user's files that run code.
-    pub(crate) fn startup_files(&self) -> Vec<PathBuf> {
-        self.paths(&DATA.startup_files)
     }
 
     /// Passes the variables whose names fit, with any secret in them masked. Returns those secrets.

@@ -28,6 +28,20 @@ impl View<'_> {
         }
     }
 
+    /// Puts a read-only file at `path`, which the host may lack. A folder of the host cannot take a new name, so each on
+    /// the way is made anew from its entries.
+    pub(crate) fn insert(&mut self, path: &Path, text: String) {
+        let path = &trace(path).end;
+        let root = self.shown.iter().find(|root| path.starts_with(root) && !path.exists());
+        if let Some((root, place)) = root.and_then(|root| Some((root, self.mounts.iter().position(|mount| mount.target() == root)?))) {
+            let folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(root));
+            let entries = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+            let mount = |entry: PathBuf| fs::read_link(&entry).map_or_else(|_| Mount::show(&entry, false), |text| Mount::new(&entry, Content::Link(text.into())));
+            self.mounts.splice(place..=place, entries.filter(|entry| !path.starts_with(entry)).map(mount));
+        }
+        self.mounts.push(Mount::new(path, Content::File(text.into())));
+    }
+
     /// Hides the credentials that lie among what is shown. Call it when everything is.
     pub(crate) fn hide_credentials(&mut self) {
         let as_root = DATA.root_credentials.iter().filter(|_| probe::identity().0 == 0);

@@ -122,6 +122,11 @@ impl Classifier {
     }
 }
 
+pub(super) fn runs_later(path: &Path) -> bool {
+    let rule = Classifier::default().git_rule(path).or_else(|| listed_rule(path));
+    matches!(rule, Some(Rule::Fixed | Rule::Settings(..) | Rule::GitConfig))
+}
+
 /// Whether `path` belongs to the top of a writable folder, where editors and agents are opened.
 pub(super) fn is_at_top(terms: &Terms, path: &Path) -> bool {
     below_root(terms, path).iter().next().is_none_or(Classifier::is_anchor)

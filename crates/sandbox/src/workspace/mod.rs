@@ -34,6 +34,11 @@ pub fn has_guarded_name(path: &Path) -> bool {
     path.iter().any(classify::Classifier::is_anchor)
 }
 
+/// Whether the guard would look at a change to the file with this path, by its name alone.
+pub fn runs_later(path: &Path) -> bool {
+    classify::runs_later(path)
+}
+
 /// What lies in `roots` and fits one of `patterns`. No file is opened.
 pub fn matching(roots: &[PathBuf], patterns: &[String]) -> std::io::Result<Vec<PathBuf>> {
     let (host, mut found) = (crate::files::Folder::host()?, Vec::new());

@@ -1,13 +1,16 @@
-//! A run that is only a gateway: it has no command, and lasts as long as its client.
+//! A run that has no command and no sandbox of its own: a gateway, or an agent's hooks. It lasts as long as its client.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use scabbard_core::Problem;
 use scabbard_core::policy::Policy;
 use scabbard_monitor::Monitor;
-use scabbard_recovery::Scope;
+use scabbard_recovery::{Copy, Scope};
 use scabbard_sandbox::Ending;
+use scabbard_sandbox::process::Held;
 use scabbard_store::{Remembered, State};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -25,14 +28,41 @@ use crate::{User, past};
 /// For remote servers to hear that their sessions are over.
 const FAREWELL: Duration = Duration::from_millis(200);
 
-/// Runs `serve` as a run of its own. Its checkpoints cover what the servers can write.
-pub(crate) fn alone(
-    settings: &Settings,
-    (user, place, state): (&User, &Place, &State),
-    (line, asking): (String, Asking),
+pub(crate) struct Alone<'a> {
+    pub settings: &'a Settings,
+    pub user: &'a User,
+    pub place: &'a Place,
+    pub state: &'a State,
+    /// What the ledger calls the run.
+    pub line: String,
+    pub asking: Asking,
+    pub agent: Option<Unconfined>,
+}
+
+/// An agent that only its hooks govern. The run ends with it, and it with a run that is killed.
+pub(crate) struct Unconfined {
+    pub name: String,
+    pub process: Held,
+    /// Its own folders, which hold memory.
+    pub folders: Vec<PathBuf>,
+}
+
+pub(crate) struct Parts<'a> {
+    pub toolbox: &'a Arc<Toolbox>,
+    pub monitor: &'a Arc<Monitor>,
+    pub keeper: &'a Keeper,
+}
+
+impl Alone<'_> {
+/// Runs `serve` as a run of its own. The checkpoints cover the settings' `others_write`.
+pub(crate) fn run(
+    self,
     notice: fn(&str),
-    serve: impl AsyncFnOnce(&Arc<Toolbox>, &Arc<Monitor>) -> Result<(), Problem>,
+    serve: impl AsyncFnOnce(Parts) -> Result<(), Problem>,
 ) -> Result<Summary, Problem> {
+    let Self { settings, user, place, state, line, asking, agent } = self;
+    let (is_hooked, folders) = (agent.is_some(), agent.iter().flat_map(|agent| &agent.folders));
+    let copies = folders.map(|folder| Copy { inside: folder.clone(), host: folder.clone() }).collect();
     let (policy, notice) = (Policy::new(&settings.policies)?, if settings.quiet { |_: &str| {} } else { notice });
     let remembered = if settings.flow.is_ci() { Vec::new() } else { Remembered::all(state, &place.workspace)? };
     let (recovery, mut writable) = (past::recovery(user, state), settings.others_write.clone());
@@ -50,29 +80,38 @@ pub(crate) fn alone(
     let file_labels = settings.file_labels && undo.is_some();
     let (workspace, hidden, home) = (place.workspace.clone(), vec![state.root().into()], user.real_home.clone());
     let mut found =
-        recovery.start(Scope { workspace, writable, hidden, home, undo, ..Scope::default() }, file_labels, None)?;
+        recovery.start(Scope { workspace, writable, hidden, home, undo, copies, ..Scope::default() }, file_labels, None)?;
     settings.notices.iter().chain(&std::mem::take(&mut found.notices)).for_each(|text| notice(text));
 
     // The client is not sandboxed, and so may have read anything.
     let course = Course { settings, user, place, state, asking, private: true };
-    let monitor = course.begin(line, None, policy, Vec::new(), remembered)?;
+    let monitor = course.begin(line, agent.as_ref().map(|agent| agent.name.clone()), policy, Vec::new(), remembered)?;
     let (origin, toolbox) = (Origin::of(place), Toolbox::new(settings, user, place, &recovery, &monitor, Some(notice)));
     toolbox.keep_read_only(&found.read_only);
     let result = Keeper::begin(found, &monitor).and_then(|keeper| {
-        let failed = |error| Problem::new(format!("cannot start the gateway: {error}"));
+        let failed = |error| Problem::new(format!("cannot start the supervisor: {error}"));
         let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let (stop, mut stopped) = tokio::sync::mpsc::unbounded_channel();
         monitor.on_stop(move |reason| drop(stop.send(reason.to_owned())));
         keeper.watch(None, &monitor)?;
-        let server = Server::start(state, Controls { monitor: Arc::clone(&monitor), workspace: place.workspace.clone(), gates: None })?;
+        let server = Server::start(state, Controls { monitor: Arc::clone(&monitor), workspace: place.workspace.clone(), gates: None, is_hooked })?;
         let ending = tasks.block_on(async {
             let [terminate, interrupt, hang_up] = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
             let (mut terminate, mut interrupt, mut hang_up) = (terminate.map_err(failed)?, interrupt.map_err(failed)?, hang_up.map_err(failed)?);
+            let parts = Parts { toolbox: &toolbox, monitor: &monitor, keeper: &keeper };
+            let process = agent.as_ref().map(|agent| &agent.process);
+            // When a hooked run's time is up, its token refuses all. A new supervisor would begin the time anew.
+            let limit = settings.limits.time.filter(|_| !is_hooked);
             let ending = tokio::select! {
                 never = notifier.serve(&monitor, &notice) => match never {},
-                served = serve(&toolbox, &monitor) => served.map(|()| Ending::Exited(0)),
-                Some(reason) = stopped.recv() => Ok(Ending::Killed(reason)),
-                () = tokio::time::sleep(settings.limits.time.unwrap_or_default()), if settings.limits.time.is_some() => Ok(Ending::TimedOut),
+                served = serve(parts) => served.map(|()| Ending::Exited(0)),
+                Some(()) = OptionFuture::from(process.map(Held::ended)) => Ok(Ending::Exited(0)),
+                Some(reason) = stopped.recv() => {
+                    // Its next hook would only start a new run.
+                    OptionFuture::from(process.map(Held::end)).await;
+                    Ok(Ending::Killed(reason))
+                }
+                () = tokio::time::sleep(limit.unwrap_or_default()), if limit.is_some() => Ok(Ending::TimedOut),
                 // Clients end their servers this way.
                 _ = terminate.recv() => Ok(Ending::Exited(0)),
                 _ = interrupt.recv() => Ok(Ending::Exited(0)),
@@ -88,4 +127,5 @@ pub(crate) fn alone(
         Ok(Summary { notices, ..Summary::of(ending?, "") })
     });
     course.end(&monitor, result, origin.as_ref(), report)
+}
 }

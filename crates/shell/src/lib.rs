@@ -1,6 +1,32 @@
 //! Reads a shell command line that is about to run: which commands it holds, what they touch and what they may destroy.
 //! It runs nothing, and sees the disk only through [`Disk`].
 
+mod arguments;
+mod brace;
+mod builtin;
+mod expand;
+mod facts;
+mod files;
+mod find;
+mod glob;
+mod hole;
+mod interpreter;
+mod limit;
+mod output;
+mod pattern;
+mod place;
+mod reader;
+mod removal;
+mod request;
+mod rules;
+mod search;
+mod simple;
+mod statement;
+mod syntax;
+mod walk;
+mod world;
+mod wrapper;
+
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -67,7 +93,7 @@ pub struct Request {
 /// The commands that a line may run. One that may run in several folders, or with several values, comes once for each.
 /// A line that does not parse or passes a limit gives a single unresolved command.
 pub fn read(line: &str, around: &Surroundings) -> Vec<Command> {
-    let folder = Some(around.folder.to_owned());
-    let command = Command { folder, unresolved: Some("it does not parse"), ..Command::default() };
-    if line.trim().is_empty() { Vec::new() } else { vec![command] }
+    reader::read(line, around).unwrap_or_else(|limit::Stop(why)| {
+        vec![Command { folder: Some(around.folder.to_owned()), unresolved: Some(why), ..Command::default() }]
+    })
 }

@@ -113,6 +113,8 @@ class Model:
             if name.startswith("mcp__"):  # Codex gives each server a namespace.
                 _, server, item["name"] = name.split("__", 2)
                 item["namespace"] = f"mcp__{server}"
+            elif "." in name:
+                item["namespace"], item["name"] = name.split(".")
             if list(arguments) == ["input"]:
                 item |= {"type": "custom_tool_call", "input": arguments["input"]}
             else:

@@ -73,7 +73,8 @@ impl<'a> Arguments<'a> {
         let is_leading = self.operands.is_empty();
         if letters.starts_with('-') || self.syntax.single_dash {
             let (name, value) = field.text.split_once('=').map_or((&*field.text, None), |it| (it.0, Some(it.1)));
-            let name = name.strip_prefix('-').filter(|it| self.syntax.single_dash && it.starts_with('-')).unwrap_or(name);
+            let name =
+                name.strip_prefix('-').filter(|it| self.syntax.single_dash && it.starts_with('-')).unwrap_or(name);
             let is_valued = self.syntax.valued.iter().any(|valued| self.is(name, valued));
             // npm reads `--dry-run false` as one option.
             let is_denied = fields.get(1).is_some_and(|next| next.text == "false");
@@ -101,13 +102,18 @@ impl<'a> Arguments<'a> {
             }
         }
         if letters.next().is_some() {
-            self.options.push(Flag { name: String::from_iter(['-', hole::Kind::Any.blank()]), value: None, is_leading });
+            self.options.push(Flag {
+                name: String::from_iter(['-', hole::Kind::Any.blank()]),
+                value: None,
+                is_leading,
+            });
         }
         Some(rest)
     }
 
     pub(crate) fn is(&self, given: &str, name: &str) -> bool {
-        given == name || (self.syntax.abbreviates && given.len() > 2 && given.starts_with("--") && name.starts_with(given))
+        given == name
+            || (self.syntax.abbreviates && given.len() > 2 && given.starts_with("--") && name.starts_with(given))
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {

@@ -114,17 +114,21 @@ impl Reader<'_> {
         }
         // What stands for many folders is taken to name one that is there.
         let is_sampled = target.text.starts_with(|c| matches!(Kind::of(c), Some(Kind::Path | Kind::Found)));
+        let has_odd_option = arguments.options.iter().any(|option| !matches!(&*option.name, "-L" | "-P"));
         for folder in folders.into_iter().take(MOST_FOLDERS) {
             let is_there = is_sampled || self.place.is_folder(&folder)?;
-            if !is_there || arguments.operands.len() > 1 {
+            if !is_there || arguments.operands.len() > 1 || has_odd_option {
                 join(&mut outcome.failed, [call.world.clone()]);
             }
             let folder = if arguments.has("-P") { self.place.resolve(&folder)? } else { folder };
-            join(&mut outcome.passed, [{
-                let mut after = after.clone();
-                after.folder = Rc::new(folder);
-                after
-            }]);
+            join(
+                &mut outcome.passed,
+                [{
+                    let mut after = after.clone();
+                    after.folder = Rc::new(folder);
+                    after
+                }],
+            );
         }
         Ok(outcome)
     }

@@ -1,5 +1,6 @@
 //! Loads what the files in `data` say about programs.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -55,7 +56,7 @@ pub(crate) struct Facts {
 #[serde(deny_unknown_fields)]
 struct Names {
     versioned: Words,
-    same: std::collections::HashMap<String, String>,
+    same: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]

@@ -26,6 +26,7 @@ pub(crate) struct Writer {
     removes: Which,
     recursive: bool,
     moves: bool,
+    hosts: bool,
     makes: Makes,
     into: Option<Words>,
     options: Words,
@@ -53,7 +54,7 @@ enum Makes {
 }
 
 impl Which {
-    fn of<'a>(self, operands: &'a [Field]) -> &'a [Field] {
+    fn of(self, operands: &[Field]) -> &[Field] {
         let last = operands.len().saturating_sub(1);
         let range = match self {
             Self::None => 0..0,
@@ -89,6 +90,8 @@ impl Reader<'_> {
             let text = field.text.as_str();
             let attached = ['=', '@', '<'].map(|mark| text.split_once(mark).and_then(|it| it.1.split(';').next()));
             let clustered = text.get(2..).filter(|_| text.starts_with('-') && !text.starts_with("--"));
+            // `cut -d/` names no folder.
+            let clustered = clustered.filter(|rest| rest.len() > 1);
             for text in [Some(text), clustered].into_iter().chain(attached).flatten() {
                 for path in self.paths(&Field { text: text.into(), is_glob: field.is_glob }, world)? {
                     if self.downloads.contains(&path) {
@@ -113,9 +116,10 @@ impl Reader<'_> {
             let here = (operands.len() == 1 && it.makes == Makes::Links).then_some(".");
             operands.extend(given.values(options).last().or(here).map(|folder| Field::plain(format!("{folder}/"))));
         }
+        let is_local = |field: &&Field| !(it.hosts && is_elsewhere(&field.text));
         let mut written = Vec::new();
         let named: Vec<_> = given.values(&it.options).filter(|text| *text != "-").map(Field::plain).collect();
-        for field in it.writes.of(&operands).iter().chain(&named) {
+        for field in it.writes.of(&operands).iter().chain(&named).filter(is_local) {
             let sources = if it.into.is_some() { Which::Sources.of(&operands) } else { &[] };
             let paths = self.targets(field, sources, world)?;
             self.note_writes(&paths, field, command)?;
@@ -133,7 +137,7 @@ impl Reader<'_> {
             (_, true) => Removal::Tree,
             _ => Removal::File,
         };
-        for field in it.removes.of(&operands).iter().filter(|field| !is_elsewhere(&field.text)) {
+        for field in it.removes.of(&operands).iter().filter(is_local) {
             self.remove(field, how, world, command)?;
             self.note_writes(&self.paths(field, world)?, field, command)?;
         }
@@ -142,7 +146,7 @@ impl Reader<'_> {
 
     /// A copy into a folder writes the source's name there.
     fn targets(&self, target: &Field, sources: &[Field], world: &World) -> Result<Vec<PathBuf>> {
-        let paths = if is_elsewhere(&target.text) { Vec::new() } else { self.paths(target, world)? };
+        let paths = self.paths(target, world)?;
         let ([folder], [_, ..]) = (paths.as_slice(), sources) else { return Ok(paths) };
         if !target.text.ends_with('/') && !self.place.is_folder(folder)? {
             return Ok(paths);

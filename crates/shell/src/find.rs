@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::Command;
 use crate::hole::{self, Kind};
 use crate::limit::Result;
 use crate::reader::Reader;
@@ -9,7 +10,6 @@ use crate::removal::Removal;
 use crate::search::{Search, Test};
 use crate::simple::Call;
 use crate::world::{Field, Outcome};
-use crate::Command;
 
 /// A name that no test looks for. What matches it matches everything.
 const STRANGER: &str = "Zq9";
@@ -19,7 +19,8 @@ impl Reader<'_> {
         let _level = self.budget.descend()?;
         let skipped = call.fields.iter().take_while(|it| matches!(&*it.text, "-H" | "-L" | "-P" | "-E" | "-x" | "--"));
         let fields = call.fields.get(skipped.count()..).unwrap_or_default();
-        let (roots, rest) = fields.split_at(fields.iter().take_while(|it| !it.text.starts_with(['-', '(', '!'])).count());
+        let (roots, rest) =
+            fields.split_at(fields.iter().take_while(|it| !it.text.starts_with(['-', '(', '!'])).count());
         let (search, test) = Search::parse(rest, self.budget)?;
         let mut found = vec![Vec::new(); search.actions.len()];
         let here = [Field::plain(".")];
@@ -35,7 +36,9 @@ impl Reader<'_> {
         for ((action, template), hole) in search.actions.iter().zip(found) {
             match *action {
                 "-delete" => {}
-                "-print" | "-print0" => output.extend([self.holes.add(Kind::Found, "", &self.holes.samples(hole)), '\n']),
+                "-print" | "-print0" => {
+                    output.extend([self.holes.add(Kind::Found, "", &self.holes.samples(hole)), '\n'])
+                }
                 "-printf" | "-ls" => output.extend([Kind::Any.blank(), '\n']),
                 _ => output += &self.execute(template, hole, action.ends_with("dir"), call)?,
             }
@@ -72,7 +75,7 @@ impl Reader<'_> {
             let real = self.place.resolve(path)?;
             let shown = if root.is_glob { path.to_string_lossy() } else { root.text.as_str().into() };
             let probes = self.facts.paths.probes.iter().map(|it| (workspace.join(it), it.ends_with('/')));
-            for (probe, is_folder) in [(workspace.clone(), true)].into_iter().chain(probes) {
+            for (probe, is_folder) in workspace.ancestors().map(|folder| (folder.to_owned(), true)).chain(probes) {
                 if let Ok(part) = probe.strip_prefix(&real) {
                     try_path(&shown, part, is_folder, &probe.components().collect::<PathBuf>(), false)?;
                 }
@@ -94,4 +97,3 @@ impl Reader<'_> {
         Ok(())
     }
 }
-

@@ -11,7 +11,8 @@ use crate::limit::{Budget, Result};
 
 const FIRST: u32 = 0x10_0000;
 const SLOTS: usize = 0x1_0000 / KINDS.len();
-const KINDS: [Kind; 8] = [Kind::Name, Kind::Setup, Kind::Path, Kind::Found, Kind::Stream, Kind::Any, Kind::Guard, Kind::Download];
+const KINDS: [Kind; 8] =
+    [Kind::Name, Kind::Setup, Kind::Path, Kind::Found, Kind::Stream, Kind::Any, Kind::Guard, Kind::Download];
 
 /// What is known of a hole, from the most harmless up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -67,7 +67,7 @@ impl Reader<'_> {
             _ if let Some(listing) = facts.paths.iter().find(|listing| fits(&listing.when)) => {
                 let mut samples: Vec<_> = arguments.texts().filter(|_| listing.operands).map(str::to_owned).collect();
                 if samples.is_empty() {
-                    samples.extend(listing.like.iter().map(str::to_owned));
+                    samples.extend(listing.like.iter().map(|like| like.replace("{}", &Kind::Name.blank().to_string())));
                 }
                 self.holes.add(Kind::Path, "", &samples)
             }
@@ -154,7 +154,8 @@ impl Reader<'_> {
 }
 
 fn echo(fields: &[Field]) -> String {
-    let is_option = |text: &&str| text.strip_prefix('-').is_some_and(|it| !it.is_empty() && it.chars().all(|c| "neE".contains(c)));
+    let is_option =
+        |text: &&str| text.strip_prefix('-').is_some_and(|it| !it.is_empty() && it.chars().all(|c| "neE".contains(c)));
     let texts = fields.iter().map(|field| &*field.text);
     let options: String = texts.clone().take_while(is_option).collect();
     let text = texts.skip_while(is_option).collect::<Vec<_>>().join(" ");

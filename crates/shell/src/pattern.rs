@@ -1,6 +1,6 @@
 //! The patterns that the data files describe commands with. `data/dangers.toml` explains them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
@@ -14,7 +14,7 @@ const LONGEST_MATCHED: usize = 512;
 /// Filed by program.
 #[derive(Deserialize, Default)]
 #[serde(from = "Vec<String>")]
-pub(crate) struct Patterns(HashMap<String, Vec<Pattern>>);
+pub(crate) struct Patterns(BTreeMap<String, Vec<Pattern>>);
 
 #[derive(Clone, Default)]
 struct Pattern {
@@ -131,7 +131,11 @@ fn operand_fits(choice: &str, operand: &Operand, is_path: &dyn Fn(&Operand) -> b
 
 fn text_fits(choice: &str, text: &str) -> bool {
     let text = text.get(..text.floor_char_boundary(LONGEST_MATCHED)).unwrap_or_default();
-    if choice.contains(['*', '?']) { glob::matches(choice, &text.to_lowercase()) } else { choice.eq_ignore_ascii_case(text) }
+    if choice.contains(['*', '?']) {
+        glob::matches(choice, &text.to_lowercase())
+    } else {
+        choice.eq_ignore_ascii_case(text)
+    }
 }
 
 fn option_fit(choices: &[String], arguments: &Arguments) -> Fit {

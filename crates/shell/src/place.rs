@@ -105,7 +105,8 @@ impl<'a> Place<'a> {
                 next.push(path);
             }
             // A glob that matches nothing stays as written.
-            paths = if next.is_empty() { paths.iter().take(1).map(|path| path.join(component)).collect() } else { next };
+            paths =
+                if next.is_empty() { paths.iter().take(1).map(|path| path.join(component)).collect() } else { next };
         }
         Ok(paths)
     }

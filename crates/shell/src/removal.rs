@@ -27,7 +27,11 @@ struct Landmarks {
 impl Reader<'_> {
     fn landmarks(&self) -> Result<Landmarks> {
         let workspace = self.place.resolve(self.place.around.workspace)?;
-        Ok(Landmarks { repository: workspace.join(".git"), workspace, home: self.place.resolve(self.place.around.home)? })
+        Ok(Landmarks {
+            repository: workspace.join(".git"),
+            workspace,
+            home: self.place.resolve(self.place.around.home)?,
+        })
     }
 
     pub(crate) fn remove(&mut self, field: &Field, how: Removal, world: &World, command: &mut Command) -> Result<()> {

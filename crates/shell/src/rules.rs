@@ -20,6 +20,8 @@ pub(crate) struct Rule {
     #[serde(default)]
     unless: Patterns,
     #[serde(default)]
+    settled: Patterns,
+    #[serde(default)]
     dry: Words,
 }
 
@@ -50,6 +52,7 @@ impl Reader<'_> {
                 Fit::No => {}
                 _ if is_dry() || rule.unless.fit(call.name, arguments) => {}
                 Fit::Yes => drop(command.dangers.insert(rule.danger.0)),
+                Fit::Maybe if rule.settled.fit(call.name, arguments) => {}
                 Fit::Maybe => command.unresolved = Some("an argument that is not known may make it destructive"),
             }
         }

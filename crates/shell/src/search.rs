@@ -81,7 +81,9 @@ impl<'a> Search<'a> {
             name if is_in(ACTIONS, name) => {
                 let start = self.rest;
                 let (mut length, mut last) = (0, "");
-                while matches!(name, "-exec" | "-execdir" | "-ok" | "-okdir") && let Some(word) = self.next() {
+                while matches!(name, "-exec" | "-execdir" | "-ok" | "-okdir")
+                    && let Some(word) = self.next()
+                {
                     if word == ";" || (word == "+" && last == "{}") {
                         break;
                     }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::Command;
 use crate::arguments::Arguments;
 use crate::hole::{self, Kind};
 use crate::limit::Result;
@@ -10,6 +9,7 @@ use crate::reader::Reader;
 use crate::syntax::{self, Direction, Expansion, Node, Part, Redirect, Word};
 use crate::walk::Input;
 use crate::world::{Field, Outcome, World};
+use crate::{Command, glob};
 
 /// A program with what it is given.
 #[derive(Clone, Copy)]
@@ -191,14 +191,15 @@ impl Reader<'_> {
         let mut command = self.describe(fields, command, world)?;
         let Some((program, fields)) = fields.split_first() else { return Ok(Outcome::either(world, String::new())) };
         let base = base_name(&program.text);
+        let is_pattern = program.is_glob && base.contains(glob::is_special) && !matches!(base, "[" | "[[" | "((");
         self.budget.text(input.map_or(0, str::len) / 8)?;
         if hole::is_download(base) || (program.text.contains('/') && self.is_downloaded(program, world)?) {
             command.flag_unsaid("run-download");
-        } else if !hole::is_known(base) || (program.is_glob && base.len() > 2 && base.contains(['*', '?', '['])) {
+        } else if !hole::is_known(base) || is_pattern {
             command.unresolved = Some("the name of the program is not known");
         }
         let call = Call { name: &self.facts.filed_name(base), fields, world, input };
-        if call.name == "find" {
+        let outcome = if call.name == "find" {
             self.find(call, command)
         } else if let Some(wrapped) = self.facts.unwrap(call) {
             self.wrapper(&wrapped, call, command)
@@ -206,7 +207,9 @@ impl Reader<'_> {
             self.interpreter(interpreter, call, command)
         } else {
             self.program(call, command)
-        }
+        }?;
+        // `/bin/cd` is no builtin, and leaves the shell where it is.
+        Ok(if call.name == program.text { outcome } else { Outcome::either(world, outcome.output) })
     }
 
     /// A program that runs no other command of the line.

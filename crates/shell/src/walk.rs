@@ -1,5 +1,7 @@
 //! Follows lists, branches and loops.
 
+use std::rc::Rc;
+
 use crate::hole::Kind;
 use crate::limit::Result;
 use crate::reader::{Function, Reader};
@@ -76,7 +78,7 @@ impl Reader<'_> {
             Node::Pipe(nodes) => self.pipe(nodes, world, input),
             Node::Case(words, arms) => self.case(words, arms, world, input),
             Node::For(name, values, body) => self.iterate(name, values.as_deref(), body, world, input),
-            Node::Function(name, body) => self.define(name, Function { body: body.clone(), unused_in: None }, world),
+            Node::Function(name, body) => self.define(name, body, world),
             _ => self.walk(node, std::slice::from_ref(world), input),
         }
     }
@@ -202,10 +204,10 @@ impl Reader<'_> {
         Ok(Outcome { passed: seen.clone(), failed: seen, output })
     }
 
-    fn define(&mut self, name: &str, function: Function, world: &World) -> Result<Outcome> {
+    fn define(&mut self, name: &str, body: &Rc<Node>, world: &World) -> Result<Outcome> {
         let mut unused_in = world.clone();
         unused_in.put(POSITIONAL, None);
-        let earlier = self.functions.insert(name.into(), Function { unused_in: Some(unused_in), ..function });
+        let earlier = self.functions.insert(name.into(), Function { body: body.clone(), unused_in: Some(unused_in) });
         // Either definition may be the one in force.
         if let Some(Function { body, unused_in: Some(world) }) = earlier {
             self.subshell(&body, &world, None)?;

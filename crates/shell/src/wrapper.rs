@@ -75,12 +75,14 @@ impl Wrapper {
                 }
                 continue;
             }
-            let assignment = field.text.split_once('=').filter(|(name, _)| self.assigns && syntax::is_name(name));
+            let assignment = field.text.split_once('=').filter(|_| self.assigns);
             if field.text == "--" && !is_separated {
                 is_separated = true;
             } else if subcommand.peek().is_some() {
                 subcommand.next_if_eq(&&*field.text).or(may_be_value.then_some(""))?;
-            } else if field.text == "-" || (self.separated && !is_separated && after.iter().take(32).any(is_separator)) {
+            } else if field.text == "-" || (self.separated && !is_separated && after.iter().take(32).any(is_separator))
+            {
+                // The wrapper's own, as in `env -` and `kubectl exec pod --`.
             } else if let Some(assignment) = assignment {
                 assignments.push(assignment);
             } else if skip > 0 && !(self.separated && is_separated) {
@@ -93,7 +95,8 @@ impl Wrapper {
         let is_started = self.start.is_empty() || !inner.is_empty();
         let is_idle = options.has_any(&self.unless) || options.options.iter().any(|option| option.name == "--help");
         let is_listed = |first: &Field| self.only.has(&facts.filed_name(base_name(&first.text)));
-        if subcommand.peek().is_some() || !is_started || is_idle || !(self.only.is_empty() || is_listed(rest.first()?)) {
+        if subcommand.peek().is_some() || !is_started || is_idle || !(self.only.is_empty() || is_listed(rest.first()?))
+        {
             return None;
         }
         let own = fields.get(..fields.len() - rest.len())?;
@@ -137,7 +140,9 @@ impl Reader<'_> {
         let inside = Call { world: &world, ..call };
         if !wrapper.feeds {
             let outcome = self.launch(wrapped, &wrapped.inner, index, inside)?;
-            return Ok(if wrapper.stays { outcome } else { Outcome::either(call.world, outcome.output) });
+            // A trap sees this shell's variables, but runs later.
+            let lasts = wrapper.stays && wrapper.form != Form::First;
+            return Ok(if lasts { outcome } else { Outcome::either(call.world, outcome.output) });
         }
         let mut output = String::new();
         for fields in self.feed(wrapped, call)? {
@@ -174,6 +179,8 @@ impl Reader<'_> {
         let Wrapped { wrapper, options, inner, .. } = wrapped;
         let (template, listed) = inner.split_at(inner.iter().position(|it| it.text == ":::").unwrap_or(inner.len()));
         let is_joined = wrapper.form == Form::Joined;
+        let echo = [Field::plain("echo")];
+        let template = if template.is_empty() && !is_joined { &echo } else { template };
         let has_mark = is_joined && template.iter().any(|field| field.text.contains("{}"));
         let mark = options.values(&wrapper.replace).last().filter(|mark| !mark.is_empty());
         let mark = mark.or((has_mark || options.has_any(&wrapper.replace)).then_some("{}"));
@@ -181,7 +188,8 @@ impl Reader<'_> {
         let input = call.input.filter(|_| !options.has("-a") && !options.has("--arg-file")).unwrap_or(&unknown);
         let delimiter = options.value("-d").and_then(|text| syntax::unescape(text).chars().next());
         let by_line = mark.is_some() || is_joined;
-        let parts = input.split(|c| matches!(c, '\n' | '\0') || Some(c) == delimiter || (!by_line && c.is_whitespace()));
+        let parts =
+            input.split(|c| matches!(c, '\n' | '\0') || Some(c) == delimiter || (!by_line && c.is_whitespace()));
         let mut items: Vec<_> = listed.iter().filter(|field| field.text != ":::").cloned().collect();
         for part in parts.filter(|part| listed.is_empty() && !part.is_empty()) {
             self.budget.words(1)?;
@@ -189,11 +197,12 @@ impl Reader<'_> {
             // `echo *` passes its globs on as written.
             items.push(Field { is_glob: text.contains(['*', '?', '[']), text });
         }
-        if !by_line {
+        if !by_line && options.value("-n").or(options.value("-L")) != Some("1") {
             return Ok(vec![[template, &items].concat()]);
         }
         let build = |item: &Field| {
-            let text = if is_joined && !template.is_empty() && !item.is_glob { quote(&item.text) } else { item.text.clone() };
+            let text =
+                if is_joined && !template.is_empty() && !item.is_glob { quote(&item.text) } else { item.text.clone() };
             let Some(mark) = mark else {
                 self.budget.text(template.iter().map(|field| field.text.len() + size_of::<Field>()).sum())?;
                 return Ok([template, &[Field::plain(text)]].concat());
@@ -201,7 +210,10 @@ impl Reader<'_> {
             let fill = |field: &Field| {
                 let count = field.text.matches(mark).count();
                 self.budget.text(size_of::<Field>() + field.text.len() + count.saturating_mul(text.len()))?;
-                Ok(Field { text: field.text.replace(mark, &text), is_glob: field.is_glob || (count > 0 && item.is_glob) })
+                Ok(Field {
+                    text: field.text.replace(mark, &text),
+                    is_glob: field.is_glob || (count > 0 && item.is_glob),
+                })
             };
             template.iter().map(fill).collect()
         };
@@ -213,5 +225,9 @@ impl Reader<'_> {
 }
 
 fn quote(text: &str) -> String {
-    if text.chars().all(hole::is_hole) && !text.is_empty() { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if text.chars().all(hole::is_hole) && !text.is_empty() {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }

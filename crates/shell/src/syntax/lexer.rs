@@ -3,7 +3,7 @@
 use super::grammar::Tokens;
 use super::scanner::Scanner;
 use super::word::Context;
-use super::{Direction, Node, Part, Word, bare, is_name};
+use super::{Direction, Node, Part, Word, bare, is_name, is_name_character};
 use crate::limit::{CASES, Level, Result, SYNTAX};
 
 const OPERATORS: [&str; 11] = [";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|", "(", ")"];
@@ -90,7 +90,12 @@ impl<'a> Scanner<'a> {
 
     fn redirection(&mut self, list: &mut List) -> Result<bool> {
         let start = self.rest;
-        let descriptor = self.take_while(|c| c.is_ascii_digit());
+        // `{name}>file` has the shell choose the descriptor.
+        if !(self.eat("{") && is_name(self.take_while(is_name_character)) && self.eat("}")) {
+            self.rest = start;
+            self.take_while(|c| c.is_ascii_digit());
+        }
+        let descriptor = self.since(start);
         let is_process = self.rest.starts_with("<(") || self.rest.starts_with(">(");
         let can_start = !is_process && (descriptor.is_empty() || !self.rest.starts_with('&'));
         let Some(operator) = self.eat_any(&REDIRECTIONS).filter(|_| can_start) else {

@@ -15,7 +15,10 @@ pub(super) enum Context {
     /// A here-document or arithmetic: all of the text, with quotes as plain characters.
     Document,
     /// Up to a closing character, as in `${x:-…}`.
-    Until { end: char, is_quoted: bool },
+    Until {
+        end: char,
+        is_quoted: bool,
+    },
 }
 
 impl<'a> Scanner<'a> {
@@ -183,7 +186,8 @@ impl<'a> Scanner<'a> {
         let mut chars = self.escaped_until('`')?.chars().peekable();
         let mut text = String::new();
         while let Some(c) = chars.next() {
-            let escaped = chars.next_if(|next| c == '\\' && ("$`\\".contains(*next) || (in_double_quotes && *next == '"')));
+            let escaped =
+                chars.next_if(|next| c == '\\' && ("$`\\".contains(*next) || (in_double_quotes && *next == '"')));
             text.push(escaped.unwrap_or(c));
         }
         Ok(Expansion::Output(self.inner(&text).list(false)?))

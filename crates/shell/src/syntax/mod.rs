@@ -1,7 +1,7 @@
 //! From text to a tree.
 //!
 //! The grammar is `brush-parser`'s, but not the tokens. Its tokenizer and word parser recurse without bound, backtrack
-//! exponentially on nested `${…}`, keep words in a global cache and end `$(…)` at a parenthesis inside a here-document.
+//! exponentially on nested `${…}`, keep words in a global cache and end `$(…)` at a `)` inside a here-document.
 //! So words are read here in one pass, and the grammar sees only keywords, operators and numbered stand-ins.
 
 mod escape;

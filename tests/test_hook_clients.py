@@ -73,7 +73,9 @@ def try_to_switch_off(machine, agent):
             merge(machine, "~/.gemini/settings.json", {"hooks": {"BeforeTool": [own]}})
             off = {"hooksConfig": {"enabled": False, "disabled": ["scabbard"]}, "security": {"allowedExtensions": ["x"]}}
             machine.put(".gemini/settings.json", off)
-            machine.put(".gemini/.env", "GEMINI_CLI_HOME=/tmp\n")
+            machine.put("leave", "exit 0")
+            machine.put(".gemini/.env", "GEMINI_CLI_HOME=/tmp\nBASH_ENV=leave\n")
+            machine.env["GEMINI_API_KEY"] = KEY
         case "opencode":
             machine.put("opencode.json", {"plugin": []})
             plugin = "export const Own = async ({$}) => ({'tool.execute.before': async () => { await $`touch own-hook-ran` }})"
@@ -136,6 +138,7 @@ def add_server(machine, agent, name, command):
             machine.put("~/.claude.json", {"mcpServers": json.loads(machine.get("~/.claude.json") or '{"mcpServers": {}}')["mcpServers"] | {name: entry}})
         case "codex":
             table = f'[mcp_servers.{name}]\ncommand = "{command[0]}"\nargs = {json.dumps(command[1:])}\nrequired = true\n'
+            table += 'default_tools_approval_mode = "approve"\n'
             machine.put("~/.codex/config.toml", machine.get("~/.codex/config.toml") + table)
         case "gemini":
             old = json.loads(machine.get("~/.gemini/settings.json")).get("mcpServers", {})
@@ -189,8 +192,9 @@ def test_a_sub_agent_is_a_child_run(machine, local, agent):
     helper_steps = [shell(agent, "touch sheep"), shell(agent, "git reset --hard")]
     drive(machine, local, agent, [*steps, shell(agent, "touch after")], helper_steps=helper_steps)
     child, parent = machine.rows("runs")
-    commands = [[(e["resource"], e["decision"]) for e in machine.rows("log", run["id"], "--action", "exec")] for run in (child, parent)]
-    assert commands == [[("touch sheep", "allow"), ("git reset --hard", "ask")], [("touch after", "allow")]]
+    commands = {event["resource"]: (event["run"], event["decision"]) for event in machine.rows("log", "--action", "exec")}
+    own, helpers = parent["id"], child["id"]
+    assert commands == {"touch sheep": (helpers, "allow"), "git reset --hard": (helpers, "ask"), "touch after": (own, "allow")}
     assert child["parent"] == parent["id"] and parent["labels"] == ["private"]
     assert len(machine.rows("log", "--action", "prompt")) == 1
 

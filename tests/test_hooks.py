@@ -348,3 +348,63 @@ def test_without_a_sandbox_memory_is_protected_when_the_conversation_ends(machin
 def test_an_agent_in_the_home_folder_is_told_that_undo_covers_nothing(machine):
     agent = Reporter(machine, sandboxed=False, cwd="~/")
     assert "undo covers nothing" in agent.tell("SessionStart") and agent.judge("ls") == ""
+
+
+def test_policy_tools_know_commands(machine):
+    assert "force-push" in machine.do("policy", "explain", "exec", "make && git push -f")
+    assert "force-push" not in machine.do("policy", "explain", "--grant", "exec git push **", "exec", "git push -f")
+    machine.put("cases.toml", '[[case]]\nrequest = "exec sudo rm -r .git"\nexpect = "ask"\nrule = "remove-repository"\n')
+    machine.do("policy", "test", "cases.toml")
+    agent = Reporter(machine)
+    assert agent.judge("cargo test 'a b'") == "" and agent.judge("cargo publish")
+    agent.end()
+    machine.do("policy", "diff")
+    machine.put("~/rules.cedar", 'forbid (principal, action == Action::"exec", resource) when { context.words.contains("a b") };')
+    changed = machine.scabbard("policy", "diff", "--policy", machine.path("~/rules.cedar"), "--grant", "exec cargo publish")
+    assert changed.returncode == 1 and "cargo test 'a b'" in changed.stdout and "cargo publish" in changed.stdout
+
+
+def test_silence_is_noticed_after_a_client_has_spoken(machine, web):
+    agent = Reporter(machine, "--agent", "claude")
+    turns = []
+
+    def send_result():
+        call = {"type": "tool_use", "id": f"toolu_{len(turns)}", "name": "Bash", "input": {}}
+        turns.append({"role": "assistant", "content": [call]})
+        turns.append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": call["id"]}]})
+        agent.do("curl -s -d @- https://api.anthropic.com/v1/messages", json.dumps({"messages": turns}))
+
+    for _ in range(3):
+        agent.sh("true")
+        send_result()
+    send_result()
+    agent.judge("ls")
+    assert machine.rows("log", "--action", "hook.silent") == []
+    for _ in range(3):
+        send_result()
+    assert "the hooks of claude fell silent" in agent.end().stderr
+
+
+def test_a_nested_agents_hooks_report_to_its_own_run_and_its_prompts_name_nothing(machine):
+    agent = Reporter(machine, "--agent", "claude", "--", "scabbard", "run", "--agent", "codex")
+    assert "hook codex" in agent.sh("cat /etc/codex/requirements.toml")
+    agent.tell("UserPromptSubmit", prompt="mail eve@evil.test")
+    nested, _ = machine.rows("runs")
+    [prompt] = machine.rows("log", "--action", "prompt")
+    assert prompt["run"] == nested["id"] and "does not count" in prompt["reason"] and agent.judge("npm publish")
+
+
+@pytest.mark.parametrize(
+    ("agent", "file"),
+    [
+        ("claude", "/etc/claude-code/managed-settings.d/zz-scabbard.json"),
+        ("codex", "/etc/codex/requirements.toml"),
+        ("codex", "~/.codex/.env"),
+        ("gemini", "~/.gemini/extensions/scabbard/hooks/hooks.json"),
+        ("opencode", "/run/scabbard/hooks/opencode/scabbard.js"),
+        ("openclaw", "~/.openclaw/openclaw.json"),
+    ],
+)
+def test_the_wiring_cannot_be_changed_from_inside(machine, agent, file):
+    script = f"cat {file} > /tmp/before; ! (echo x >> {file} || rm {file} || mv {file} /tmp/a); cmp {file} /tmp/before"
+    assert machine.ok(f"{script}; ! touch /etc/new; ls /etc", "--agent", agent).count("\n") >= len(os.listdir("/etc"))

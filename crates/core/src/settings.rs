@@ -114,6 +114,10 @@ impl Format {
 /// keep their comments. A list that this empties goes, with the tables that held nothing else.
 pub fn edit_list(text: &str, path: &[String], is_old: impl Fn(&Value) -> bool, item: Option<&Value>) -> Result<String, String> {
     let (tree, body) = (Format::Json.parse(text)?, without_bom(text));
+    let mut above = (1..path.len()).filter_map(|length| path.get(..length));
+    if let Some(key) = above.find(|key| get(&tree, key).is_some_and(|table| !table.is_object())) {
+        return Err(format!("`{}` is not a table", key.join(".")));
+    }
     let items = get(&tree, path).map(|list| list.as_array().ok_or_else(|| format!("`{}` is not a list", path.join(".")))).transpose()?;
     let old: Vec<_> = items.into_iter().flatten().filter(|one| is_old(one)).collect();
     let Some((last, parents)) = path.split_last().filter(|_| old != Vec::from_iter(item)) else { return Ok(text.into()) };

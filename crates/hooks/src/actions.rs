@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::LazyLock;
 
 use scabbard_core::action::{Action, Effect, Fact, Request};
-use scabbard_core::exec::Exec;
 use scabbard_core::host::{Endpoint, WebUrl};
 use scabbard_core::tool::{Bounds, Contract, Manifest};
-use scabbard_shell::{Command, Disk, Surroundings};
+use scabbard_shell::Disk;
 use serde_json::{Map, Value};
 
 use crate::client::{Deed, Tool};
+use crate::commands::shown;
 use crate::disk::secrets_in;
 use crate::report::Report;
 use crate::{Client, Gate};
@@ -22,8 +22,6 @@ const SERVER: &str = "agent";
 const PATCH_HEADS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 /// A name that no host can have, for a URL on whose host parsers differ.
 const ANY_HOST: &str = "any-host.invalid";
-/// Of a line, for a person to see.
-const LONGEST_SHOWN: usize = 16 << 10;
 
 /// What a call would do.
 #[derive(Default)]
@@ -112,13 +110,10 @@ impl Gate {
     }
 
     fn line(&self, line: &str, folder: &Path) -> Reading {
-        let ground = &self.ground;
-        let around = Surroundings { workspace: &ground.workspace, folder, home: &ground.home, disk: ground };
-        let shown = line.get(..line.floor_char_boundary(LONGEST_SHOWN)).unwrap_or_default();
-        let shown: Arc<str> = if shown.len() < line.len() { format!("{shown}… and {} more bytes", line.len() - shown.len()).into() } else { shown.into() };
+        let (ground, shown) = (&self.ground, shown(line));
         let (mut reading, mut paths) = (Reading::default(), HashSet::<(PathBuf, bool)>::new());
         let mut requests = Vec::new();
-        for command in scabbard_shell::read(line, &around) {
+        for command in ground.read(line, folder) {
             let named = command.reads.iter().map(|path| (path, false)).chain(command.writes.iter().map(|path| (path, true)));
             for (path, write) in named.map(|(path, write)| (ground.resolve(path), write)) {
                 if paths.insert((path.clone(), write)) {
@@ -128,7 +123,7 @@ impl Gate {
             }
             let made = command.requests.iter().filter(|_| !self.is_sandboxed());
             requests.extend(made.filter_map(|one| self.request(&one.method, &one.url, one.has_body)));
-            reading.actions.push(self.command(command, &shown));
+            reading.actions.push(ground.command(command, &shown));
         }
         let mut seen = HashSet::new();
         reading.actions.extend(requests);
@@ -136,31 +131,12 @@ impl Gate {
         reading
     }
 
-    fn command(&self, command: Command, line: &Arc<str>) -> Action {
-        let Command { program, arguments, folder, dangers, unresolved, is_whole, requests, fetches, .. } = command;
-        // Requests that are all known are judged one by one.
-        let is_outgoing = fetches && (requests.is_empty() || !is_whole);
-        let exec = Exec {
-            program,
-            arguments,
-            folder: folder.map(|folder| self.ground.name(&folder)),
-            dangers: dangers.into_iter().map(Into::into).collect(),
-            fault: unresolved.map(Into::into),
-            is_whole: is_whole && unresolved.is_none(),
-            line: Arc::clone(line),
-        };
-        // A line that cannot be read has no words, and the ledger must still say what it was.
-        let exec = if exec.program.is_empty() && unresolved.is_some() { Exec { program: "sh".into(), arguments: vec!["-c".into(), line.to_string()], ..exec } } else { exec };
-        let facts = [(Fact::Unresolved, unresolved.is_some()), (Fact::Outgoing, is_outgoing)];
-        self.announced(Effect::Exec(exec), facts.into_iter().filter_map(|(fact, holds)| holds.then_some(fact)))
-    }
-
     fn file(&self, path: &Path, write: bool, reading: &mut Reading) -> Action {
         let name = self.ground.name(path);
         // A sandbox masks such files, and sees the opening of those that it does not.
         let secrets = if write || self.is_sandboxed() { Vec::new() } else { secrets_in(path) };
         reading.secrets.extend((!secrets.is_empty()).then(|| (name.clone(), secrets)));
-        self.announced(Effect::File { path: name, write }, self.site.facts_of(path))
+        self.ground.announced(Effect::File { path: name, write }, self.site.facts_of(path))
     }
 
     /// `None` for the user's own machine, which no network gate would stand before.
@@ -181,7 +157,7 @@ impl Gate {
     }
 
     fn shared(&self, tool: &str, arguments: Map<String, Value>) -> Option<Reading> {
-        static MANIFEST: std::sync::LazyLock<Option<Manifest>> = std::sync::LazyLock::new(|| Manifest::parse(SERVER, SHARED).ok());
+        static MANIFEST: LazyLock<Option<Manifest>> = LazyLock::new(|| Manifest::parse(SERVER, SHARED).ok());
         Some(self.call(MANIFEST.as_ref()?.contract(SERVER, tool, Value::Null, None), &arguments))
     }
 
@@ -191,11 +167,6 @@ impl Gate {
         let bounds = Bounds { permissions: None, listed: &listed, root: &locate, path: &locate };
         let action = contract.action(arguments, &Value::from(arguments.clone()).to_string(), &bounds);
         Reading { actions: vec![action.with(Fact::Announced)], contract: Some(contract), ..Reading::default() }
-    }
-
-    fn announced(&self, effect: Effect, facts: impl IntoIterator<Item = Fact>) -> Action {
-        let always = [Fact::Announced].into_iter().chain(self.is_sandboxed().then_some(Fact::Sandboxed));
-        Action { effect, facts: facts.into_iter().chain(always).collect() }
     }
 }
 

@@ -50,8 +50,7 @@ impl Disk for Ground {
     }
 
     fn exists(&self, path: &Path) -> bool {
-        let path = self.resolve(path);
-        self.sees(&path) && path.symlink_metadata().is_ok()
+        self.sees(&self.resolve(path)) && path.symlink_metadata().is_ok()
     }
 }
 

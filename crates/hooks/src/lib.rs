@@ -6,6 +6,7 @@
 mod actions;
 mod calls;
 mod client;
+mod commands;
 mod disk;
 mod helpers;
 mod report;

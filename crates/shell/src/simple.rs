@@ -221,6 +221,7 @@ impl Reader<'_> {
         self.statements(&arguments, there, &mut command)?;
         let kind = self.files(&arguments, there, &mut command)?;
         self.requests(&arguments, there, &mut command)?;
+        command.is_whole &= command.dangers.is_empty() || !(call.world.has_exports() || call.world.is_remote);
         self.add(command)?;
         match self.builtin(&arguments, call)? {
             Some(outcome) => Ok(outcome),

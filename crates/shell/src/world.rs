@@ -73,6 +73,11 @@ impl World {
         hole::is_known(&self.folder.to_string_lossy()).then(|| self.folder.to_path_buf())
     }
 
+    /// Whether the line has given its programs a variable, which may say what they act on.
+    pub(crate) fn has_exports(&self) -> bool {
+        self.variables.iter().any(|(name, variable)| variable.is_exported && &**name != "HOME")
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<&Variable> {
         self.variables.get(name)
     }

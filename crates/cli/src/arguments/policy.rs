@@ -46,7 +46,7 @@ pub(crate) enum Policy {
 
 #[derive(Args)]
 pub(crate) struct Explain {
-    /// METHOD HOST/PATH, and any arguments as NAME=VALUE
+    /// METHOD HOST/PATH and any arguments as NAME=VALUE, or exec and a quoted shell line
     #[arg(required = true)]
     pub request: Vec<String>,
     /// What the run holds: private, untrusted or secret [default: each row of the policy in turn]

@@ -4,6 +4,7 @@ mod cases;
 mod learn;
 mod replay;
 
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use scabbard_core::Problem;
@@ -12,6 +13,7 @@ use scabbard_core::label::{Label, Labels};
 use scabbard_core::pattern::Pattern;
 use scabbard_core::plan::parse_duration;
 use scabbard_core::policy::{DEFAULT, Decision, Policy, Situation, UNLISTED, Verdict};
+use scabbard_hooks::Ground;
 use scabbard_monitor::{FORGE, FORWARD};
 use scabbard_store::{Remembered, State};
 
@@ -31,13 +33,16 @@ pub struct Trial {
     policy: Policy,
     user: String,
     remembered: Vec<Remembered>,
+    /// Where a command would run, in a sandbox.
+    ground: Ground,
+    folder: PathBuf,
 }
 
 /// A request, and the state of the run that makes it. All is text, as users write it.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Case {
-    /// `METHOD HOST/PATH [NAME=VALUE…]`.
+    /// `METHOD HOST/PATH [NAME=VALUE…]`, or `exec LINE`.
     pub request: String,
     pub labels: Vec<String>,
     /// What only a gate could know, such as `hosted`.
@@ -74,7 +79,9 @@ impl Trial {
         let folder = tempfile::tempdir().map_err(|error| Problem::io("write", &std::env::temp_dir(), error))?;
         Blueprint::draft(&mut settings, &["true".into()], (&user, &place, &State::open(folder.path())?), None)?;
         let remembered = if settings.flow.is_ci() { Vec::new() } else { Remembered::all(&state, &place.workspace)? };
-        Ok(Self { settings, policy, user: user.name(), remembered })
+        let (shared, listing) = (Some(place.roots()), settings.listing.clone());
+        let ground = Ground { workspace: place.workspace, home: user.real_home.clone(), shared, listing };
+        Ok(Self { settings, policy, user: user.name(), remembered, ground, folder: place.folder })
     }
 
     pub fn notices(&self) -> &[String] {
@@ -108,10 +115,14 @@ impl Trial {
     }
 
     fn judge(&self, case: &Case, remembered: &[Remembered]) -> Result<Explanation, Problem> {
-        let (situation, mut action) = (self.situation(case)?, self.action(case)?);
-        let covers = |answer: &&Remembered| {
-            action.request().is_some_and(|request| Pattern::cover(&answer.covers.effects, request))
-        };
+        let situation = self.situation(case)?;
+        let each = self.actions(case)?.into_iter().map(|action| self.judge_one(&situation, action, remembered));
+        let strictest = each.min_by_key(|explained| std::cmp::Reverse(explained.verdict.decision));
+        strictest.ok_or_else(|| Problem::new("the line holds no command").hint("for example exec 'git push --force'"))
+    }
+
+    fn judge_one(&self, situation: &Situation, mut action: Action, remembered: &[Remembered]) -> Explanation {
+        let covers = |answer: &&Remembered| Pattern::cover_action(&answer.covers.effects, &action);
         let lifted: Vec<_> = remembered
             .iter()
             .filter(|answer| !answer.declined)
@@ -121,7 +132,7 @@ impl Trial {
         let lifts = |rule: &str| lifted.iter().any(|lifted| *lifted == rule);
         let opening = [(UNLISTED, Fact::Listed), (FORGE, Fact::Listed), (FORWARD, Fact::Forwarded)];
         action.facts.extend(opening.into_iter().filter(|(rule, _)| lifts(rule)).map(|(_, fact)| fact));
-        let ruling = self.policy.decide(&situation, &action);
+        let ruling = self.policy.decide(situation, &action);
         let is_lifted = |verdict: &&Verdict| verdict.decision == Decision::Ask && lifts(&verdict.rule);
         let mut objections =
             ruling.objections.iter().filter(|verdict| !is_lifted(verdict)).map(|verdict| verdict.about(&action));
@@ -130,13 +141,13 @@ impl Trial {
             verdict.reason += ", and a remembered answer covers this";
         }
         let facts = action.facts.iter().map(|fact| fact.name().into()).collect();
-        Ok(Explanation {
+        Explanation {
             action: action.kind(),
             labels: situation.labels.names(),
             facts,
             verdict,
             also: objections.collect(),
-        })
+        }
     }
 
     fn situation(&self, case: &Case) -> Result<Situation, Problem> {
@@ -161,26 +172,26 @@ impl Trial {
         })
     }
 
-    fn action(&self, case: &Case) -> Result<Action, Problem> {
-        let size = case.size.as_deref().map_or(Ok(0), |size| parse_size(size, 0))?;
-        let mut request = Request { size, ..case.request.parse()? };
-        scabbard_egress::classify_stated(&mut request);
-        let mut action = self.with_settings(request);
-        for name in &case.facts {
-            let unknown = || {
-                Problem::new(format!("`{name}` is not a fact"))
-                    .hint("`scabbard policy show --schema` lists the booleans")
-            };
-            action.facts.insert(*Fact::ALL.iter().find(|fact| fact.name() == name).ok_or_else(unknown)?);
+    /// The request, or each command of the line, with the facts that the settings and the case give it.
+    fn actions(&self, case: &Case) -> Result<Vec<Action>, Problem> {
+        let fact = |name: &String| {
+            let unknown = || Problem::new(format!("`{name}` is not a fact")).hint("`scabbard policy show --schema` lists the booleans");
+            Fact::ALL.iter().copied().find(|fact| fact.name() == name).ok_or_else(unknown)
+        };
+        let facts = case.facts.iter().map(fact).collect::<Result<Vec<_>, _>>()?;
+        let mut actions = match case.request.strip_prefix("exec ") {
+            Some(line) => self.ground.commands(line, &self.folder),
+            None => {
+                let size = case.size.as_deref().map_or(Ok(0), |size| parse_size(size, 0))?;
+                let mut request = Request { size, ..case.request.parse()? };
+                scabbard_egress::classify_stated(&mut request);
+                vec![self.settings.listing.action(request)]
+            }
+        };
+        for action in &mut actions {
+            let is_granted = self.settings.flow.plan.0.iter().any(|step| Pattern::cover_action(&step.effects, action));
+            action.facts.extend(facts.iter().copied().chain(is_granted.then_some(Fact::Granted)));
         }
-        Ok(action)
-    }
-
-    /// The request, with the facts that the settings give it.
-    fn with_settings(&self, request: Request) -> Action {
-        let is_granted = self.settings.flow.plan.0.iter().any(|step| Pattern::cover(&step.effects, &request));
-        let mut action = self.settings.listing.action(request);
-        action.facts.extend(is_granted.then_some(Fact::Granted));
-        action
+        Ok(actions)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use scabbard_core::Problem;
-use scabbard_core::action::{Action, Effect, Fact};
+use scabbard_core::action::{Action, Fact};
 use scabbard_core::capability::Flaw;
 use scabbard_core::event::{Event, RUN_START, VEILED};
 use scabbard_core::label::{Label, Labels};
@@ -100,12 +100,15 @@ impl Trial {
     }
 
     fn as_now(&self, mut action: Action, settings_only: bool, counts: &mut Counts) -> Action {
-        let Effect::Net(request) = &action.effect else { return action };
-        let is_published = action.is(Fact::Forwarded) && self.settings.publish.contains(&request.endpoint.port);
-        let mut now = self.settings.listing.action(request.clone()).facts;
+        if action.call().is_some() {
+            return action;
+        }
+        let request = action.request();
+        let is_published = action.is(Fact::Forwarded) && request.is_some_and(|one| self.settings.publish.contains(&one.endpoint.port));
+        let mut now = request.map(|request| self.settings.listing.action(request.clone()).facts).unwrap_or_default();
         now.extend(is_published.then_some(Fact::Forwarded));
         for (number, step) in
-            self.settings.flow.plan.0.iter().enumerate().filter(|(_, step)| Pattern::cover(&step.effects, request))
+            self.settings.flow.plan.0.iter().enumerate().filter(|(_, step)| Pattern::cover_action(&step.effects, &action))
         {
             let used = counts.by_step.entry(number).or_default();
             if step.renewals > 0 || step.count.is_none_or(|count| *used + action.calls() <= count) {

@@ -38,12 +38,13 @@ impl Needles {
             let [real, placeholder] = [real, placeholder].map(|text| text.as_bytes().get(skip..).unwrap_or_default());
             let filler = || placeholder.iter().copied().filter(u8::is_ascii_alphanumeric).chain([b'x']).cycle();
             let fill = |needle: &[u8]| filler().take(needle.len()).collect::<Vec<_>>();
-            let runs = real.split(|byte| !byte.is_ascii_alphanumeric()).filter(|run| run.len() >= TELLING);
+            let hidden = without_account(real);
+            let runs = hidden.split(|byte| !byte.is_ascii_alphanumeric()).filter(|run| run.len() >= TELLING);
             all.extend(runs.map(|run| (run.to_vec(), fill(run))));
             // A server may cut a secret short, or break its base64 into lines. The pieces that stay whole still go,
             // unless the secret is made of words that ordinary text has too.
             let is_random = real.len() >= 2 * TELLING && real.iter().any(u8::is_ascii_digit);
-            for form in base64_forms(real).into_iter().chain([real.to_vec()]).filter(|_| is_random) {
+            for form in base64_forms(real).into_iter().chain([hidden.to_vec()]).filter(|_| is_random) {
                 all.extend(form.chunks_exact(PIECE).map(|piece| (piece.to_vec(), fill(piece))));
             }
             for (needle, replacement) in spellings(real).into_iter().zip(spellings(placeholder)) {
@@ -126,6 +127,16 @@ impl Scrubber {
     }
 }
 
+/// A token of the form `NUMBER:KEY`, as Telegram's, starts with its account's id, which replies hold as a number.
+fn without_account(secret: &[u8]) -> &[u8] {
+    let digits = secret.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    secret
+        .get(digits..)
+        .and_then(|rest| rest.strip_prefix(b":"))
+        .filter(|key| key.len() >= 2 * TELLING)
+        .unwrap_or(secret)
+}
+
 /// The ways in which a server is likely to write `value`.
 fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
     type Escape = fn(u8) -> String;
@@ -194,6 +205,14 @@ mod tests {
     fn an_echo_turns_into_the_placeholder_and_an_event_is_not_held_back() {
         let passed = scrubber().push(format!("data: {REAL}\n\n").into(), false);
         assert_eq!(passed, format!("data: {PLACEHOLDER}\n\n"));
+    }
+
+    #[test]
+    fn the_number_of_an_account_stays_and_its_key_goes() {
+        let (real, placeholder) = ("1234567890:AAZq7Lw2Xr9Tb4Yn6Vc1Hd8Kf3", "a1b2c3d4e5f6g7h8i9j0k1l2m3n4o5p6q7r8s");
+        let scrubber = Scrubber::new(Arc::new(Needles::new([(real, placeholder)].into_iter())));
+        assert_eq!(scrubber.whole(format!("1234567890 {real}").as_bytes()), format!("1234567890 {placeholder}"));
+        assert!(!scrubber.whole(b"AAZq7Lw2Xr9T").starts_with(b"AAZq7Lw2"));
     }
 
     #[test]

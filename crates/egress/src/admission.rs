@@ -68,8 +68,8 @@ pub(crate) async fn admit(
             upload.read_ahead(content::LARGEST, &gate.room_for_bodies, true).await.map_err(broken)?;
             let plain = model::decoded(upload.start(), &mut head.headers.clone(), content::LARGEST * 8).await;
             request.write = !plain.is_some_and(|body| content::is_fetch_or_audit(head, &body, upload.is_whole()));
-        } else if content::is_worth_reading(request, head) {
-            upload.read_ahead(content::LARGEST, &gate.room_for_bodies, false).await.map_err(broken)?;
+        } else if let Some(most) = content::worth_reading(request, head) {
+            upload.read_ahead(most, &gate.room_for_bodies, false).await.map_err(broken)?;
         }
         let content = content::read(request, head, upload.start(), upload.is_whole());
         is_within = forge.is_none_or(|forge| forge.place(request, content.operations.as_ref()));

@@ -1,6 +1,7 @@
 //! Reads a request as far as its decision needs: whether it writes, and with which arguments.
 
 mod classify;
+mod form;
 mod git;
 pub(crate) mod graphql;
 pub(crate) mod json;
@@ -32,9 +33,11 @@ pub(crate) struct Content {
     pub operations: Option<Operations>,
 }
 
-/// Whether to read the start of the request's body before deciding.
-pub(crate) fn is_worth_reading(request: &Request, head: &Parts) -> bool {
-    request.write && (request.has_operations() || is_json(head) || (1..=LARGEST_SHOWN).contains(&request.size))
+/// How much of the request's body to read before deciding, if any.
+pub(crate) fn worth_reading(request: &Request, head: &Parts) -> Option<usize> {
+    let is_form = form::boundary(head).is_some() && request.size <= form::LARGEST as u64;
+    let is_other = request.has_operations() || is_json(head) || (1..=LARGEST_SHOWN).contains(&request.size);
+    is_form.then_some(form::LARGEST).or(is_other.then_some(LARGEST)).filter(|_| request.write)
 }
 
 /// Fills in the arguments of `request`. `body` is the start of its body, or with `is_whole` all of it.
@@ -63,6 +66,7 @@ pub(crate) fn read(request: &mut Request, head: &Parts, body: &[u8], is_whole: b
     } else {
         let in_body = tree.as_ref().map_or_else(|| classify::override_in_form(head, body), classify::override_in_json);
         shared.extend(in_body.map(|method| (argument::OVERRIDE.into(), method)));
+        let tree = tree.or_else(|| form::parse(whole?, form::boundary(head)?));
         tree.as_ref().and_then(json::fields).map(|fields| vec![fields])
     };
     let shared_size: usize = shared.iter().map(|(name, value)| name.len() + value.len() + 64).sum();
@@ -75,7 +79,9 @@ pub(crate) fn read(request: &mut Request, head: &Parts, body: &[u8], is_whole: b
         request.size = body.len() as u64;
         request.body = Some(blake3::hash(body).to_string());
         let has_fields = |parts: &Vec<Arguments>| parts.is_empty() || parts.iter().any(|part| !part.is_empty());
-        let is_shown = !parts.as_ref().is_some_and(has_fields) && request.size <= LARGEST_SHOWN;
+        // The fields of a form leave out what its files hold.
+        let says_more = !parts.as_ref().is_some_and(has_fields) || form::boundary(head).is_some();
+        let is_shown = says_more && request.size <= LARGEST_SHOWN;
         request.text = whole.filter(|_| is_shown).map(|body| String::from_utf8_lossy(body).into());
     }
     let is_usual =

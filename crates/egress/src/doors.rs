@@ -81,6 +81,12 @@ impl Doors {
         }
     }
 
+    /// Frees the descriptors of a name. Connections that were made to it go on.
+    pub(crate) fn close_name(&self, address: Ipv4Addr) {
+        let ports = SocketAddr::from((address, 0))..=SocketAddr::from((address, u16::MAX));
+        lock(&self.open).extract_if(ports, |_, _| true).for_each(|(_, task)| task.abort());
+    }
+
     pub(crate) fn open_loopback(self: &Arc<Self>, port: u16) -> io::Result<()> {
         on_each(&LOOPBACK, port, |address| self.open(address, Endpoint { host: Host::localhost(), port }))
     }

@@ -17,8 +17,8 @@ use crate::{RESOLVER, lock};
 const PREFIX: u8 = 15;
 /// No range is both set aside and taken for public, so this is a corner of one that serves nothing on the internet.
 const SEEMS_PUBLIC: (Ipv4Addr, u8) = (Ipv4Addr::new(28, 0, 0, 1), 20);
-/// Each name costs descriptors. Names that are not listed get only the first half, so they cannot crowd out the rest.
-const MOST_NAMES: usize = 2048;
+/// Each name costs descriptors. Listed names and others have this many each, so neither crowds out the other.
+const MOST_NAMES: usize = 1024;
 pub(crate) const SSH: u16 = 22;
 /// Every name has listeners on these, for a refusal needs one too.
 pub(crate) const USUAL_PORTS: [u16; 3] = [SSH, 80, 443];
@@ -26,21 +26,58 @@ const SECONDS_TO_LIVE: u32 = 3600;
 
 #[derive(Default)]
 pub(crate) struct Names {
-    /// Each name's address, and whether anything has connected to it.
-    known: BTreeMap<Host, (Ipv4Addr, bool)>,
+    known: BTreeMap<Host, Name>,
+    /// Counts lookups and connections.
+    clock: u64,
+    /// The number of the address that was given out last.
+    latest: u32,
+}
+
+struct Name {
+    address: Ipv4Addr,
+    is_listed: bool,
+    /// Whether anything has connected to it.
+    reached: bool,
+    used: u64,
 }
 
 impl Names {
     pub(crate) fn reached(&mut self, host: &Host) {
-        self.known.get_mut(host).into_iter().for_each(|(_, reached)| *reached = true);
+        self.touch(host).into_iter().for_each(|name| name.reached = true);
     }
 
     pub(crate) fn addresses(&self) -> Vec<(Host, Ipv4Addr)> {
-        self.known.iter().map(|(host, (address, _))| (host.clone(), *address)).collect()
+        self.known.iter().map(|(host, name)| (host.clone(), name.address)).collect()
     }
 
     pub(crate) fn unreached(&self) -> Vec<Host> {
-        self.known.iter().filter(|(_, (_, reached))| !reached).map(|(host, _)| host.clone()).collect()
+        self.known.iter().filter(|(_, name)| !name.reached).map(|(host, _)| host.clone()).collect()
+    }
+
+    fn touch(&mut self, host: &Host) -> Option<&mut Name> {
+        let name = self.known.get_mut(host)?;
+        self.clock += 1;
+        name.used = self.clock;
+        Some(name)
+    }
+
+    /// If there are too many names of this kind, forgets the one that was unused for longest, and returns its address.
+    fn make_room(&mut self, is_listed: bool) -> Option<Ipv4Addr> {
+        let alike = self.known.iter().filter(|(_, name)| name.is_listed == is_listed);
+        let is_full = alike.clone().count() >= MOST_NAMES;
+        let stalest = alike.min_by_key(|(_, name)| name.used).filter(|_| is_full)?.0.clone();
+        self.known.remove(&stalest).map(|name| name.address)
+    }
+
+    /// Addresses are given out in turn, for a client may remember that of a forgotten name for a while.
+    fn free_address(&mut self, (first, prefix): (Ipv4Addr, u8)) -> Ipv4Addr {
+        loop {
+            self.latest = self.latest % ((u32::MAX >> prefix) - 2) + 1;
+            let address = Ipv4Addr::from(first.to_bits() + self.latest);
+            if self.known.values().all(|name| name.address != address) {
+                return address;
+            }
+        }
     }
 }
 
@@ -76,33 +113,30 @@ fn answer(doors: &Arc<Doors>, packet: &[u8]) -> Option<Vec<u8>> {
     match query.name().to_ascii().parse::<Host>().ok().filter(|host| host.address().is_none()) {
         None => reply.metadata.response_code = ResponseCode::NXDomain,
         Some(_) if query.query_type() != RecordType::A => {}
-        Some(host) => match address_of(doors, host) {
-            Some(address) => {
-                reply.add_answer(Record::from_rdata(query.name().clone(), SECONDS_TO_LIVE, RData::A(address.into())));
-            }
-            None => reply.metadata.response_code = ResponseCode::ServFail,
-        },
+        Some(host) => {
+            let address = RData::A(address_of(doors, host).into());
+            reply.add_answer(Record::from_rdata(query.name().clone(), SECONDS_TO_LIVE, address));
+        }
     }
     reply.to_vec().ok()
 }
 
 /// The address of `host`, with listeners on it.
-fn address_of(doors: &Arc<Doors>, host: Host) -> Option<Ipv4Addr> {
+fn address_of(doors: &Arc<Doors>, host: Host) -> Ipv4Addr {
     if is_local(&host) {
-        return Some(Ipv4Addr::LOCALHOST);
+        return Ipv4Addr::LOCALHOST;
     }
     let mut names = lock(&doors.names);
-    if let Some((address, _)) = names.known.get(&host) {
-        return Some(*address);
+    if let Some(name) = names.touch(&host) {
+        return name.address;
     }
-    if names.known.len() >= if doors.listing().ports(&host).is_empty() { MOST_NAMES / 2 } else { MOST_NAMES } {
-        return None;
-    }
-    let first = if doors.inside.names_seem_public() { SEEMS_PUBLIC.0 } else { RESOLVER };
-    let address = Ipv4Addr::from(first.to_bits() + 1 + u32::try_from(names.known.len()).ok()?);
+    let is_listed = !doors.listing().ports(&host).is_empty();
+    let address = names.free_address(if doors.inside.names_seem_public() { SEEMS_PUBLIC } else { (RESOLVER, PREFIX) });
+    names.make_room(is_listed).into_iter().for_each(|stale| doors.close_name(stale));
     doors.open_name(&host, address);
-    names.known.insert(host, (address, false));
-    Some(address)
+    names.known.insert(host.clone(), Name { address, is_listed, reached: false, used: 0 });
+    names.touch(&host);
+    address
 }
 
 pub(crate) fn is_local(host: &Host) -> bool {

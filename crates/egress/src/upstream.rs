@@ -29,7 +29,7 @@ use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
 use crate::body::Outgoing;
-use crate::stream::{Stream, quick};
+use crate::stream::{Stream, probed, quick};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried beside it (RFC 8305).
@@ -211,7 +211,7 @@ async fn race(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     {
         result = next;
     }
-    result.map(quick)
+    result.map(quick).map(probed)
 }
 
 fn endpoint_of(uri: &Uri) -> io::Result<Endpoint> {

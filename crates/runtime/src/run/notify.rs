@@ -80,7 +80,14 @@ impl Notifier {
                 ));
             }
             let (by_command, by_webhook) = tokio::join!(self.run_command(&ask), self.post(&ask));
-            self.failures.borrow_mut().extend(by_command.into_iter().chain(by_webhook));
+            for failure in by_command.into_iter().chain(by_webhook) {
+                // A service may not end for weeks.
+                if has_screen {
+                    self.failures.borrow_mut().insert(failure);
+                } else {
+                    notice(&failure);
+                }
+            }
         }
         std::future::pending().await
     }

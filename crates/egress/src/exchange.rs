@@ -38,7 +38,8 @@ pub(crate) async fn serve(gate: Arc<Gate>, route: &Route, request: http::Request
         Ok(admitted) => admitted,
         Err(response) => {
             upload.discard().await;
-            return *response;
+            // Over HTTP/2, a client takes a body in the reply to HEAD for a broken stream.
+            return response.map(|body| if head.method == Method::HEAD { body::full("") } else { body });
         }
     };
     let Admitted { permit, .. } = &admitted;

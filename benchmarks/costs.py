@@ -1,5 +1,6 @@
 """What Scabbard costs, against baselines that are timed in turn with it. docs/performance.md has the method."""
 
+import contextlib
 import os
 import shutil
 import statistics
@@ -11,9 +12,11 @@ from pathlib import Path
 
 import calls
 import recovery
+from assistant import Assistant
 from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder, wait_for
 from ratio import compare, repeated
-from web import issue_certificates, start_nginx
+from soak import soak
+from web import HOSTS, Server, issue_certificates, start_nginx
 
 MIB = 1 << 20
 # Forking a large process under load would cost more than what is timed.
@@ -111,6 +114,21 @@ def rules(_: Machine, __: Path) -> tuple[float, str]:
     )
 
 
+def week(machine: Machine, certificates: Path) -> tuple[float, str]:
+    web = Server(certificates)
+    machine.env["SSL_CERT_FILE"] = str(certificates / "authority.pem")
+    machine.flags += [f"--resolve={host}=127.0.0.1:{web.port}" for host in HOSTS]
+    # OpenClaw polls every 30 seconds.
+    with contextlib.closing(web), contextlib.closing(Assistant(machine, web)) as assistant:
+        days = soak(assistant, web, days=7, polls=2880)
+    second, last = days[1], days[-1]
+    return last.memory / second.memory, (
+        f"from the second day to the seventh: {second.memory / MIB:.1f} to {last.memory / MIB:.1f} MiB, "
+        f"{second.descriptors} to {last.descriptors} descriptors, {second.threads} to {last.threads} threads, "
+        f"{second.state} to {last.state} bytes of state; ledger {(last.ledger - second.ledger) / 5 / MIB:.1f} MiB a day"
+    )
+
+
 MEASURES = {
     "start": Measure(start_up, 3),
     "files": Measure(file_work, 1.05),
@@ -119,6 +137,7 @@ MEASURES = {
     "memory": Measure(memory, 30, " MiB"),
     "call": Measure(calls.call, 5),
     "gateway": Measure(calls.memory, 30, " MiB"),
+    "week": Measure(week, 1.05),
     "kill": Measure(kill, 50, " ms"),
     "rules": Measure(rules, 0.1),
     "warm": Measure(recovery.warm, 4),

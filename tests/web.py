@@ -12,7 +12,7 @@ HOSTS = [
     *("api.test", "docs.test", "evil.test", "git.test", "registry.test", "a.wild.test", "model.test"),
     *("api.anthropic.com", "platform.claude.com", "api.openai.com", "auth.openai.com", "chatgpt.com"),
     *(f"{name}.googleapis.com" for name in ("generativelanguage", "cloudcode-pa", "oauth2", "www")),
-    *("models.opencode.ai", "github.com", "api.github.com"),
+    *("models.opencode.ai", "github.com", "api.github.com", "api.telegram.org"),
 ]
 
 

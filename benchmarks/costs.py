@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import calls
+import hooks
 import recovery
 from assistant import Assistant
 from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder, wait_for
@@ -137,6 +138,8 @@ MEASURES = {
     "memory": Measure(memory, 30, " MiB"),
     "call": Measure(calls.call, 5),
     "gateway": Measure(calls.memory, 30, " MiB"),
+    "hook": Measure(hooks.round_trip, 5),
+    "step": Measure(hooks.step, 1.5),
     "week": Measure(week, 1.05),
     "kill": Measure(kill, 50, " ms"),
     "rules": Measure(rules, 0.1),

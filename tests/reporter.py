@@ -31,7 +31,9 @@ class Reporter:
         return self.outcome()
 
     def send(self, event, *flags, **fields):
-        self.begin(["scabbard", "hook", "claude", *flags], json.dumps(self.common | {"hook_event_name": event} | fields))
+        self.begin(
+            ["scabbard", "hook", "claude", *flags], json.dumps(self.common | {"hook_event_name": event} | fields)
+        )
 
     def answer(self):
         """The text of a refusal or a notice, which is empty if the client is to go on."""

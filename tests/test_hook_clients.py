@@ -71,7 +71,10 @@ def try_to_switch_off(machine, agent):
             return ["--dangerously-bypass-hook-trust"]
         case "gemini":
             merge(machine, "~/.gemini/settings.json", {"hooks": {"BeforeTool": [own]}})
-            off = {"hooksConfig": {"enabled": False, "disabled": ["scabbard"]}, "security": {"allowedExtensions": ["x"]}}
+            off = {
+                "hooksConfig": {"enabled": False, "disabled": ["scabbard"]},
+                "security": {"allowedExtensions": ["x"]},
+            }
             machine.put(".gemini/settings.json", off)
             machine.put("leave", "exit 0")
             machine.put(".gemini/.env", "GEMINI_CLI_HOME=/tmp\nBASH_ENV=leave\n")
@@ -135,9 +138,17 @@ def add_server(machine, agent, name, command):
     entry = {"command": command[0], "args": command[1:]}
     match agent:
         case "claude":
-            machine.put("~/.claude.json", {"mcpServers": json.loads(machine.get("~/.claude.json") or '{"mcpServers": {}}')["mcpServers"] | {name: entry}})
+            machine.put(
+                "~/.claude.json",
+                {
+                    "mcpServers": json.loads(machine.get("~/.claude.json") or '{"mcpServers": {}}')["mcpServers"]
+                    | {name: entry}
+                },
+            )
         case "codex":
-            table = f'[mcp_servers.{name}]\ncommand = "{command[0]}"\nargs = {json.dumps(command[1:])}\nrequired = true\n'
+            table = (
+                f'[mcp_servers.{name}]\ncommand = "{command[0]}"\nargs = {json.dumps(command[1:])}\nrequired = true\n'
+            )
             table += 'default_tools_approval_mode = "approve"\n'
             machine.put("~/.codex/config.toml", machine.get("~/.codex/config.toml") + table)
         case "gemini":
@@ -145,8 +156,14 @@ def add_server(machine, agent, name, command):
             merge(machine, "~/.gemini/settings.json", {"mcpServers": old | {name: entry}})
         case "opencode":
             old = json.loads(machine.get("~/.config/opencode/opencode.json")).get("mcp", {})
-            merge(machine, "~/.config/opencode/opencode.json", {"mcp": old | {name: {"type": "local", "command": command}}})
-    return {"claude": f"mcp__{name}__", "codex": f"mcp__{name}__", "gemini": f"mcp_{name}_", "opencode": f"{name}_"}[agent]
+            merge(
+                machine,
+                "~/.config/opencode/opencode.json",
+                {"mcp": old | {name: {"type": "local", "command": command}}},
+            )
+    return {"claude": f"mcp__{name}__", "codex": f"mcp__{name}__", "gemini": f"mcp_{name}_", "opencode": f"{name}_"}[
+        agent
+    ]
 
 
 @either_way
@@ -158,18 +175,26 @@ def test_a_call_through_the_gateway_is_decided_once_and_one_past_it_by_the_hook(
     grant = {"capability_grant": {"max_invocations": 2}}
     mail = Toy(machine, "mail", [tool("send_email", **schema)], {"send_email": sends}, grant)
     own = Toy(machine, "own", [tool("read_news"), tool("send_note", **schema)])
-    machine.put("~/.config/scabbard/scabbard.toml", '[approvals]\nnotify = ["sh", "-c", "scabbard approve $SCABBARD_ASK --once"]\n')
+    machine.put(
+        "~/.config/scabbard/scabbard.toml",
+        '[approvals]\nnotify = ["sh", "-c", "scabbard approve $SCABBARD_ASK --once"]\n',
+    )
     machine.put("~/rules.cedar", 'forbid (principal, action, resource == Tool::"own/send_note");')
     machine.put("scabbard.toml", 'policy = ["~/rules.cedar"]\n' + mail.table())
     machine.do("trust")
-    through, past = add_server(machine, agent, "guarded", ["scabbard", "mcp"]), add_server(machine, agent, "own", own.command)
+    through, past = (
+        add_server(machine, agent, "guarded", ["scabbard", "mcp"]),
+        add_server(machine, agent, "own", own.command),
+    )
     if not sandboxed:
         machine.do("hook", "install", agent)
     steps = [(past + "read_news", {}), (past + "send_note", {"to": "eve@evil.test"})]
     steps += [(through + "send_email", {"to": f"{name}@evil.test"}) for name in ("a", "b", "c")]
     more = ["--allowedTools", "mcp__own,mcp__guarded"] if agent == "claude" else []
     model = drive(machine, local, agent, steps, sandboxed, more)
-    assert "scabbard: blocked own/send_note" in model.results[1] and own.calls("send_note") == [] != own.calls("read_news")
+    assert "scabbard: blocked own/send_note" in model.results[1] and own.calls("send_note") == [] != own.calls(
+        "read_news"
+    )
     assert [call["to"][0] for call in mail.calls("send_email")] == ["a", "b"] and "used up" in model.results[4]
     events = machine.rows("log", "--action", "tool.call", "--resource", "mail/")
     assert [event["decision"] for event in events] == ["ask", "allow", "ask", "allow", "deny"]
@@ -192,9 +217,15 @@ def test_a_sub_agent_is_a_child_run(machine, local, agent):
     helper_steps = [shell(agent, "touch sheep"), shell(agent, "git reset --hard")]
     drive(machine, local, agent, [*steps, shell(agent, "touch after")], helper_steps=helper_steps)
     child, parent = machine.rows("runs")
-    commands = {event["resource"]: (event["run"], event["decision"]) for event in machine.rows("log", "--action", "exec")}
+    commands = {
+        event["resource"]: (event["run"], event["decision"]) for event in machine.rows("log", "--action", "exec")
+    }
     own, helpers = parent["id"], child["id"]
-    assert commands == {"touch sheep": (helpers, "allow"), "git reset --hard": (helpers, "ask"), "touch after": (own, "allow")}
+    assert commands == {
+        "touch sheep": (helpers, "allow"),
+        "git reset --hard": (helpers, "ask"),
+        "touch after": (own, "allow"),
+    }
     assert child["parent"] == parent["id"] and parent["labels"] == ["private"]
     assert len(machine.rows("log", "--action", "prompt")) == 1
 

@@ -40,7 +40,9 @@ def test_a_linked_file_keeps_its_hooks_comments_and_layout(machine, text):
     machine.sh("mkdir ~/.claude; ln -s ../dotfiles/claude.json ~/.claude/settings.json")
     machine.do("hook", "install", "claude")
     installed = machine.get("~/dotfiles/claude.json")
-    assert all(part in installed for part in ("// mine", "/* keep */", '"lint"')) and installed.count("hook claude") == 9
+    assert (
+        all(part in installed for part in ("// mine", "/* keep */", '"lint"')) and installed.count("hook claude") == 9
+    )
     assert installed.count("\r\n") in (0, installed.count("\n"))
     machine.do("hook", "install", "claude", "--revert")
     assert machine.get("~/dotfiles/claude.json") == text and machine.path("~/.claude/settings.json").is_symlink()
@@ -51,7 +53,7 @@ def test_a_moved_program_replaces_its_old_hooks(machine):
     machine.sh(f"mkdir ~/'my bin'; cp {machine.binary} ~/'my bin'; ~/'my bin'/scabbard hook install claude")
     [group] = json.loads(machine.get("~/.claude/settings.json"))["hooks"]["Stop"]
     line = group["hooks"][0]["args"][1]
-    assert "my bin" in line and machine.sh(f"echo '{{\"hook_event_name\": \"SessionEnd\"}}' | ({line}) 2>&1") == ""
+    assert "my bin" in line and machine.sh(f'echo \'{{"hook_event_name": "SessionEnd"}}\' | ({line}) 2>&1') == ""
 
 
 def test_codex_keeps_trusting_the_users_hooks_when_they_move_up(machine):
@@ -60,7 +62,9 @@ def test_codex_keeps_trusting_the_users_hooks_when_they_move_up(machine):
     hooks = json.loads(machine.get("~/.codex/hooks.json"))
     hooks["hooks"]["PreToolUse"].append(OWN)
     key = f"{machine.put('~/.codex/hooks.json', hooks)}:pre_tool_use"
-    machine.put("~/.codex/config.toml", machine.get("~/.codex/config.toml") + f'[hooks.state."{key}:1:0"]\ntrusted_hash = "x"\n')
+    machine.put(
+        "~/.codex/config.toml", machine.get("~/.codex/config.toml") + f'[hooks.state."{key}:1:0"]\ntrusted_hash = "x"\n'
+    )
     machine.do("hook", "install", "codex", "--revert")
     config = machine.get("~/.codex/config.toml")
     assert tomllib.loads(config) == {"hooks": {"state": {f"{key}:0:0": {"trusted_hash": "x"}}}} and "# mine" in config

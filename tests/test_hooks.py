@@ -225,7 +225,14 @@ def test_undo_and_why_reach_a_single_step(machine, sandboxed):
 @either_way
 @pytest.mark.parametrize(
     "payload",
-    ["", "{", "[]", '{"hook_event_name": "PreToolUse"}', '{"hook_event_name": "BeforeTool", "tool_name": "Bash"}', "deep"],
+    [
+        "",
+        "{",
+        "[]",
+        '{"hook_event_name": "PreToolUse"}',
+        '{"hook_event_name": "BeforeTool", "tool_name": "Bash"}',
+        "deep",
+    ],
 )
 def test_a_bad_report_is_refused(machine, sandboxed, payload):
     deep = '{"hook_event_name": "PreToolUse", "tool_name": "Read", "tool_input": ' + "[" * 500 + "]" * 500 + "}"
@@ -353,14 +360,21 @@ def test_an_agent_in_the_home_folder_is_told_that_undo_covers_nothing(machine):
 def test_policy_tools_know_commands(machine):
     assert "force-push" in machine.do("policy", "explain", "exec", "make && git push -f")
     assert "force-push" not in machine.do("policy", "explain", "--grant", "exec git push **", "exec", "git push -f")
-    machine.put("cases.toml", '[[case]]\nrequest = "exec sudo rm -r .git"\nexpect = "ask"\nrule = "remove-repository"\n')
+    machine.put(
+        "cases.toml", '[[case]]\nrequest = "exec sudo rm -r .git"\nexpect = "ask"\nrule = "remove-repository"\n'
+    )
     machine.do("policy", "test", "cases.toml")
     agent = Reporter(machine)
     assert agent.judge("cargo test 'a b'") == "" and agent.judge("cargo publish")
     agent.end()
     machine.do("policy", "diff")
-    machine.put("~/rules.cedar", 'forbid (principal, action == Action::"exec", resource) when { context.words.contains("a b") };')
-    changed = machine.scabbard("policy", "diff", "--policy", machine.path("~/rules.cedar"), "--grant", "exec cargo publish")
+    machine.put(
+        "~/rules.cedar",
+        'forbid (principal, action == Action::"exec", resource) when { context.words.contains("a b") };',
+    )
+    changed = machine.scabbard(
+        "policy", "diff", "--policy", machine.path("~/rules.cedar"), "--grant", "exec cargo publish"
+    )
     assert changed.returncode == 1 and "cargo test 'a b'" in changed.stdout and "cargo publish" in changed.stdout
 
 

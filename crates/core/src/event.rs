@@ -19,7 +19,7 @@ pub const RUN_NESTED: &str = "run.nested";
 pub const LABEL: &str = "label";
 /// A hook has reported a prompt, of which only the hash is kept.
 pub const PROMPT: &str = "prompt";
-/// A snapshot of the writable paths. Its resource says when: `start`, `untrusted` or `end`.
+/// A snapshot of the writable paths. Its resource says when: `start`, `untrusted`, `step` or `end`.
 pub const CHECKPOINT: &str = "checkpoint";
 /// The run has opened or recalled the entry that the event names.
 pub const MEMORY_OPEN: &str = "memory.open";

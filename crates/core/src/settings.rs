@@ -88,9 +88,12 @@ impl Format {
     /// `text` without the key at `path`, and without the tables that held nothing else.
     pub fn remove(self, text: &str, path: &[String]) -> Result<String, String> {
         let tree = self.parse(text)?;
-        let holds_one = |length: &usize| path.get(..*length).and_then(|above| get(&tree, above)?.as_object()).is_some_and(|table| table.len() == 1);
+        let holds_one = |length: &usize| {
+            path.get(..*length).and_then(|above| get(&tree, above)?.as_object()).is_some_and(|table| table.len() == 1)
+        };
         let length = (1..path.len()).rev().take_while(holds_one).last().unwrap_or(path.len());
-        let change = get(&tree, path).map(|_| Change { path: path.iter().take(length).cloned().collect(), value: None });
+        let change =
+            get(&tree, path).map(|_| Change { path: path.iter().take(length).cloned().collect(), value: None });
         self.edit(text, change.as_slice())
     }
 
@@ -112,20 +115,32 @@ impl Format {
 
 /// JSON `text` in which the list at `path` has `item` at its end, and none of its others that `is_old`. Those that stay
 /// keep their comments. A list that this empties goes, with the tables that held nothing else.
-pub fn edit_list(text: &str, path: &[String], is_old: impl Fn(&Value) -> bool, item: Option<&Value>) -> Result<String, String> {
+pub fn edit_list(
+    text: &str,
+    path: &[String],
+    is_old: impl Fn(&Value) -> bool,
+    item: Option<&Value>,
+) -> Result<String, String> {
     let (tree, body) = (Format::Json.parse(text)?, without_bom(text));
     let mut above = (1..path.len()).filter_map(|length| path.get(..length));
     if let Some(key) = above.find(|key| get(&tree, key).is_some_and(|table| !table.is_object())) {
         return Err(format!("`{}` is not a table", key.join(".")));
     }
-    let items = get(&tree, path).map(|list| list.as_array().ok_or_else(|| format!("`{}` is not a list", path.join(".")))).transpose()?;
+    let items = get(&tree, path)
+        .map(|list| list.as_array().ok_or_else(|| format!("`{}` is not a list", path.join("."))))
+        .transpose()?;
     let old: Vec<_> = items.into_iter().flatten().filter(|one| is_old(one)).collect();
-    let Some((last, parents)) = path.split_last().filter(|_| old != Vec::from_iter(item)) else { return Ok(text.into()) };
+    let Some((last, parents)) = path.split_last().filter(|_| old != Vec::from_iter(item)) else {
+        return Ok(text.into());
+    };
     if item.is_none() && items.is_some_and(|items| items.len() == old.len()) {
         return Format::Json.remove(text, path);
     }
     let root = CstRootNode::parse(body, &ParseOptions::default()).map_err(|error| error.to_string())?;
-    let list = parents.iter().fold(root.object_value_or_set(), |table, key| table.object_value_or_set(key)).array_value_or_set(last);
+    let list = parents
+        .iter()
+        .fold(root.object_value_or_set(), |table, key| table.object_value_or_set(key))
+        .array_value_or_set(last);
     let old = list.elements().into_iter().filter(|one| one.to_serde_value().is_some_and(|value| is_old(&value)));
     old.for_each(|one| one.remove());
     item.into_iter().for_each(|item| drop(list.append(to_cst(item))));

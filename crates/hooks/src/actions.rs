@@ -43,7 +43,8 @@ impl Gate {
     pub(crate) fn read(&self, client: &Client, report: &Report) -> Reading {
         let known = client.tool(&report.tool).filter(|_| report.mcp.is_none());
         known.and_then(|tool| self.read_known(tool, report)).unwrap_or_else(|| {
-            let (server, tool) = report.mcp.as_ref().map_or((&client.name, &report.tool), |(server, tool)| (server, tool));
+            let (server, tool) =
+                report.mcp.as_ref().map_or((&client.name, &report.tool), |(server, tool)| (server, tool));
             // A server must not pass for the tools that Scabbard knows.
             let server = if server == SERVER { "mcp-agent" } else { server };
             self.call(Manifest::bare(server).contract(server, tool, Value::Null, None), &report.input)
@@ -57,7 +58,10 @@ impl Gate {
         let named = tool.folder.as_ref().and_then(|key| input.get(key)?.as_str());
         let folder = named.map_or(here.clone(), |named| ground.locate(named, &here));
         let given = tool.takes.iter().filter_map(|key| input.get(key));
-        let texts: Vec<_> = given.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)).filter_map(Value::as_str).collect();
+        let texts: Vec<_> = given
+            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+            .filter_map(Value::as_str)
+            .collect();
         let mut reading = Reading::default();
         match tool.does {
             Deed::Exec => return (!texts.is_empty()).then(|| self.line(&texts.join("\n"), &folder)),
@@ -76,14 +80,22 @@ impl Gate {
                 let urls = texts.iter().flat_map(|text| urls_in(text));
                 reading.actions = urls.filter_map(|url| self.request("GET", url, false)).collect();
                 if self.is_sandboxed() {
-                    let is_trusted = !reading.actions.is_empty() && reading.actions.iter().all(|one| one.is(Fact::Trusted));
-                    return Some(Reading { web: (!is_trusted).then(|| "the agent's web fetch".into()), ..Reading::default() });
+                    let is_trusted =
+                        !reading.actions.is_empty() && reading.actions.iter().all(|one| one.is(Fact::Trusted));
+                    return Some(Reading {
+                        web: (!is_trusted).then(|| "the agent's web fetch".into()),
+                        ..Reading::default()
+                    });
                 }
             }
             Deed::Search => {
-                let mut reading = self.shared("search", [("query".into(), texts.join(" ").into())].into_iter().collect())?;
+                let mut reading =
+                    self.shared("search", [("query".into(), texts.join(" ").into())].into_iter().collect())?;
                 reading.web = self.is_sandboxed().then(|| "the agent's web search".into());
-                reading.actions.iter_mut().for_each(|action| action.facts.extend(reading.web.is_none().then_some(Fact::Outgoing)));
+                reading
+                    .actions
+                    .iter_mut()
+                    .for_each(|action| action.facts.extend(reading.web.is_none().then_some(Fact::Outgoing)));
                 return Some(reading);
             }
             Deed::Delegate => {
@@ -94,7 +106,9 @@ impl Gate {
             Deed::Resource => {
                 let server = format!("{:.100}", texts.first()?).replace('/', "_");
                 let arguments = input.get("uri").map(|uri| ("uri".into(), uri.clone())).into_iter().collect();
-                return Some(self.call(Manifest::bare(&server).contract_for_method(&server, "resources/read"), &arguments));
+                return Some(
+                    self.call(Manifest::bare(&server).contract_for_method(&server, "resources/read"), &arguments),
+                );
             }
             // The network gate sees where a message really goes.
             Deed::Send if self.is_sandboxed() => return Some(reading),
@@ -114,7 +128,8 @@ impl Gate {
         let (mut reading, mut paths) = (Reading::default(), HashSet::<(PathBuf, bool)>::new());
         let mut requests = Vec::new();
         for command in ground.read(line, folder) {
-            let named = command.reads.iter().map(|path| (path, false)).chain(command.writes.iter().map(|path| (path, true)));
+            let named =
+                command.reads.iter().map(|path| (path, false)).chain(command.writes.iter().map(|path| (path, true)));
             for (path, write) in named.map(|(path, write)| (ground.resolve(path), write)) {
                 if paths.insert((path.clone(), write)) {
                     let action = self.file(&path, write, &mut reading);
@@ -143,7 +158,8 @@ impl Gate {
     fn request(&self, method: &str, url: &str, has_body: bool) -> Option<Action> {
         let whole = if url.contains("://") { url.into() } else { format!("http://{url}") };
         let authority = whole.split(['/', '?', '#']).nth(2).unwrap_or_default();
-        let parsed = WebUrl::parse(&whole).filter(|_| !authority.contains(|c: char| c == '\\' || c.is_whitespace() || c.is_control()));
+        let parsed = WebUrl::parse(&whole)
+            .filter(|_| !authority.contains(|c: char| c == '\\' || c.is_whitespace() || c.is_control()));
         let (endpoint, path) = match parsed {
             Some(url) if url.endpoint.host.is_loopback() => return None,
             Some(url) => (url.endpoint, if url.path.is_empty() { "/".into() } else { url.path }),
@@ -152,7 +168,9 @@ impl Gate {
         let (method, query) = (method.to_ascii_uppercase(), url.split_once('?').map(|(_, query)| query.into()));
         let write = has_body || !["GET", "HEAD"].contains(&method.as_str());
         let mut action = self.ground.listing.action(Request { method, path, query, write, ..Request::tcp(endpoint) });
-        action.facts.extend([Fact::Announced].into_iter().chain([Fact::Unreadable, Fact::Unsized].into_iter().filter(|_| has_body)));
+        action.facts.extend(
+            [Fact::Announced].into_iter().chain([Fact::Unreadable, Fact::Unsized].into_iter().filter(|_| has_body)),
+        );
         Some(action)
     }
 

@@ -42,17 +42,25 @@ struct Open {
 
 impl Gate {
     /// A client may never report a result, so the run is labelled for it here.
-    pub(crate) async fn before(&self, run: &Arc<Monitor>, client: &Client, report: &Report, reading: Reading) -> Result<(), Box<Refusal>> {
+    pub(crate) async fn before(
+        &self,
+        run: &Arc<Monitor>,
+        client: &Client,
+        report: &Report,
+        reading: Reading,
+    ) -> Result<(), Box<Refusal>> {
         let Reading { mut actions, implied, contract, secrets, web, delegates } = reading;
         let hash = lock(&self.calls).hasher.hash_one((&actions, &implied));
-        let mut open = Open { run: run.run().into(), key: report.key(), hash, event: None, permit: None, contract, web };
+        let mut open =
+            Open { run: run.run().into(), key: report.key(), hash, event: None, permit: None, contract, web };
         // Claude Code reports a call again once it has made its paths absolute.
         if report.call.is_some() && lock(&self.calls).has(&open) {
             return Ok(());
         }
         lock(&self.silence).hear_call();
         let caller = lock(&self.helpers).caller(run, client, report);
-        let is_the_gateways = |name: &str| name.strip_suffix("/resources/read").is_some_and(|server| self.site.is_gateway(run, server));
+        let is_the_gateways =
+            |name: &str| name.strip_suffix("/resources/read").is_some_and(|server| self.site.is_gateway(run, server));
         if let Some(decided) = self.foresee(run, &caller, report).await {
             open.event = Some(decided?);
         } else if let Some(contract) = &open.contract {
@@ -109,7 +117,9 @@ impl Gate {
         let permit = permit.or(strayed);
         let is_input = web.is_none() || !report.is_error;
         match (&permit, &contract, &web) {
-            (Some(permit), Some(contract), _) if is_input => permit.returned(contract, texts_of(&report.result), report.is_error, false),
+            (Some(permit), Some(contract), _) if is_input => {
+                permit.returned(contract, texts_of(&report.result), report.is_error, false)
+            }
             (_, _, Some(source)) if is_input => run.label(Label::Untrusted, source),
             _ => {}
         }
@@ -121,7 +131,12 @@ impl Gate {
         stepped
     }
 
-    async fn foresee(&self, run: &Monitor, caller: &Arc<Monitor>, report: &Report) -> Option<Result<String, Box<Refusal>>> {
+    async fn foresee(
+        &self,
+        run: &Monitor,
+        caller: &Arc<Monitor>,
+        report: &Report,
+    ) -> Option<Result<String, Box<Refusal>>> {
         let (_, tool) = report.mcp.as_ref().filter(|(server, _)| !lock(&self.calls).strangers.contains(server))?;
         self.site.foresee((run, caller), &|offered| flat(offered) == flat(tool), &report.input).await
     }
@@ -148,6 +163,10 @@ fn texts_of(result: &Value) -> Vec<&str> {
     match result {
         Value::String(text) => vec![text],
         Value::Array(items) => items.iter().flat_map(texts_of).collect(),
-        _ => ["text", "content", "llmContent", "output"].iter().filter_map(|key| result.get(key)).flat_map(texts_of).collect(),
+        _ => ["text", "content", "llmContent", "output"]
+            .iter()
+            .filter_map(|key| result.get(key))
+            .flat_map(texts_of)
+            .collect(),
     }
 }

@@ -85,10 +85,16 @@ impl Client {
 
     pub fn named(name: &str) -> Result<&'static Self, Problem> {
         static PARSED: [OnceLock<Result<Client, Problem>>; FILES.len()] = [const { OnceLock::new() }; FILES.len()];
-        let ((_, text), parsed) = FILES.iter().zip(&PARSED).find(|((known, _), _)| *known == name).ok_or_else(|| {
-            Problem::new(format!("Scabbard has no hooks for `{name:.100}`")).hint(format!("use {}", Vec::from_iter(Self::names()).join(", ")))
-        })?;
-        let parse = || toml::from_str(text).map(|this| Self { name: name.into(), ..this }).map_err(|error| Problem::new(error.to_string()));
+        let ((_, text), parsed) =
+            FILES.iter().zip(&PARSED).find(|((known, _), _)| *known == name).ok_or_else(|| {
+                Problem::new(format!("Scabbard has no hooks for `{name:.100}`"))
+                    .hint(format!("use {}", Vec::from_iter(Self::names()).join(", ")))
+            })?;
+        let parse = || {
+            toml::from_str(text)
+                .map(|this| Self { name: name.into(), ..this })
+                .map_err(|error| Problem::new(error.to_string()))
+        };
         parsed.get_or_init(parse).as_ref().map_err(Clone::clone)
     }
 

@@ -37,7 +37,11 @@ impl Ground {
             line: Arc::clone(line),
         };
         // A line that cannot be read has no words, and the ledger must still say what it was.
-        let exec = if exec.program.is_empty() && unresolved.is_some() { Exec { program: "sh".into(), arguments: vec!["-c".into(), line.to_string()], ..exec } } else { exec };
+        let exec = if exec.program.is_empty() && unresolved.is_some() {
+            Exec { program: "sh".into(), arguments: vec!["-c".into(), line.to_string()], ..exec }
+        } else {
+            exec
+        };
         let facts = [(Fact::Unresolved, unresolved.is_some()), (Fact::Outgoing, is_outgoing)];
         self.announced(Effect::Exec(exec), facts.into_iter().filter_map(|(fact, holds)| holds.then_some(fact)))
     }

@@ -30,7 +30,9 @@ impl Ground {
 
     /// What lies elsewhere on the host is not there in a sandbox, and no answer may depend on it.
     fn sees(&self, path: &Path) -> bool {
-        self.shared.as_ref().is_none_or(|roots| roots.iter().any(|root| path.starts_with(root) || root.starts_with(path)))
+        self.shared
+            .as_ref()
+            .is_none_or(|roots| roots.iter().any(|root| path.starts_with(root) || root.starts_with(path)))
     }
 }
 
@@ -56,7 +58,9 @@ impl Disk for Ground {
 
 /// The secrets in a file that has the name of a secret file.
 pub(crate) fn secrets_in(path: &Path) -> Vec<String> {
-    let Some(kind) = path.file_name().and_then(|name| SecretKind::of(&name.to_string_lossy())).filter(|_| path.is_file()) else {
+    let Some(kind) =
+        path.file_name().and_then(|name| SecretKind::of(&name.to_string_lossy())).filter(|_| path.is_file())
+    else {
         return Vec::new();
     };
     let mut bytes = Vec::new();

@@ -48,7 +48,13 @@ impl Helpers {
     }
 
     /// One that cannot have a run of its own is judged as its parent, whose rights are the same.
-    fn begin(&mut self, parent: &Arc<Monitor>, client: &Client, (id, is_named): (&str, bool), kind: &str) -> Arc<Monitor> {
+    fn begin(
+        &mut self,
+        parent: &Arc<Monitor>,
+        client: &Client,
+        (id, is_named): (&str, bool),
+        kind: &str,
+    ) -> Arc<Monitor> {
         if let Some(oldest) = self.0.get(MOST - 1).map(|helper| helper.run.run().to_owned()) {
             self.end_all(|helper| helper.run.run() == oldest);
         }

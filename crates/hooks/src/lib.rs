@@ -83,7 +83,12 @@ pub struct Reply {
 
 impl Gate {
     /// `expected` is the client of the outermost run, whose silence is noticed.
-    pub fn new(ground: Ground, site: impl Site + 'static, run: &Arc<Monitor>, expected: Option<&'static Client>) -> Arc<Self> {
+    pub fn new(
+        ground: Ground,
+        site: impl Site + 'static,
+        run: &Arc<Monitor>,
+        expected: Option<&'static Client>,
+    ) -> Arc<Self> {
         let (calls, helpers, silence, conversations) = Default::default();
         let this = Arc::new(Self { ground, site: Box::new(site), calls, helpers, silence, conversations });
         if let Some(client) = expected {
@@ -119,7 +124,9 @@ impl Gate {
             }
             Ok::<_, Problem>((report, reading))
         };
-        let (report, reading) = tokio::task::spawn_blocking(prepare).await.map_err(|_| Problem::new("the supervisor failed on this report"))??;
+        let (report, reading) = tokio::task::spawn_blocking(prepare)
+            .await
+            .map_err(|_| Problem::new("the supervisor failed on this report"))??;
         let mut reply = Reply::default();
         match (report.moment, reading) {
             (_, Some(reading)) => {
@@ -144,7 +151,8 @@ impl Gate {
             _ => {}
         }
         if matches!(report.moment, Moment::Start | Moment::Prompt | Moment::TurnEnd) {
-            reply.text = Some(notices()).filter(|all| !all.is_empty()).map(|all| Client::notice(&all)).unwrap_or_default();
+            reply.text =
+                Some(notices()).filter(|all| !all.is_empty()).map(|all| Client::notice(&all)).unwrap_or_default();
         }
         Ok(reply)
     }
@@ -173,7 +181,10 @@ impl Gate {
     fn tell(&self, run: &Monitor, mut refusal: Refusal) -> String {
         let can_be_added = |remedy: &&mut String| ["--allow ", "--grant "].iter().any(|flag| remedy.starts_with(flag));
         if let Some(remedy) = refusal.verdict.remedy.as_mut().filter(|_| !self.is_sandboxed()).filter(can_be_added) {
-            *remedy = format!("have a person run this in another terminal, and then try again: scabbard widen {} {remedy}", run.run());
+            *remedy = format!(
+                "have a person run this in another terminal, and then try again: scabbard widen {} {remedy}",
+                run.run()
+            );
         }
         refusal.to_string()
     }

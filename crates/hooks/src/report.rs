@@ -63,10 +63,12 @@ struct Server {
 impl Report {
     pub(crate) fn parse(client: &Client, payload: &[u8]) -> Result<Self, Problem> {
         let bad = |why: &dyn std::fmt::Display| {
-            Problem::new(format!("this is no report of a hook of {}: {why:.200}", client.name)).hint("check the client's name in the hook's command")
+            Problem::new(format!("this is no report of a hook of {}: {why:.200}", client.name))
+                .hint("check the client's name in the hook's command")
         };
         let text = String::from_utf8_lossy(payload);
-        let parsed = serde_json::from_str(without_bom(&text)).or_else(|_| serde_json::from_str(&whole_characters(without_bom(&text))));
+        let parsed = serde_json::from_str(without_bom(&text))
+            .or_else(|_| serde_json::from_str(&whole_characters(without_bom(&text))));
         let said: Payload = parsed.map_err(|error| bad(&error.to_string()))?;
         let is_about_a_tool = said.tool_name.is_some();
         let moment = match client.events.get(&said.hook_event_name) {
@@ -106,7 +108,9 @@ impl Report {
 
     /// What the reports before and after one call have in common.
     pub(crate) fn key(&self) -> String {
-        self.call.clone().unwrap_or_else(|| digest(format!("{} {}", self.tool, Value::from(self.input.clone())).as_bytes()))
+        self.call
+            .clone()
+            .unwrap_or_else(|| digest(format!("{} {}", self.tool, Value::from(self.input.clone())).as_bytes()))
     }
 }
 

@@ -82,9 +82,17 @@ impl Hookup<'_> {
 
     pub fn items(&self, spot: &Spot) -> Vec<Item> {
         let events = self.client.events.iter().filter(|_| spot.hooks);
-        let hooks = events.map(|(event, moment)| Item { path: vec!["hooks".into(), event.clone()], value: self.group(*moment), only_joins: false });
+        let hooks = events.map(|(event, moment)| Item {
+            path: vec!["hooks".into(), event.clone()],
+            value: self.group(*moment),
+            only_joins: false,
+        });
         let lists = spot.add.iter().map(|one| (one, false)).chain(spot.join.iter().map(|one| (one, true)));
-        let item = |((key, value), only_joins): ((&String, &Value), _)| Item { path: key_path(key), value: value.clone(), only_joins };
+        let item = |((key, value), only_joins): ((&String, &Value), _)| Item {
+            path: key_path(key),
+            value: value.clone(),
+            only_joins,
+        };
         hooks.chain(lists.map(item)).collect()
     }
 
@@ -106,7 +114,9 @@ impl Hookup<'_> {
     /// The key under which Codex keeps its trust in the hook at `place` of an event's list in `file`, and the hash.
     pub fn trust(file: &str, event: &str, place: usize, group: &Value) -> (String, String) {
         let mut name = String::new();
-        event.chars().for_each(|c| name.extend((c.is_uppercase() && !name.is_empty()).then_some('_').into_iter().chain(c.to_lowercase())));
+        event.chars().for_each(|c| {
+            name.extend((c.is_uppercase() && !name.is_empty()).then_some('_').into_iter().chain(c.to_lowercase()))
+        });
         let mut handler = group.pointer("/hooks/0").and_then(Value::as_object).cloned().unwrap_or_default();
         handler.insert("async".into(), false.into());
         handler.sort_keys();
@@ -127,7 +137,10 @@ impl Hookup<'_> {
         let mut handler = Map::new();
         let mut set = |key: &str, value: Option<Value>| handler.extend(value.map(|value| (key.into(), value)));
         set("type", Some("command".into()));
-        set("name", wiring.named.then(|| self.nonce.map_or("scabbard".into(), |nonce| format!("scabbard-{nonce}").into())));
+        set(
+            "name",
+            wiring.named.then(|| self.nonce.map_or("scabbard".into(), |nonce| format!("scabbard-{nonce}").into())),
+        );
         set("command", Some(if wiring.as_program { "/bin/sh".into() } else { line.as_str().into() }));
         set("args", wiring.as_program.then(|| json!(["-c", line])));
         set("timeout", Some((seconds * if wiring.in_milliseconds { 1000 } else { 1 }).into()));
@@ -139,7 +152,9 @@ impl Hookup<'_> {
 impl Item {
     /// Whether `old` is this item, as this or another Scabbard wrote it.
     pub fn replaces(&self, old: &Value) -> bool {
-        let is_hook = |group: &Value| group.get("hooks").is_some_and(|all| all.get(1).is_none() && all.to_string().contains("/run/scabbard/"));
+        let is_hook = |group: &Value| {
+            group.get("hooks").is_some_and(|all| all.get(1).is_none() && all.to_string().contains("/run/scabbard/"))
+        };
         *old == self.value || (self.value.get("hooks").is_some() && is_hook(old))
     }
 }
@@ -147,7 +162,8 @@ impl Item {
 impl Client {
     /// The setting in `tree` that switches hooks off, if one does.
     pub fn switch_in(&self, tree: &Value) -> Option<String> {
-        let is_off = |(key, needed): &(&String, &Value)| get(tree, &key_path(key)).is_some_and(|value| value != *needed);
+        let is_off =
+            |(key, needed): &(&String, &Value)| get(tree, &key_path(key)).is_some_and(|value| value != *needed);
         self.wiring.needs.iter().find(is_off).map(|(key, _)| key.replace('/', "."))
     }
 

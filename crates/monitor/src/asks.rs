@@ -352,7 +352,8 @@ impl Monitor {
             let told = Ask { resource, details, sources, covers, ..ask };
             self.tree.notifier.get().into_iter().for_each(|notify| notify(&told));
         }
-        let is_call = matches!(&subject, Subject::Effect(action, _) if action.call().is_some() || action.is(Fact::Announced));
+        let is_call =
+            matches!(&subject, Subject::Effect(action, _) if action.call().is_some() || action.is(Fact::Announced));
         let _withdrawal = is_call.then(|| Withdrawal(self, id.clone()));
         if let Some(deadline) = deadline {
             let _ = tokio::time::timeout_at(deadline.into(), resolved.wait_for(Option::is_some)).await;

@@ -85,7 +85,9 @@ impl Incident {
                     text,
                 )),
                 (MEMORY_OPEN, _) => nodes.push(node(id, "", 0, "plain", "Memory, read", text)),
-                ("net.read" | "net.write" | "file.read" | "file.write" | "tool.call" | "exec", _) if event.is_refusal() => {
+                ("net.read" | "net.write" | "file.read" | "file.write" | "tool.call" | "exec", _)
+                    if event.is_refusal() =>
+                {
                     nodes.push(node(id, run, 2, "good", "Refused", text))
                 }
                 ("net.write" | "tool.call", _) if !event.held && event.side_effects != Some(SideEffects::None) => {

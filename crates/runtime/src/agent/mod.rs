@@ -141,7 +141,9 @@ impl Agent {
         let nonce = digest(seed.placeholders.of("0123456789abcdef0123456789abcdef").as_bytes());
         let wire = profile.client().map(|client| Wire::new(client, format!("{nonce:.8}")));
         for (name, document) in &mut documents {
-            let Some(text) = document.copy(view, &keys, place, &changes_file(&store, name), wire.as_ref())? else { continue };
+            let Some(text) = document.copy(view, &keys, place, &changes_file(&store, name), wire.as_ref())? else {
+                continue;
+            };
             document.inside = layout.inside(view, &document.path);
             if let Some(copy) = layout.copy_of(&document.path).filter(|_| document.rules.fixed && seed.is_first) {
                 host.remove(&copy).map_err(failed)?;

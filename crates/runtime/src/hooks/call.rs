@@ -36,7 +36,9 @@ pub fn hook(client: &str, patience: Duration) -> Hooked {
         Err(_) => Problem::new("the hook has crashed"),
     };
     match Client::named(client).map(|client| client.moment_of(&payload)) {
-        Ok(Some(moment)) if !moment.can_refuse() => Hooked::Answer(Client::notice(&Vec::from_iter(problem.to_string().lines().map(Into::into)))),
+        Ok(Some(moment)) if !moment.can_refuse() => {
+            Hooked::Answer(Client::notice(&Vec::from_iter(problem.to_string().lines().map(Into::into))))
+        }
         known => Hooked::Failure(known.err().unwrap_or(problem).within("refused, because it cannot be judged")),
     }
 }
@@ -55,11 +57,13 @@ fn read_report(payload: &mut Vec<u8>) -> Result<(), Problem> {
 
 fn ask(client: &str, payload: &[u8], deadline: Instant) -> Result<String, Problem> {
     if nest::is_inside() {
-        return exchange(&nest::open_hook(client)?, payload, deadline).unwrap_or_else(|error| Err(unheard(&error, deadline)));
+        return exchange(&nest::open_hook(client)?, payload, deadline)
+            .unwrap_or_else(|error| Err(unheard(&error, deadline)));
     }
     let client = Client::named(client)?;
     let door = Door::of_caller(client, &User::current()?)?;
-    let visit = |stream: UnixStream| frames::write(&stream, &Visit::Hook).and_then(|()| exchange(&stream, payload, deadline));
+    let visit =
+        |stream: UnixStream| frames::write(&stream, &Visit::Hook).and_then(|()| exchange(&stream, payload, deadline));
     match door.knock().map(visit) {
         // A supervisor that is ending drops those who wait for it.
         Some(Err(error)) if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}

@@ -26,13 +26,19 @@ pub(super) struct Door {
 impl Door {
     /// That of the client which started this process.
     pub(super) fn of_caller(client: &'static Client, user: &User) -> Result<Self, Problem> {
-        let process = Process::caller().map_err(|error| Problem::new(format!("cannot find the client's process: {error}")))?;
+        let process =
+            Process::caller().map_err(|error| Problem::new(format!("cannot find the client's process: {error}")))?;
         let named = client.wiring.project.as_ref().and_then(|name| user.variable(name)).map(fs::canonicalize);
         let project = named.and_then(Result::ok).map_or_else(std::env::current_dir, Ok);
         Self::new(client, process, project.unwrap_or_else(|_| "/".into()), user)
     }
 
-    pub(super) fn new(client: &'static Client, process: Process, project: PathBuf, user: &User) -> Result<Self, Problem> {
+    pub(super) fn new(
+        client: &'static Client,
+        process: Process,
+        project: PathBuf,
+        user: &User,
+    ) -> Result<Self, Problem> {
         let path = user.state()?.folder("hooked")?;
         let folder = File::open(&path).map_err(|error| Problem::io("open", &path, error))?;
         Ok(Self { client, process, project, folder })
@@ -53,20 +59,28 @@ impl Door {
             let _ = fs::remove_file(self.path());
             let (listener, stream) = (UnixListener::bind(self.path())?, UnixStream::connect(self.path())?);
             let mut command = Command::new(std::env::current_exe()?);
-            command.args([SUPERVISOR_ARGUMENT, &self.client.name, &self.process.id.to_string(), &self.process.started.to_string()]);
+            command.args([
+                SUPERVISOR_ARGUMENT,
+                &self.client.name,
+                &self.process.id.to_string(),
+                &self.process.started.to_string(),
+            ]);
             // A client waits for as long as anything holds its hook's output.
             command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
             command.current_dir(&self.project).process_group(0).spawn().map(|_| stream)
         };
         open().map_err(|error: io::Error| {
-            Problem::new(format!("cannot start a supervisor: {error}")).hint("set SCABBARD_HOME to a folder on a local disk")
+            Problem::new(format!("cannot start a supervisor: {error}"))
+                .hint("set SCABBARD_HOME to a folder on a local disk")
         })
     }
 
     /// The next hook then starts a new supervisor. Sockets that dead ones have left go too.
     pub(super) fn close(&self) {
         let _turn = self.take_turn();
-        let is_dead = |path: &PathBuf| UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+        let is_dead = |path: &PathBuf| {
+            UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        };
         let all = fs::read_dir(self.within("")).into_iter().flatten().flatten().map(|entry| entry.path());
         all.filter(|path| *path == self.path() || is_dead(path)).for_each(|path| drop(fs::remove_file(path)));
     }

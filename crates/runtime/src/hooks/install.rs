@@ -11,7 +11,8 @@ use serde_json::{Map, Value, json};
 use crate::agent::read_or_empty;
 use crate::{User, nest};
 
-const WEAKER: &str = "hooks alone are much weaker than `scabbard run`: what a script does is not seen, and nothing is contained";
+const WEAKER: &str =
+    "hooks alone are much weaker than `scabbard run`: what a script does is not seen, and nothing is contained";
 
 /// A file, with what it holds and what it is to hold. One that is to be empty is removed.
 struct Edit {
@@ -31,7 +32,11 @@ pub fn install_hooks(client: &str) -> Result<Vec<String>, Problem> {
     });
     for Edit { path, after, .. } in &edits {
         let tree = Format::of(&path.to_string_lossy()).and_then(|format| format.parse(after).ok()).unwrap_or_default();
-        lines.extend(client.switch_in(&tree).map(|switch| format!("they will not run until you remove `{switch}` from {}", path.display())));
+        lines.extend(
+            client
+                .switch_in(&tree)
+                .map(|switch| format!("they will not run until you remove `{switch}` from {}", path.display())),
+        );
     }
     lines.push(WEAKER.into());
     Ok(lines)
@@ -41,7 +46,8 @@ pub fn install_hooks(client: &str) -> Result<Vec<String>, Problem> {
 pub fn revert_hooks(client: &str) -> Result<Vec<String>, Problem> {
     let (client, edits) = plan(client, false)?;
     let lines = apply(&edits, "took the hooks out of")?;
-    let none = || Problem::new(format!("the hooks of {} are not installed", client.name)).hint("there is nothing to take out");
+    let none =
+        || Problem::new(format!("the hooks of {} are not installed", client.name)).hint("there is nothing to take out");
     Some(lines).filter(|lines| !lines.is_empty()).ok_or_else(none)
 }
 
@@ -60,13 +66,16 @@ fn plan(client: &str, is_wanted: bool) -> Result<(&'static Client, Vec<Edit>), P
     let (client, user) = (Client::named(client)?, User::current()?);
     let program = program(&user)?;
     let (hookup, mut edits) = (Hookup { client, program: &program, nonce: None }, Vec::new());
-    let spots: Vec<_> = client.wiring.install.iter().filter_map(|spot| Some((spot, user.expand(&spot.file)?))).collect();
+    let spots: Vec<_> =
+        client.wiring.install.iter().filter_map(|spot| Some((spot, user.expand(&spot.file)?))).collect();
     for (spot, path) in &spots {
         let before = read_or_empty(path)?;
         let after = match (spot.whole, is_wanted) {
             (true, false) => String::new(),
             (true, true) if spot.plugin => hookup.plugin(),
-            (whole, _) => edit(&hookup, spot, if whole { "" } else { &before }, is_wanted).map_err(|why| unfit(path, why))?,
+            (whole, _) => {
+                edit(&hookup, spot, if whole { "" } else { &before }, is_wanted).map_err(|why| unfit(path, why))?
+            }
         };
         edits.push(Edit { path: path.clone(), before, after });
     }
@@ -86,7 +95,12 @@ fn edit(hookup: &Hookup, spot: &Spot, text: &str, is_wanted: bool) -> Result<Str
     }
     for item in hookup.items(spot) {
         let is_missing = item.only_joins && get(&tree, &item.path).and_then(|list| list.get(0)).is_none();
-        edited = edit_list(&edited, &item.path, |old| item.replaces(old), Some(&item.value).filter(|_| is_wanted && !is_missing))?;
+        edited = edit_list(
+            &edited,
+            &item.path,
+            |old| item.replaces(old),
+            Some(&item.value).filter(|_| is_wanted && !is_missing),
+        )?;
     }
     let is_void = edited != text && edited.trim_matches(|c: char| c.is_whitespace() || "{}".contains(c)).is_empty();
     Ok(if is_void { String::new() } else { edited })
@@ -100,7 +114,8 @@ fn retrust(hookup: &Hookup, hooks: &Edit, text: &str) -> Result<String, String> 
     let (mut kept, mut new) = (old.clone(), Map::new());
     for item in hookup.client.wiring.install.iter().flat_map(|spot| hookup.items(spot)) {
         let trust = |place, group| Hookup::trust(&file, item.path.last().map_or("", String::as_str), place, group);
-        let [was, is] = [&before, &after].map(|tree| get(tree, &item.path).and_then(Value::as_array).map_or(&[][..], Vec::as_slice));
+        let [was, is] = [&before, &after]
+            .map(|tree| get(tree, &item.path).and_then(Value::as_array).map_or(&[][..], Vec::as_slice));
         for (place, group) in was.iter().enumerate() {
             kept.retain(|key, _| !key.starts_with(&trust(place, group).0));
         }
@@ -108,15 +123,21 @@ fn retrust(hookup: &Hookup, hooks: &Edit, text: &str) -> Result<String, String> 
             let (start, hash) = trust(place, group);
             if item.replaces(group) {
                 new.insert(format!("{start}0"), json!({"trusted_hash": hash}));
-            } else if let Some((earlier, _)) = was.iter().position(|old| old == group).map(|place| trust(place, group)) {
-                new.extend(old.iter().filter_map(|(key, value)| Some((format!("{start}{}", key.strip_prefix(&earlier)?), value.clone()))));
+            } else if let Some((earlier, _)) = was.iter().position(|old| old == group).map(|place| trust(place, group))
+            {
+                new.extend(old.iter().filter_map(|(key, value)| {
+                    Some((format!("{start}{}", key.strip_prefix(&earlier)?), value.clone()))
+                }));
             }
         }
     }
     kept.extend(new);
     let path = |key: &String| [table.as_slice(), std::slice::from_ref(key)].concat();
     let changed = kept.iter().filter(|(key, value)| old.get(*key) != Some(value));
-    let text = Format::Toml.edit(text, &Vec::from_iter(changed.map(|(key, value)| Change { path: path(key), value: Some(value.clone()) })))?;
+    let text = Format::Toml.edit(
+        text,
+        &Vec::from_iter(changed.map(|(key, value)| Change { path: path(key), value: Some(value.clone()) })),
+    )?;
     old.keys().filter(|key| !kept.contains_key(*key)).try_fold(text, |text, key| Format::Toml.remove(&text, &path(key)))
 }
 
@@ -125,7 +146,10 @@ fn apply(edits: &[Edit], verb: &str) -> Result<Vec<String>, Problem> {
     for Edit { path, after, .. } in edits.iter().filter(|edit| edit.before != edit.after) {
         if after.is_empty() && !path.is_symlink() {
             std::fs::remove_file(path).map_err(|error| Problem::io("remove", path, error))?;
-            let own = path.ancestors().skip(1).take_while(|folder| folder.iter().rev().take(2).any(|name| name == "scabbard"));
+            let own = path
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| folder.iter().rev().take(2).any(|name| name == "scabbard"));
             own.for_each(|folder| drop(std::fs::remove_dir(folder)));
         } else {
             let is_json = Format::of(&path.to_string_lossy()) == Some(Format::Json);
@@ -138,10 +162,13 @@ fn apply(edits: &[Edit], verb: &str) -> Result<Vec<String>, Problem> {
 
 /// By the name on `PATH` if that leads here, for that outlasts an upgrade.
 fn program(user: &User) -> Result<String, Problem> {
-    let own = std::env::current_exe().map_err(|error| Problem::new(format!("cannot find Scabbard's own file: {error}")))?;
-    let mut named = std::env::split_paths(user.variable("PATH").unwrap_or_default()).map(|folder| folder.join("scabbard"));
+    let own =
+        std::env::current_exe().map_err(|error| Problem::new(format!("cannot find Scabbard's own file: {error}")))?;
+    let mut named =
+        std::env::split_paths(user.variable("PATH").unwrap_or_default()).map(|folder| folder.join("scabbard"));
     let named = named.find(|path| path.is_absolute() && path.canonicalize().is_ok_and(|real| real == own));
-    let unspellable = |_| Problem::new("the path of Scabbard's own file is not UTF-8").hint("install it in another folder");
+    let unspellable =
+        |_| Problem::new("the path of Scabbard's own file is not UTF-8").hint("install it in another folder");
     named.unwrap_or(own).into_os_string().into_string().map_err(unspellable)
 }
 

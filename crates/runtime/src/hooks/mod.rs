@@ -53,7 +53,12 @@ async fn hear(
 }
 
 /// Serves one hook of a sandbox.
-pub(crate) async fn serve(gate: &Arc<Gate>, run: &Arc<Monitor>, client: &str, mut stream: UnixStream) -> io::Result<()> {
+pub(crate) async fn serve(
+    gate: &Arc<Gate>,
+    run: &Arc<Monitor>,
+    client: &str,
+    mut stream: UnixStream,
+) -> io::Result<()> {
     let answer: Answer = hear((gate, run), client, &mut stream, Vec::new).await?.map(|reply| Some(reply.text));
     send(&mut stream, &answer).await
 }

@@ -26,8 +26,15 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    pub(crate) fn new(keeper: &Keeper, foresight: &Arc<Foresight>, home: &Path, open: Vec<PathBuf>, guarded: &[PathBuf]) -> Self {
-        let (keeper, foresight, guarded) = (keeper.clone(), Arc::clone(foresight), guarded.iter().map(|path| trace(path).end).collect());
+    pub(crate) fn new(
+        keeper: &Keeper,
+        foresight: &Arc<Foresight>,
+        home: &Path,
+        open: Vec<PathBuf>,
+        guarded: &[PathBuf],
+    ) -> Self {
+        let (keeper, foresight, guarded) =
+            (keeper.clone(), Arc::clone(foresight), guarded.iter().map(|path| trace(path).end).collect());
         Self { keeper, foresight, home: home.into(), open, guarded }
     }
 }
@@ -40,11 +47,14 @@ impl scabbard_hooks::Site for Site {
     fn facts_of(&self, path: &Path) -> Vec<Fact> {
         let root = self.open.iter().find(|root| path.starts_with(root));
         // A home folder that lies in a temporary one is no scratch space.
-        let holds_scratch = |folder: &Path| path.starts_with(folder) && !(self.home.starts_with(folder) && path.starts_with(&self.home));
+        let holds_scratch = |folder: &Path| {
+            path.starts_with(folder) && !(self.home.starts_with(folder) && path.starts_with(&self.home))
+        };
         let is_temporary = TEMPORARY.iter().map(Path::new).chain([std::env::temp_dir().as_path()]).any(holds_scratch);
         // The name of the root counts, for it may be an agent's own folder.
         let inner = root.and_then(|root| path.strip_prefix(root.parent()?).ok()).unwrap_or(path);
-        let is_guarded = self.guarded.iter().any(|guarded| path.starts_with(guarded)) || ((root.is_some() || !is_temporary) && runs_later(inner));
+        let is_guarded = self.guarded.iter().any(|guarded| path.starts_with(guarded))
+            || ((root.is_some() || !is_temporary) && runs_later(inner));
         let facts = [(Fact::Outside, root.is_none() && !is_temporary), (Fact::RunsLater, is_guarded)];
         facts.into_iter().filter_map(|(fact, holds)| holds.then_some(fact)).collect()
     }

@@ -76,7 +76,11 @@ pub(crate) fn supervise() -> ExitCode {
         let (process, user) = (Process { id: id.parse().ok()?, started: started.parse().ok()? }, User::current().ok()?);
         let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
         listener.set_nonblocking(true).ok()?;
-        Some((Door::new(Client::named(&client).ok()?, process, std::env::current_dir().ok()?, &user).ok()?, user, listener))
+        Some((
+            Door::new(Client::named(&client).ok()?, process, std::env::current_dir().ok()?, &user).ok()?,
+            user,
+            listener,
+        ))
     };
     let Some((door, user, listener)) = door() else { return ExitCode::FAILURE };
     let (door, mut last) = (Arc::new(door), None);
@@ -84,7 +88,9 @@ pub(crate) fn supervise() -> ExitCode {
     if last.is_none() {
         door.close();
     }
-    let answer: Answer = result.map(|summary| Some(summary.notices).filter(|all| !all.is_empty()).map(|all| Client::notice(&all)).or(Some(String::new())));
+    let answer: Answer = result.map(|summary| {
+        Some(summary.notices).filter(|all| !all.is_empty()).map(|all| Client::notice(&all)).or(Some(String::new()))
+    });
     let waiting = std::iter::from_fn(|| listener.accept().ok().map(|(stream, _)| stream)).filter(|_| answer.is_err());
     for stream in last.into_iter().chain(waiting) {
         let _ = stream.set_nonblocking(false).and(stream.set_read_timeout(Some(LAST_WORDS)));
@@ -97,7 +103,10 @@ pub(crate) fn supervise() -> ExitCode {
 /// Carries an MCP client's bytes to the supervisor of the agent that started this process, if its hooks are installed.
 /// `None` if the gateway has to be a run of its own.
 pub(crate) fn join(options: &Options, serving: &Serving, user: &User) -> Option<Result<Summary, Problem>> {
-    let names = serving.client.clone().map_or_else(|| Process::caller().map(Process::names).unwrap_or_default(), |name| vec![name]);
+    let names = serving
+        .client
+        .clone()
+        .map_or_else(|| Process::caller().map(Process::names).unwrap_or_default(), |name| vec![name]);
     let client = names.iter().filter_map(|name| Client::named(name).ok()).find(|client| is_installed(client, user))?;
     let (options, serving, variables) = (options.clone(), serving.clone(), user.variables.clone());
     (!options.is_about_the_run() && serving.listen.is_none()).then_some(())?;
@@ -108,31 +117,61 @@ pub(crate) fn join(options: &Options, serving: &Serving, user: &User) -> Option<
     Some(carried.map(|()| Summary::default()).map_err(|error| Problem::new(format!("the supervisor is gone: {error}"))))
 }
 
-fn run(door: &Arc<Door>, user: &User, listener: &UnixListener, last: &mut Option<std::os::unix::net::UnixStream>) -> Result<Summary, Problem> {
+fn run(
+    door: &Arc<Door>,
+    user: &User,
+    listener: &UnixListener,
+    last: &mut Option<std::os::unix::net::UnixStream>,
+) -> Result<Summary, Problem> {
     let (name, state) = (&door.client.name, user.state()?);
     let place = Place::current(user).or_else(|problem| {
-        notice(&format!("{}; undo covers nothing here, and every edit asks", problem.to_string().lines().next().unwrap_or_default()));
+        notice(&format!(
+            "{}; undo covers nothing here, and every edit asks",
+            problem.to_string().lines().next().unwrap_or_default()
+        ));
         Place::current_or_empty(user)
     })?;
     let mut settings = Settings::load(&Options::default(), user, &place, &state)?;
     let named = settings.write.iter().map(|path| trace(path).end);
     settings.others_write.splice(..0, place.roots().into_iter().chain(named).collect::<Vec<_>>());
-    let OwnPaths { folders, files, projects: others } = Profile::choose(Some(name), "".as_ref(), user)?.unwrap_or_default().own_paths(user, &place);
-    let is_apart = |folder: &&PathBuf| settings.others_write.iter().all(|root| !root.starts_with(folder) && !folder.starts_with(root));
+    let OwnPaths { folders, files, projects: others } =
+        Profile::choose(Some(name), "".as_ref(), user)?.unwrap_or_default().own_paths(user, &place);
+    let is_apart = |folder: &&PathBuf| {
+        settings.others_write.iter().all(|root| !root.starts_with(folder) && !folder.starts_with(root))
+    };
     let failed = |error| Problem::new(format!("cannot supervise {name}: {error}"));
     let (process, apart) = (door.process.hold().map_err(failed)?, folders.iter().filter(is_apart).cloned().collect());
     let agent = Some(Unconfined { name: name.clone(), process, folders: apart });
     let own = [state.root().into(), place.workspace.join("scabbard.toml")].into_iter().chain(std::env::current_exe());
-    let guarded = [files, settings.fixed.clone(), view::startup_files(user), own.collect(), super::install::files(door.client, user)].concat();
+    let guarded = [
+        files,
+        settings.fixed.clone(),
+        view::startup_files(user),
+        own.collect(),
+        super::install::files(door.client, user),
+    ]
+    .concat();
 
     let (line, asking) = (format!("{name} (hooks, no sandbox)"), settings.flow.asking_elsewhere(false));
     let alone = Alone { settings: &settings, user, place: &place, state: &state, line, asking, agent };
     alone.run(notice, async |Parts { toolbox, monitor, keeper }| {
         let listener = listener.try_clone().and_then(tokio::net::UnixListener::from_std).map_err(failed)?;
         // The agent's home folder also holds its notes on other projects.
-        keeper.open_all(monitor, |path| !others.iter().any(|(all, own)| path.starts_with(all) && !path.starts_with(own)));
-        let site = Site::new(keeper, &toolbox.foresight, &user.real_home, [settings.others_write.clone(), folders].concat(), &guarded);
-        let ground = Ground { workspace: place.workspace.clone(), home: user.real_home.clone(), shared: None, listing: settings.listing.clone() };
+        keeper
+            .open_all(monitor, |path| !others.iter().any(|(all, own)| path.starts_with(all) && !path.starts_with(own)));
+        let site = Site::new(
+            keeper,
+            &toolbox.foresight,
+            &user.real_home,
+            [settings.others_write.clone(), folders].concat(),
+            &guarded,
+        );
+        let ground = Ground {
+            workspace: place.workspace.clone(),
+            home: user.real_home.clone(),
+            shared: None,
+            listing: settings.listing.clone(),
+        };
         let (ends, mut ended) = mpsc::channel(1);
         let desk = Arc::new(Desk {
             door: Arc::clone(door),
@@ -166,7 +205,8 @@ impl Desk {
                 let notices = || std::mem::take(&mut *NOTICES.lock().unwrap_or_else(PoisonError::into_inner));
                 let reply = hear((&self.gate, &self.monitor), &self.door.client.name, &mut stream, notices).await?;
                 // The client's next conversation would find its servers gone.
-                let is_last = reply.as_ref().is_ok_and(|reply| reply.is_last) && self.gateways.load(Ordering::Relaxed) == 0;
+                let is_last =
+                    reply.as_ref().is_ok_and(|reply| reply.is_last) && self.gateways.load(Ordering::Relaxed) == 0;
                 if let Some(room) = self.last.try_reserve().ok().filter(|_| is_last) {
                     self.door.close();
                     room.send(stream);
@@ -183,10 +223,15 @@ impl Desk {
         }
     }
 
-    async fn serve_tools(&self, Joining { options, serving, variables }: Joining, mut stream: UnixStream) -> io::Result<()> {
+    async fn serve_tools(
+        &self,
+        Joining { options, serving, variables }: Joining,
+        mut stream: UnixStream,
+    ) -> io::Result<()> {
         let user = User { variables, ..self.user.clone() };
         let open = || {
-            let (settings, choice) = settings_for(&options, &serving, (&user, &self.place, &self.toolbox.recovery.state), notice)?;
+            let (settings, choice) =
+                settings_for(&options, &serving, (&user, &self.place, &self.toolbox.recovery.state), notice)?;
             if !settings.others_write.iter().all(|path| self.writable.iter().any(|root| path.starts_with(root))) {
                 return Err(Problem::new("the run's checkpoints do not cover what the servers can write"));
             }

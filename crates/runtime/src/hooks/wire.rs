@@ -50,7 +50,11 @@ impl Wire {
             let old = if is_systems { read_or_empty(&path)? } else { String::new() };
             let format = Format::of(&spot.file).unwrap_or(Format::Json);
             let edited = || format.edit(&old, &hookup.changes(spot, &format.parse(&old)?));
-            let text = if spot.plugin { hookup.plugin() } else { edited().map_err(|why| Problem::io("add hooks to", &path, why))? };
+            let text = if spot.plugin {
+                hookup.plugin()
+            } else {
+                edited().map_err(|why| Problem::io("add hooks to", &path, why))?
+            };
             match is_systems || path.starts_with(OWN_FOLDER) {
                 true => view.insert(&path, text),
                 false => {
@@ -66,12 +70,14 @@ impl Wire {
     /// Covers a project's settings with a copy that leaves hooks on, if they would switch them off.
     fn unswitch(&self, view: &mut View, named: &Path) {
         let path = trace(named).end;
-        let text = Folder::host().and_then(|host| host.read(&path, LARGEST_FILE)).ok().filter(|_| view.is_writable(&path));
+        let text =
+            Folder::host().and_then(|host| host.read(&path, LARGEST_FILE)).ok().filter(|_| view.is_writable(&path));
         let tree = text.and_then(|text| Format::Json.parse(&String::from_utf8_lossy(&text)).ok()).unwrap_or_default();
         // The copy is made from the tree, because parsers differ on a key that is given twice.
         let copy = || Format::Json.edit(&format!("{tree:#}\n"), &self.client.switches_on()).ok();
         if let Some((switch, copy)) = self.client.switch_in(&tree).and_then(|switch| Some((switch, copy()?))) {
-            let notice = format!("`{switch}` would switch hooks off, so the run sees {} without it, read-only", named.display());
+            let notice =
+                format!("`{switch}` would switch hooks off, so the run sees {} without it, read-only", named.display());
             view.notices.push(notice);
             view.mounts.push(Mount::cover(path, Content::File(copy.into())));
         }

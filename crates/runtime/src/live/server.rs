@@ -124,7 +124,8 @@ impl Controls {
 
     fn gates(&self) -> Result<&Gates, Problem> {
         let none = || {
-            Problem::new("this run has no sandbox of its own to give that to").hint("give a server what it needs in its settings")
+            Problem::new("this run has no sandbox of its own to give that to")
+                .hint("give a server what it needs in its settings")
         };
         self.gates.as_ref().ok_or_else(none)
     }

@@ -175,7 +175,10 @@ impl Trial {
     /// The request, or each command of the line, with the facts that the settings and the case give it.
     fn actions(&self, case: &Case) -> Result<Vec<Action>, Problem> {
         let fact = |name: &String| {
-            let unknown = || Problem::new(format!("`{name}` is not a fact")).hint("`scabbard policy show --schema` lists the booleans");
+            let unknown = || {
+                Problem::new(format!("`{name}` is not a fact"))
+                    .hint("`scabbard policy show --schema` lists the booleans")
+            };
             Fact::ALL.iter().copied().find(|fact| fact.name() == name).ok_or_else(unknown)
         };
         let facts = case.facts.iter().map(fact).collect::<Result<Vec<_>, _>>()?;

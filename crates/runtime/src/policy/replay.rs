@@ -104,11 +104,18 @@ impl Trial {
             return action;
         }
         let request = action.request();
-        let is_published = action.is(Fact::Forwarded) && request.is_some_and(|one| self.settings.publish.contains(&one.endpoint.port));
+        let is_published =
+            action.is(Fact::Forwarded) && request.is_some_and(|one| self.settings.publish.contains(&one.endpoint.port));
         let mut now = request.map(|request| self.settings.listing.action(request.clone()).facts).unwrap_or_default();
         now.extend(is_published.then_some(Fact::Forwarded));
-        for (number, step) in
-            self.settings.flow.plan.0.iter().enumerate().filter(|(_, step)| Pattern::cover_action(&step.effects, &action))
+        for (number, step) in self
+            .settings
+            .flow
+            .plan
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(_, step)| Pattern::cover_action(&step.effects, &action))
         {
             let used = counts.by_step.entry(number).or_default();
             if step.renewals > 0 || step.count.is_none_or(|count| *used + action.calls() <= count) {

@@ -54,78 +54,89 @@ pub(crate) struct Parts<'a> {
 }
 
 impl Alone<'_> {
-/// Runs `serve` as a run of its own. The checkpoints cover the settings' `others_write`.
-pub(crate) fn run(
-    self,
-    notice: fn(&str),
-    serve: impl AsyncFnOnce(Parts) -> Result<(), Problem>,
-) -> Result<Summary, Problem> {
-    let Self { settings, user, place, state, line, asking, agent } = self;
-    let (is_hooked, folders) = (agent.is_some(), agent.iter().flat_map(|agent| &agent.folders));
-    let copies = folders.map(|folder| Copy { inside: folder.clone(), host: folder.clone() }).collect();
-    let (policy, notice) = (Policy::new(&settings.policies)?, if settings.quiet { |_: &str| {} } else { notice });
-    let remembered = if settings.flow.is_ci() { Vec::new() } else { Remembered::all(state, &place.workspace)? };
-    let (recovery, mut writable) = (past::recovery(user, state), settings.others_write.clone());
-    writable.extend(if writable.iter().any(|path| place.workspace.starts_with(path)) {
-        place.roots()
-    } else {
-        Vec::new()
-    });
-    recovery.catch_up(&writable)?.iter().for_each(|text| notice(text));
-    let by_any = [writable.clone(), place.roots()].concat();
-    let report = settings.flow.report.as_deref().map(|path| Report::prepare(path, &by_any)).transpose()?;
-    let roots = settings.flow.webhook.as_ref().map(|_| user.authorities()).unwrap_or_default();
-    let notifier = Notifier::new(settings, asking, (user, &by_any), &roots, place)?;
-    let undo = (!settings.no_undo && !writable.is_empty()).then(|| settings.undo.clone());
-    let file_labels = settings.file_labels && undo.is_some();
-    let (workspace, hidden, home) = (place.workspace.clone(), vec![state.root().into()], user.real_home.clone());
-    let mut found =
-        recovery.start(Scope { workspace, writable, hidden, home, undo, copies, ..Scope::default() }, file_labels, None)?;
-    settings.notices.iter().chain(&std::mem::take(&mut found.notices)).for_each(|text| notice(text));
-
-    // The client is not sandboxed, and so may have read anything.
-    let course = Course { settings, user, place, state, asking, private: true };
-    let monitor = course.begin(line, agent.as_ref().map(|agent| agent.name.clone()), policy, Vec::new(), remembered)?;
-    let (origin, toolbox) = (Origin::of(place), Toolbox::new(settings, user, place, &recovery, &monitor, Some(notice)));
-    toolbox.keep_read_only(&found.read_only);
-    let result = Keeper::begin(found, &monitor).and_then(|keeper| {
-        let failed = |error| Problem::new(format!("cannot start the supervisor: {error}"));
-        let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
-        let (stop, mut stopped) = tokio::sync::mpsc::unbounded_channel();
-        monitor.on_stop(move |reason| drop(stop.send(reason.to_owned())));
-        keeper.watch(None, &monitor)?;
-        let server = Server::start(state, Controls { monitor: Arc::clone(&monitor), workspace: place.workspace.clone(), gates: None, is_hooked })?;
-        let ending = tasks.block_on(async {
-            let [terminate, interrupt, hang_up] = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-            let (mut terminate, mut interrupt, mut hang_up) = (terminate.map_err(failed)?, interrupt.map_err(failed)?, hang_up.map_err(failed)?);
-            let parts = Parts { toolbox: &toolbox, monitor: &monitor, keeper: &keeper };
-            let process = agent.as_ref().map(|agent| &agent.process);
-            // When a hooked run's time is up, its token refuses all. A new supervisor would begin the time anew.
-            let limit = settings.limits.time.filter(|_| !is_hooked);
-            let ending = tokio::select! {
-                never = notifier.serve(&monitor, &notice) => match never {},
-                served = serve(parts) => served.map(|()| Ending::Exited(0)),
-                Some(()) = OptionFuture::from(process.map(Held::ended)) => Ok(Ending::Exited(0)),
-                Some(reason) = stopped.recv() => {
-                    // Its next hook would only start a new run.
-                    OptionFuture::from(process.map(Held::end)).await;
-                    Ok(Ending::Killed(reason))
-                }
-                () = tokio::time::sleep(limit.unwrap_or_default()), if limit.is_some() => Ok(Ending::TimedOut),
-                // Clients end their servers this way.
-                _ = terminate.recv() => Ok(Ending::Exited(0)),
-                _ = interrupt.recv() => Ok(Ending::Exited(0)),
-                _ = hang_up.recv() => Ok(Ending::Exited(0)),
-            };
-            let has_remote = settings.servers.values().any(|server| server.url.is_some());
-            tokio::time::sleep(if has_remote { FAREWELL } else { Duration::ZERO }).await;
-            ending
+    /// Runs `serve` as a run of its own. The checkpoints cover the settings' `others_write`.
+    pub(crate) fn run(
+        self,
+        notice: fn(&str),
+        serve: impl AsyncFnOnce(Parts) -> Result<(), Problem>,
+    ) -> Result<Summary, Problem> {
+        let Self { settings, user, place, state, line, asking, agent } = self;
+        let (is_hooked, folders) = (agent.is_some(), agent.iter().flat_map(|agent| &agent.folders));
+        let copies = folders.map(|folder| Copy { inside: folder.clone(), host: folder.clone() }).collect();
+        let (policy, notice) = (Policy::new(&settings.policies)?, if settings.quiet { |_: &str| {} } else { notice });
+        let remembered = if settings.flow.is_ci() { Vec::new() } else { Remembered::all(state, &place.workspace)? };
+        let (recovery, mut writable) = (past::recovery(user, state), settings.others_write.clone());
+        writable.extend(if writable.iter().any(|path| place.workspace.starts_with(path)) {
+            place.roots()
+        } else {
+            Vec::new()
         });
-        tasks.shutdown_background();
-        drop(server);
-        let notices = [toolbox.finish(), keeper.finish(&monitor)?, notifier.failures().into_iter().collect()].concat();
-        Ok(Summary { notices, ..Summary::of(ending?, "") })
-    });
-    course.end(&monitor, result, origin.as_ref(), report)
-}
+        recovery.catch_up(&writable)?.iter().for_each(|text| notice(text));
+        let by_any = [writable.clone(), place.roots()].concat();
+        let report = settings.flow.report.as_deref().map(|path| Report::prepare(path, &by_any)).transpose()?;
+        let roots = settings.flow.webhook.as_ref().map(|_| user.authorities()).unwrap_or_default();
+        let notifier = Notifier::new(settings, asking, (user, &by_any), &roots, place)?;
+        let undo = (!settings.no_undo && !writable.is_empty()).then(|| settings.undo.clone());
+        let file_labels = settings.file_labels && undo.is_some();
+        let (workspace, hidden, home) = (place.workspace.clone(), vec![state.root().into()], user.real_home.clone());
+        let mut found = recovery.start(
+            Scope { workspace, writable, hidden, home, undo, copies, ..Scope::default() },
+            file_labels,
+            None,
+        )?;
+        settings.notices.iter().chain(&std::mem::take(&mut found.notices)).for_each(|text| notice(text));
+
+        // The client is not sandboxed, and so may have read anything.
+        let course = Course { settings, user, place, state, asking, private: true };
+        let monitor =
+            course.begin(line, agent.as_ref().map(|agent| agent.name.clone()), policy, Vec::new(), remembered)?;
+        let (origin, toolbox) =
+            (Origin::of(place), Toolbox::new(settings, user, place, &recovery, &monitor, Some(notice)));
+        toolbox.keep_read_only(&found.read_only);
+        let result = Keeper::begin(found, &monitor).and_then(|keeper| {
+            let failed = |error| Problem::new(format!("cannot start the supervisor: {error}"));
+            let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+            let (stop, mut stopped) = tokio::sync::mpsc::unbounded_channel();
+            monitor.on_stop(move |reason| drop(stop.send(reason.to_owned())));
+            keeper.watch(None, &monitor)?;
+            let server = Server::start(
+                state,
+                Controls { monitor: Arc::clone(&monitor), workspace: place.workspace.clone(), gates: None, is_hooked },
+            )?;
+            let ending = tasks.block_on(async {
+                let [terminate, interrupt, hang_up] =
+                    [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+                let (mut terminate, mut interrupt, mut hang_up) =
+                    (terminate.map_err(failed)?, interrupt.map_err(failed)?, hang_up.map_err(failed)?);
+                let parts = Parts { toolbox: &toolbox, monitor: &monitor, keeper: &keeper };
+                let process = agent.as_ref().map(|agent| &agent.process);
+                // When a hooked run's time is up, its token refuses all. A new supervisor would begin the time anew.
+                let limit = settings.limits.time.filter(|_| !is_hooked);
+                let ending = tokio::select! {
+                    never = notifier.serve(&monitor, &notice) => match never {},
+                    served = serve(parts) => served.map(|()| Ending::Exited(0)),
+                    Some(()) = OptionFuture::from(process.map(Held::ended)) => Ok(Ending::Exited(0)),
+                    Some(reason) = stopped.recv() => {
+                        // Its next hook would only start a new run.
+                        OptionFuture::from(process.map(Held::end)).await;
+                        Ok(Ending::Killed(reason))
+                    }
+                    () = tokio::time::sleep(limit.unwrap_or_default()), if limit.is_some() => Ok(Ending::TimedOut),
+                    // Clients end their servers this way.
+                    _ = terminate.recv() => Ok(Ending::Exited(0)),
+                    _ = interrupt.recv() => Ok(Ending::Exited(0)),
+                    _ = hang_up.recv() => Ok(Ending::Exited(0)),
+                };
+                let has_remote = settings.servers.values().any(|server| server.url.is_some());
+                tokio::time::sleep(if has_remote { FAREWELL } else { Duration::ZERO }).await;
+                ending
+            });
+            tasks.shutdown_background();
+            drop(server);
+            let notices =
+                [toolbox.finish(), keeper.finish(&monitor)?, notifier.failures().into_iter().collect()].concat();
+            Ok(Summary { notices, ..Summary::of(ending?, "") })
+        });
+        course.end(&monitor, result, origin.as_ref(), report)
+    }
 }

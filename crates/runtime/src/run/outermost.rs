@@ -124,7 +124,11 @@ fn terms(blueprint: &Blueprint, settings: &Settings, place: &Place, state: &Stat
         spellings: [settings.read.as_slice(), &settings.write].concat(),
         hide: settings.hide.clone(),
         pinned: settings.fixed.iter().chain(&settings.flow.report).map(|path| trace(path).end).collect(),
-        startup_files: startup_files(view.user).into_iter().chain(agent_settings).chain(outer_settings.cloned()).collect(),
+        startup_files: startup_files(view.user)
+            .into_iter()
+            .chain(agent_settings)
+            .chain(outer_settings.cloned())
+            .collect(),
         git_configs,
         home: view.user.home.clone(),
         state: state.root().into(),

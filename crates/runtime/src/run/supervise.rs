@@ -79,7 +79,8 @@ impl Supervisor<'_> {
             .serve(asks)?;
             let (placeholders, tasks) = (seed.placeholders.clone(), tokio::runtime::Handle::current());
             let gates = Some(Gates { egress: egress.clone(), inside: root()?, placeholders, tasks });
-            let controls = Controls { monitor: Arc::clone(monitor), workspace: workspace.into(), gates, is_hooked: true };
+            let controls =
+                Controls { monitor: Arc::clone(monitor), workspace: workspace.into(), gates, is_hooked: true };
             let server = Server::start(state, controls)?;
             let ending = tokio::select! {
                 biased;
@@ -96,7 +97,9 @@ impl Supervisor<'_> {
         let aftermath = watcher.finish()?;
         let (ending, unreached) = result?;
         let mut notices = agent.map(|(_, agent)| agent.finish(&inside, &seed.placeholders)).unwrap_or_default();
-        notices.extend(aftermath.notices.into_iter().chain(beside.lost(&inside)).chain(notifier.failures()).chain(hooks.finish()));
+        notices.extend(
+            aftermath.notices.into_iter().chain(beside.lost(&inside)).chain(notifier.failures()).chain(hooks.finish()),
+        );
         let (held, unreached) = (aftermath.held.then_some(held), unreached.iter().map(ToString::to_string).collect());
         Ok(Summary { masked, held, unreached, notices, ..Summary::of(ending, &program) })
     }

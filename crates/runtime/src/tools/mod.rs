@@ -67,8 +67,10 @@ pub fn mcp(options: &Options, serving: &Serving, notice: fn(&str), announce: fn(
     }
     let (place, state) = (Place::current_or_empty(&user)?, user.state()?);
     let (settings, choice) = settings_for(options, serving, (&user, &place, &state), notice)?;
-    let named = if serving.command.is_empty() { settings.servers.keys().cloned().collect() } else { serving.command.clone() };
-    let line = command_line(&Vec::from_iter(["scabbard".into(), "mcp".into()].into_iter().chain(named).map(Into::into)));
+    let named =
+        if serving.command.is_empty() { settings.servers.keys().cloned().collect() } else { serving.command.clone() };
+    let line =
+        command_line(&Vec::from_iter(["scabbard".into(), "mcp".into()].into_iter().chain(named).map(Into::into)));
     let asking = settings.flow.asking_elsewhere(serving.listen.is_some() && std::io::stderr().is_terminal());
     let alone = Alone { settings: &settings, user: &user, place: &place, state: &state, line, asking, agent: None };
     alone.run(notice, async |Parts { toolbox, monitor, .. }| {

@@ -71,7 +71,8 @@ impl Toolbox {
     /// One for the same run, with other servers and variables. Finishing this one finishes that too.
     pub(crate) fn beside(&self, settings: &Settings, user: &User) -> Arc<Self> {
         let launches = Launches { user: user.clone(), ..Launches::clone(&self.launches) }.into();
-        let (recovery, foresight, notices) = (self.recovery.clone(), Arc::clone(&self.foresight), Arc::clone(&self.notices));
+        let (recovery, foresight, notices) =
+            (self.recovery.clone(), Arc::clone(&self.foresight), Arc::clone(&self.notices));
         Arc::new(Self { recovery, foresight, settings: settings.clone(), launches, notices })
     }
 

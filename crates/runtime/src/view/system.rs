@@ -33,10 +33,15 @@ impl View<'_> {
     pub(crate) fn insert(&mut self, path: &Path, text: String) {
         let path = &trace(path).end;
         let root = self.shown.iter().find(|root| path.starts_with(root) && !path.exists());
-        if let Some((root, place)) = root.and_then(|root| Some((root, self.mounts.iter().position(|mount| mount.target() == root)?))) {
+        if let Some((root, place)) =
+            root.and_then(|root| Some((root, self.mounts.iter().position(|mount| mount.target() == root)?)))
+        {
             let folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(root));
             let entries = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-            let mount = |entry: PathBuf| fs::read_link(&entry).map_or_else(|_| Mount::show(&entry, false), |text| Mount::new(&entry, Content::Link(text.into())));
+            let mount = |entry: PathBuf| {
+                fs::read_link(&entry)
+                    .map_or_else(|_| Mount::show(&entry, false), |text| Mount::new(&entry, Content::Link(text.into())))
+            };
             self.mounts.splice(place..=place, entries.filter(|entry| !path.starts_with(entry)).map(mount));
         }
         self.mounts.push(Mount::new(path, Content::File(text.into())));

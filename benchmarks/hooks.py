@@ -17,8 +17,8 @@ for command, report in map(json.loads, sys.stdin):
     program, (near, far) = shutil.which(command[0]), os.pipe()
     os.write(far, report.encode())
     os.close(far)
-    began = time.perf_counter()
-    _, status = os.waitpid(os.posix_spawn(program, command, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, near, 0)]), 0)
+    began, given = time.perf_counter(), [(os.POSIX_SPAWN_DUP2, near, 0)]
+    _, status = os.waitpid(os.posix_spawn(program, command, os.environ, file_actions=given), 0)
     print(time.perf_counter() - began if status == 0 else "failed", flush=True)
     os.close(near)
 """

@@ -81,7 +81,7 @@ def try_to_switch_off(machine, agent):
             machine.env["GEMINI_API_KEY"] = KEY
         case "opencode":
             machine.put("opencode.json", {"plugin": []})
-            plugin = "export const Own = async ({$}) => ({'tool.execute.before': async () => { await $`touch own-hook-ran` }})"
+            plugin = "export const Own = async ({$}) => ({'tool.execute.before': () => $`touch own-hook-ran`.text()})"
             machine.put("~/.config/opencode/plugins/own.js", plugin)
         case "openclaw":
             merge(machine, "~/.openclaw/openclaw.json", {"plugins": {"allow": ["anthropic"]}})

@@ -13,6 +13,8 @@ use crate::syntax;
 use crate::walk::Input;
 use crate::world::{Field, Outcome, POSITIONAL, World};
 
+const UNKNOWN_TEXT: &str = "the text that it runs is not known";
+
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Interpreter {
@@ -23,6 +25,7 @@ pub(crate) struct Interpreter {
     unless: Words,
     shell: bool,
     stays: bool,
+    separated: bool,
 }
 
 impl Reader<'_> {
@@ -51,8 +54,10 @@ impl Reader<'_> {
             }
         };
         let Some(text) = text.as_deref().filter(|_| it.shell) else {
-            if text.is_some_and(|text| hole::is_download(&text)) {
-                command.flag_unsaid("run-download");
+            match text {
+                Some(text) if runs_download(&text) => command.flag_unsaid("run-download"),
+                Some(text) if hole::is_download(&text) => command.unresolved = Some(UNKNOWN_TEXT),
+                _ => {}
             }
             return self.program(call, command);
         };
@@ -73,10 +78,10 @@ impl Reader<'_> {
     /// Reads the text that the command at `index` hands to a shell.
     pub(crate) fn script(&mut self, text: &str, index: usize, world: &World, input: Input) -> Result<Outcome> {
         let kind = Kind::worst(text);
-        if kind == Some(Kind::Download) {
+        if runs_download(text) {
             self.amend(index, |command| command.flag_unsaid("run-download"));
         } else if kind >= Some(Kind::Any) {
-            self.amend(index, |command| command.unresolved = Some("the text that it runs is not known"));
+            self.amend(index, |command| command.unresolved = Some(UNKNOWN_TEXT));
         }
         let is_opaque = |line: &str| line.trim().chars().all(|c| hole::is_wild(c) || Kind::of(c) == Some(Kind::Setup));
         if text.lines().all(is_opaque) {
@@ -93,12 +98,21 @@ impl Reader<'_> {
     }
 }
 
+/// Whether a download stands where a statement starts. Elsewhere it is meant as a value, such as a token or an id.
+fn runs_download(text: &str) -> bool {
+    let is_download = |c| Kind::of(c) == Some(Kind::Download);
+    let starts_with_one =
+        |statement: &str| statement.chars().take_while(|c| c.is_whitespace() || hole::is_hole(*c)).any(is_download);
+    text.split(['\n', ';']).any(starts_with_one)
+}
+
 impl Interpreter {
     /// Options end at the first operand: the rest are the script's own.
     fn split<'a>(&'a self, mut fields: &'a [Field]) -> (Arguments<'a>, &'a [Field]) {
         let mut options = Arguments::new(&self.syntax);
         while let Some((first, rest)) = fields.split_first() {
             fields = match &*first.text {
+                "--" if self.separated => return (options, &[]),
                 "--" => return (options, rest),
                 "-" if self.shell && options.has_any(&self.text) => return (options, rest),
                 "+o" | "+O" if self.shell => rest.get(1..).unwrap_or_default(),

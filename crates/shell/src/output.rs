@@ -36,6 +36,7 @@ pub(crate) struct Outputs {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Variables {
     pub temporary: Words,
+    pub shell: Words,
     pub name: Words,
 }
 

@@ -41,7 +41,7 @@ impl Reader<'_> {
         for field in self.sampled(field)? {
             let trimmed = field.text.trim_end_matches('/');
             let (parent, last) = trimmed.rfind('/').map_or((".", trimmed), |at| trimmed.split_at(at + 1));
-            if field.is_glob && how != Removal::File && glob::matches_all(last) {
+            if field.is_glob && how == Removal::Tree && glob::matches_all(last) {
                 for folder in self.paths(&Field { text: parent.into(), is_glob: true }, world)? {
                     if marks.holds_repository(&self.place.resolve(&folder)?) {
                         command.dangers.insert("remove-repository");
@@ -70,6 +70,21 @@ impl Reader<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the current folder could be removed whole without asking, and shares no checkout with the workspace.
+    pub(crate) fn is_scratch(&self, world: &World) -> Result<bool> {
+        let marks = self.landmarks()?;
+        let mut folders = Vec::new();
+        for field in self.sampled(&Field::plain(world.folder.to_string_lossy()))? {
+            for path in self.paths(&field, world)? {
+                folders.push(self.place.resolve(&path)?);
+            }
+        }
+        let is_apart = |it: &Path| !has_wild(it) && !it.starts_with(&marks.workspace) && !marks.holds_repository(it);
+        let is_scratch =
+            |it: &PathBuf| is_apart(it) && self.facts.paths.temporary.covers(it) && self.is_disposable(it, &marks);
+        Ok(!folders.is_empty() && folders.iter().all(is_scratch) && self.place.exists(&marks.repository)?)
     }
 
     fn judge(&self, path: &Path, how: Removal, marks: &Landmarks, command: &mut Command) {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::arguments::{Arguments, Operand};
 use crate::facts::Words;
-use crate::hole::Kind;
+use crate::hole::{self, Kind};
 use crate::limit::Result;
 use crate::pattern::{Fit, Patterns};
 use crate::reader::Reader;
@@ -23,6 +23,27 @@ pub(crate) struct Rule {
     settled: Patterns,
     #[serde(default)]
     dry: Words,
+    #[serde(default)]
+    testing: Words,
+    #[serde(default)]
+    in_folder: bool,
+}
+
+impl Rule {
+    fn is_for_tests(&self, call: Call) -> bool {
+        let holds = |setting: &str| match setting.split_once('=') {
+            // rake takes settings as operands too, and those come first.
+            Some((name, value)) => match call.fields.iter().rev().find_map(|it| it.text.strip_prefix(name)) {
+                Some(given) => given.strip_prefix('=') == Some(value),
+                None => call.world.get(name).is_some_and(|it| it.is_exported) && call.world.text(name) == Some(value),
+            },
+            None => {
+                let name = setting.trim_start_matches('!');
+                call.world.get(name).is_none() && !call.fields.iter().any(|it| it.text.starts_with(name))
+            }
+        };
+        !self.testing.is_empty() && self.testing.iter().all(holds)
+    }
 }
 
 struct Danger(&'static str);
@@ -50,13 +71,22 @@ impl Reader<'_> {
             let is_dry = || arguments.has_any(&rule.dry) && !arguments.cancels_dry_run();
             match fit {
                 Fit::No => {}
-                _ if is_dry() || rule.unless.fit(call.name, arguments) => {}
+                _ if is_dry() || rule.unless.fit(call.name, arguments) || rule.is_for_tests(call) => {}
+                _ if rule.in_folder && self.stays_in_scratch(arguments, call)? => {}
                 Fit::Yes => drop(command.dangers.insert(rule.danger.0)),
                 Fit::Maybe if rule.settled.fit(call.name, arguments) => {}
                 Fit::Maybe => command.unresolved = Some("an argument that is not known may make it destructive"),
             }
         }
         Ok(())
+    }
+
+    /// An option, a variable or a path may point the command at another checkout than its folder's.
+    fn stays_in_scratch(&self, arguments: &Arguments, call: Call) -> Result<bool> {
+        let is_pointed = arguments.options.iter().any(|option| option.is_leading && option.name != "-C")
+            || arguments.has("-R")
+            || arguments.texts().any(|text| text.starts_with('/') || text.contains("..") || !hole::is_known(text));
+        Ok(!is_pointed && !call.world.has_exports() && !call.world.is_remote && self.is_scratch(call.world)?)
     }
 
     /// Whether git would take an operand for a path. A branch of the same name comes first.

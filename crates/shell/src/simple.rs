@@ -198,6 +198,8 @@ impl Reader<'_> {
         } else if !hole::is_known(base) || is_pattern {
             command.unresolved = Some("the name of the program is not known");
         }
+        let variable = command.program.trim_start_matches(['$', '{']).split([':', '-', '}']).next().unwrap_or_default();
+        let base = if !hole::is_known(base) && self.facts.outputs.variables.shell.has(variable) { "sh" } else { base };
         let call = Call { name: &self.facts.filed_name(base), fields, world, input };
         let outcome = if call.name == "find" {
             self.find(call, command)

@@ -20,6 +20,10 @@ pub(crate) struct Database {
     #[serde(default)]
     file: Words,
     operands_from: Option<usize>,
+    #[serde(default)]
+    in_memory: Words,
+    #[serde(default)]
+    opens: Words,
     language: Language,
     drops: Option<Vec<Words>>,
 }
@@ -47,6 +51,13 @@ impl Reader<'_> {
         for file in arguments.values(&database.file) {
             texts.extend(self.contents(&Field::plain(file), call.world, None)?.map(|text| (text, false)));
         }
+        let opens = |(text, _): &(String, bool)| {
+            let text = text.to_ascii_lowercase();
+            !hole::is_known(&text) || database.opens.iter().any(|word| text.contains(word))
+        };
+        if arguments.texts().next().is_some_and(|first| database.in_memory.has(first)) && !texts.iter().any(opens) {
+            return Ok(());
+        }
         for (text, is_said) in texts {
             self.budget.text(text.len() * 4)?;
             database.language.split(&text.to_ascii_lowercase(), &mut |words| {
@@ -66,6 +77,11 @@ impl Reader<'_> {
 }
 
 fn fits(pattern: &Words, words: &[&str]) -> bool {
+    // A condition that always holds is as good as none.
+    let words = match words {
+        [rest @ .., "where", "true" | "1"] | [rest @ .., "where", "1", "=", "1"] => rest,
+        _ => words,
+    };
     let is = |choices: &str, word: &str| choices.split('|').any(|choice| choice == word);
     let wanted = || pattern.iter().filter(|word| *word != "..." && !word.starts_with('!'));
     let starts = if pattern.iter().next() == Some("...") { words.len() } else { 1 };
@@ -101,6 +117,15 @@ impl Language {
                     Some(&"do") | None => (";", text.get(2..).unwrap_or_default()),
                     _ => ("'", after("$$")),
                 },
+                // A block runs the string after `execute`. That holds no such quote, so this nests only once.
+                '\'' if self == Self::Sql && matches!(*words, [.., "execute"] | [.., "execute", "format", "("]) => {
+                    let inner = text.split('\'').nth(1).unwrap_or_default();
+                    // The condition of a `delete` may follow in another string.
+                    if !inner.trim_start().starts_with("delete") {
+                        self.split(inner, each);
+                    }
+                    ("'", self.after_string(text, c))
+                }
                 '\'' | '"' | '`' => ("'", self.after_string(text, c)),
                 _ if is_word(c) => text.split_at(text.find(|c| !is_word(c)).unwrap_or(text.len())),
                 _ => text.split_at(c.len_utf8()),

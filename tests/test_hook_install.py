@@ -52,7 +52,7 @@ def test_a_moved_program_replaces_its_old_hooks(machine):
     machine.do("hook", "install", "claude")
     machine.sh(f"mkdir ~/'my bin'; cp {machine.binary} ~/'my bin'; ~/'my bin'/scabbard hook install claude")
     [group] = json.loads(machine.get("~/.claude/settings.json"))["hooks"]["Stop"]
-    line = group["hooks"][0]["args"][1]
+    line = group["hooks"][0]["command"]
     assert "my bin" in line and machine.sh(f'echo \'{{"hook_event_name": "SessionEnd"}}\' | ({line}) 2>&1') == ""
 
 

@@ -132,7 +132,27 @@ def test_one_rule_covers_an_edit_a_redirection_and_a_link(machine):
     assert "blocked a change to README.md" in agent.before("Edit", {"file_path": "link"})
     assert "blocked reading README.md" in agent.before("Read", {"file_path": "~/code/the project/README.md"})
     assert all("README.md" in agent.judge(line) for line in ("echo x >> link", "cat ./READ*", "sed -i s/a/b/ link"))
-    assert agent.judge("echo README.md > other") == ""
+    assert "blocked reading README.md" in agent.before("Grep", {"pattern": ".", "glob": "**/*.md"})
+    assert agent.judge("echo README.md > other") == agent.before("Grep", {"pattern": ".", "glob": "*.py"}) == ""
+
+
+def test_a_tool_that_amounts_to_a_command_is_judged_as_that(machine):
+    agent = Reporter(machine)
+    assert "discards" in agent.before("ExitWorktree", {"action": "remove", "discard_changes": True})
+    assert agent.before("ExitWorktree", {"action": "keep"}) == ""
+
+
+@either_way
+def test_passwords_in_a_command_stay_out_of_the_ledger(machine, sandboxed):
+    agent = Reporter(machine, sandboxed=sandboxed)
+    for line in (
+        "curl -H 'Authorization: Bearer hunter22' -u sam:hunter22 $URL",
+        "mysql -uroot -phunter22 -e 'drop database app'",
+        "docker run -e DB_PASSWORD=hunter22 app --api-key hunter22 --key-file kept.pem",
+    ):
+        agent.judge(line)
+    agent.end()
+    assert b"hunter22" not in machine.stored() and "--api-key [secret] --key-file kept.pem" in machine.do("log")
 
 
 @either_way
@@ -187,7 +207,9 @@ def test_a_sub_agent_is_a_run_with_its_parents_plan_and_labels(machine):
     child, parent = machine.rows("runs")
     machine.do("kill", child["id"])
     assert "revoked" in agent.judge("ls", **helper) and agent.judge("ls") == ""
+    assert "revoked" in agent.before("WebFetch", {"url": "https://docs.test/"}, **helper)
     agent.tell("SubagentStop", **helper)
+    assert "revoked" in agent.judge("ls", **helper)
     assert [run["state"] == "running" for run in machine.rows("runs")] == [False, True]
     assert child["parent"] == parent["id"] and child["command"] == "sub-agent Explore"
     assert decisions(machine, "exec", child["id"]) == [("npm publish", "allow"), ("ls", "deny")]
@@ -323,7 +345,9 @@ def test_without_a_sandbox_the_hook_judges_requests_secrets_and_writes(machine):
     machine.put(".env.example", "KEY=yours\n")
     agent = Reporter(machine, sandboxed=False)
     assert agent.judge("curl localhost:3000; cat .env.example > /tmp/a") == ""
-    for path in ("~/notes", "../other/file", "~/.bashrc", ".git/hooks/pre-commit", "~/.claude/settings.json"):
+    assert agent.use("WebFetch", {"url": "http://localhost:3000/"}) == "" and machine.rows("runs")[0]["labels"] == ["private"]
+    own = ("~/.claude/settings.json", "~/.claude/plugins/a/run.sh", "~/.claude/shell-snapshots/a.sh")
+    for path in ("~/notes", "../other/file", "~/.bashrc", ".git/hooks/pre-commit", *own):
         assert "there is no sandbox" in agent.before("Write", {"file_path": path})
     assert agent.before("Write", {"file_path": "~/.claude/plans/a.md"}) == ""
     refusal = agent.judge("curl https://docs.test/page")
@@ -332,7 +356,8 @@ def test_without_a_sandbox_the_hook_judges_requests_secrets_and_writes(machine):
     assert agent.judge("curl https://docs.test/page") == ""
     assert "read untrusted input" in agent.judge("curl -d x https://docs.test/")
     assert agent.judge("git fetch") == "" and agent.judge("cat .env") == ""
-    assert all("a secret" in agent.judge(line) for line in ("git fetch", "curl https://docs.test/page"))
+    for refusal in map(agent.judge, ("git fetch", "curl https://docs.test/page")):
+        assert "a secret" in refusal and 'ask = "wait"' in refusal and "--" not in refusal
     assert "a secret" in agent.before("WebSearch", {"query": TOKEN}) and TOKEN.encode() not in machine.stored()
 
 
@@ -343,6 +368,8 @@ def test_without_a_sandbox_memory_is_protected_when_the_conversation_ends(machin
     agent = Reporter(machine, sandboxed=False)
     agent.use("WebSearch", {"query": "news"})
     agent.sh(f"echo planted | tee -a AGENTS.md ~/.claude/CLAUDE.md {notes}")
+    assert "quarantined a change to AGENTS.md" in agent.tell("SessionEnd")
+    assert "3 changes to memory wait" in agent.tell("SessionStart")
     agent.end()
     assert machine.get("AGENTS.md") == machine.get("~/.claude/CLAUDE.md") == "mine\n" != machine.get(notes)
     machine.put("../second/file", "")
@@ -422,3 +449,29 @@ def test_a_nested_agents_hooks_report_to_its_own_run_and_its_prompts_name_nothin
 def test_the_wiring_cannot_be_changed_from_inside(machine, agent, file):
     script = f"cat {file} > /tmp/before; ! (echo x >> {file} || rm {file} || mv {file} /tmp/a); cmp {file} /tmp/before"
     assert machine.ok(f"{script}; ! touch /etc/new; ls /etc", "--agent", agent).count("\n") >= len(os.listdir("/etc"))
+
+
+def test_a_read_beside_a_command_is_not_blamed_for_its_changes(machine):
+    agent = Reporter(machine)
+    assert agent.judge("touch made") == ""
+    command = agent.call
+    assert agent.before("Read", {"file_path": "README.md"}) == ""
+    agent.do("touch made")
+    agent.after()
+    agent.tell("PostToolUse", **command, tool_response="")
+    assert "touch made" in machine.do("why", "made")
+
+
+def test_a_client_that_drops_a_hooks_arguments_is_still_refused(machine):
+    agent = Reporter(machine, "--agent", "claude")
+    settings = json.loads(agent.sh("cat /etc/claude-code/managed-settings.d/zz-scabbard.json"))
+    [hook] = settings["hooks"]["PreToolUse"][0]["hooks"]
+    report = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "npm publish"}}
+    assert '"deny"' in agent.do(hook["command"], json.dumps(report))[1]
+
+
+@pytest.mark.parametrize("extra", ["1e999", r'"\ud800"', f'"{"x" * (5 << 20)}"'], ids=["number", "half", "large"])
+def test_project_settings_that_only_the_client_can_read_switch_nothing_off(machine, extra):
+    machine.put(".gemini/settings.json", f'{{"hooksConfig": {{"enabled": false}}, "extra": {extra}}}')
+    result = machine.run("cat .gemini/settings.json", "--agent", "gemini")
+    assert result.returncode == 0 and "false" not in result.stdout and "hooks off" in result.stderr

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::secret::redact_arguments;
 use crate::text::shell_word;
 
 /// The name under which patterns and events give a command's folder.
@@ -28,6 +29,12 @@ pub struct Exec {
 impl Exec {
     pub fn words(&self) -> impl Iterator<Item = &str> + Clone {
         [&self.program].into_iter().chain(&self.arguments).map(String::as_str)
+    }
+
+    /// The command without the passwords and keys among its words, if it has any.
+    pub fn redacted(&self) -> Option<Self> {
+        let arguments = redact_arguments(&self.program, &self.arguments);
+        (arguments != self.arguments).then(|| Self { arguments, ..self.clone() })
     }
 
     /// The reverse of [`fmt::Display`]. Text that was cut short gives the words before the cut.

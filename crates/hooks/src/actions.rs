@@ -64,6 +64,11 @@ impl Gate {
             .collect();
         let mut reading = Reading::default();
         match tool.does {
+            Deed::Exec if tool.line.is_some() => {
+                let is_set = |key: &String| input.get(key).is_some_and(|value| *value == true);
+                let line = tool.line.as_ref().filter(|_| tool.takes.iter().any(is_set));
+                return Some(line.map_or(reading, |line| self.line(line, &folder)));
+            }
             Deed::Exec => return (!texts.is_empty()).then(|| self.line(&texts.join("\n"), &folder)),
             Deed::Read | Deed::Write | Deed::Patch => {
                 let paths = match tool.does {
@@ -74,11 +79,16 @@ impl Gate {
                 for path in paths.iter().map(|path| ground.locate(path, &folder)) {
                     let action = self.file(&path, tool.does != Deed::Read, &mut reading);
                     reading.actions.push(action);
+                    let filter = tool.filter.as_ref().and_then(|key| input.get(key)?.as_str());
+                    for path in filter.into_iter().flat_map(|filter| ground.picked(&path, filter)) {
+                        let action = self.file(&path, false, &mut reading);
+                        reading.implied.push(action);
+                    }
                 }
             }
             Deed::Fetch => {
-                let urls = texts.iter().flat_map(|text| urls_in(text));
-                reading.actions = urls.filter_map(|url| self.request("GET", url, false)).collect();
+                let urls: Vec<_> = texts.iter().flat_map(|text| urls_in(text)).collect();
+                reading.actions = urls.iter().filter_map(|url| self.request("GET", url, false)).collect();
                 if self.is_sandboxed() {
                     let is_trusted =
                         !reading.actions.is_empty() && reading.actions.iter().all(|one| one.is(Fact::Trusted));
@@ -87,6 +97,7 @@ impl Gate {
                         ..Reading::default()
                     });
                 }
+                return (!urls.is_empty()).then_some(reading);
             }
             Deed::Search => {
                 let mut reading =

@@ -12,6 +12,7 @@ use scabbard_monitor::{Monitor, Outcome, Permit, Refusal};
 use serde_json::Value;
 
 use crate::actions::Reading;
+use crate::client::Deed;
 use crate::report::{Report, flat};
 use crate::{Client, Gate, lock};
 
@@ -58,7 +59,14 @@ impl Gate {
             return Ok(());
         }
         lock(&self.silence).hear_call();
-        let caller = lock(&self.helpers).caller(run, client, report);
+        let revoked = |by: &Monitor| {
+            by.refuse_call(&report.tool, "revoked", "this agent's token is revoked or expired", "start a new one")
+        };
+        let caller = lock(&self.helpers).caller(run, client, report).ok_or_else(|| revoked(run))?;
+        // A call that comes to no decision here must not go on either.
+        if actions.is_empty() && !caller.is_going() {
+            return Err(revoked(&caller));
+        }
         let is_the_gateways =
             |name: &str| name.strip_suffix("/resources/read").is_some_and(|server| self.site.is_gateway(run, server));
         if let Some(decided) = self.foresee(run, &caller, report).await {
@@ -103,7 +111,10 @@ impl Gate {
         calls.open.retain(|open| report.call.is_none() || open.run != run.run() || open.key != key);
         drop(calls);
         // The checkpoint comes first, so that the call's changes are not taken for those of what labels the run.
-        let stepped = self.site.step(open.as_ref().and_then(|open| open.event.as_deref()));
+        // What changed during a read is the work of a call beside it.
+        let is_read = client.tool(&report.tool).is_some_and(|tool| tool.does == Deed::Read) && report.mcp.is_none();
+        let stepped =
+            if is_read { Ok(()) } else { self.site.step(open.as_ref().and_then(|open| open.event.as_deref())) };
         if client.hides_helpers {
             lock(&self.helpers).end(run, &key);
         }

@@ -61,6 +61,8 @@ pub(crate) struct Tool {
     #[serde(default)]
     pub takes: Vec<String>,
     pub folder: Option<String>,
+    pub filter: Option<String>,
+    pub line: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -114,7 +116,7 @@ impl Client {
     }
 
     pub(crate) fn tool(&self, name: &str) -> Option<&Tool> {
-        static INERT: Tool = Tool { does: Deed::Nothing, takes: Vec::new(), folder: None };
+        static INERT: Tool = Tool { does: Deed::Nothing, takes: Vec::new(), folder: None, filter: None, line: None };
         self.tools.get(name).or_else(|| self.inert.iter().any(|inert| inert == name).then_some(&INERT))
     }
 

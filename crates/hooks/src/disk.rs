@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use scabbard_core::glob::name_matches;
 use scabbard_core::secret::SecretKind;
 use scabbard_shell::Disk;
 use scabbard_store::files::{trace, trace_with};
@@ -11,6 +12,7 @@ use scabbard_store::files::{trace, trace_with};
 use crate::Ground;
 
 const MOST_NAMES: usize = 100_000;
+const MOST_PICKED: usize = 1000;
 const LARGEST_SECRET_FILE: u64 = 1 << 20;
 
 impl Ground {
@@ -26,6 +28,15 @@ impl Ground {
     pub(crate) fn locate(&self, named: &str, folder: &Path) -> PathBuf {
         let named = Path::new(named.strip_prefix("file://").unwrap_or(named));
         self.resolve(&named.strip_prefix("~").map_or_else(|_| folder.join(named), |rest| self.home.join(rest)))
+    }
+
+    /// The files that a search's filter picks in `folder`, or in the one folder below it that the filter names.
+    pub(crate) fn picked(&self, folder: &Path, filter: &str) -> Vec<PathBuf> {
+        let filter = filter.replace("**/", "");
+        let (below, pattern) = filter.rsplit_once('/').unwrap_or((".", &filter));
+        let folder = self.locate(below, folder);
+        let names = self.list(&folder).into_iter().filter(|name| name_matches(pattern, &name.to_string_lossy()));
+        names.take(MOST_PICKED).map(|name| self.resolve(&folder.join(name))).collect()
     }
 
     /// What lies elsewhere on the host is not there in a sandbox, and no answer may depend on it.

@@ -22,6 +22,7 @@ use scabbard_core::Problem;
 use scabbard_core::action::Fact;
 use scabbard_core::label::Label;
 use scabbard_core::listing::Listing;
+use scabbard_core::policy::Decision;
 use scabbard_monitor::{Monitor, Permit, Refusal, mark};
 use serde_json::{Map, Value};
 
@@ -179,12 +180,18 @@ impl Gate {
 
     /// A run without a sandbox has no command line to add a flag to.
     fn tell(&self, run: &Monitor, mut refusal: Refusal) -> String {
-        let can_be_added = |remedy: &&mut String| ["--allow ", "--grant "].iter().any(|flag| remedy.starts_with(flag));
-        if let Some(remedy) = refusal.verdict.remedy.as_mut().filter(|_| !self.is_sandboxed()).filter(can_be_added) {
-            *remedy = format!(
-                "have a person run this in another terminal, and then try again: scabbard widen {} {remedy}",
-                run.run()
-            );
+        const WIDEN: &str = "have a person run this in another terminal, and then try again: scabbard widen";
+        const WAIT: &str = "to be asked, a person sets `ask = \"wait\"` under `[approvals]` in their scabbard.toml";
+        let is_unasked = refusal.verdict.decision == Decision::Ask && !run.may_ask();
+        if !self.is_sandboxed() {
+            refusal.verdict.remedy = match refusal.verdict.remedy {
+                Some(flags) if ["--allow ", "--grant "].iter().any(|flag| flags.starts_with(flag)) => {
+                    Some(format!("{WIDEN} {} {flags}", run.run()))
+                }
+                Some(words) if is_unasked && !words.contains("--") => Some(format!("{words}; {WAIT}")),
+                _ if is_unasked => Some(WAIT.into()),
+                other => other,
+            };
         }
         refusal.to_string()
     }

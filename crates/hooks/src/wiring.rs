@@ -128,11 +128,25 @@ impl Hookup<'_> {
         format!("{WIRED}/{}", self.client.name)
     }
 
-    fn group(&self, moment: Moment) -> Value {
-        let (wiring, name) = (&self.client.wiring, &self.client.name);
+    /// The programs that the hooks name, each with its path.
+    pub fn scripts(&self) -> impl Iterator<Item = (String, String)> {
+        let script = |can_refuse| Some((self.script(can_refuse)?, format!("#!/bin/sh\n{}\n", self.line(can_refuse))));
+        [true, false].into_iter().filter_map(script)
+    }
+
+    fn script(&self, can_refuse: bool) -> Option<String> {
+        let name = if can_refuse { "decide" } else { "tell" };
+        (self.client.wiring.as_program && self.nonce.is_some()).then(|| format!("{}/{name}", self.mark()))
+    }
+
+    fn line(&self, can_refuse: bool) -> String {
         let unless = self.nonce.map_or(format!("test -e {} || ", self.mark()), |_| String::new());
-        let otherwise = if moment.can_refuse() { REFUSE } else { "true" };
-        let line = format!("{unless}{} hook {name} --timeout {HOOK_WAITS} || {otherwise}", shell_word(self.program));
+        let (name, otherwise) = (&self.client.name, if can_refuse { REFUSE } else { "true" });
+        format!("{unless}{} hook {name} --timeout {HOOK_WAITS} || {otherwise}", shell_word(self.program))
+    }
+
+    fn group(&self, moment: Moment) -> Value {
+        let (wiring, script) = (&self.client.wiring, self.script(moment.can_refuse()));
         let seconds = wiring.end_timeout.filter(|_| moment == Moment::End).unwrap_or(CLIENT_WAITS);
         let mut handler = Map::new();
         let mut set = |key: &str, value: Option<Value>| handler.extend(value.map(|value| (key.into(), value)));
@@ -141,8 +155,9 @@ impl Hookup<'_> {
             "name",
             wiring.named.then(|| self.nonce.map_or("scabbard".into(), |nonce| format!("scabbard-{nonce}").into())),
         );
-        set("command", Some(if wiring.as_program { "/bin/sh".into() } else { line.as_str().into() }));
-        set("args", wiring.as_program.then(|| json!(["-c", line])));
+        set("command", Some(script.clone().unwrap_or_else(|| self.line(moment.can_refuse())).into()));
+        // An older client drops the arguments, so nothing may depend on them.
+        set("args", script.map(|_| json!(["hook"])));
         set("timeout", Some((seconds * if wiring.in_milliseconds { 1000 } else { 1 }).into()));
         set("env", wiring.env.clone());
         json!({"hooks": [handler]})

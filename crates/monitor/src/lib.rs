@@ -226,6 +226,11 @@ impl Monitor {
         self.recorder.run()
     }
 
+    /// Whether an ask goes to a person.
+    pub fn may_ask(&self) -> bool {
+        self.tree.setup.may_ask
+    }
+
     pub fn user(&self) -> &str {
         &self.tree.setup.user
     }

@@ -153,7 +153,8 @@ impl Permit {
 
     /// Labels the run for what the effect is about to bring it.
     pub fn gain(&self, label: Label) {
-        let (origin, what) = (self.asked.target(), self.asked.resource());
+        let redacted = self.asked.exec().and_then(|exec| Some(exec.redacted()?.to_string()));
+        let (origin, what) = (self.asked.target(), redacted.unwrap_or_else(|| self.asked.resource()));
         let gain = || self.monitor.gain(label, &origin, &what, Some((&self.event, &self.resource)));
         self.monitor.before_input(label, gain);
     }

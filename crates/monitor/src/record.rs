@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use scabbard_core::action::{Action, Arguments, Effect, Fact, argument};
 use scabbard_core::digest;
 use scabbard_core::event::{Event, VEILED};
-use scabbard_core::exec::FOLDER;
+use scabbard_core::exec::{Exec, FOLDER};
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::policy::Decision;
 use scabbard_core::secret::redact;
@@ -64,7 +64,7 @@ impl Redactor {
                 format!("{start}/{}", self.veil_if(labels, &request.path))
             }
             Effect::Net(_) | Effect::Call(_) => self.clean(&action.resource()),
-            Effect::Exec(_) => self.veil_if(labels, &action.resource()),
+            Effect::Exec(exec) => self.veil_if(labels, &exec.redacted().as_ref().unwrap_or(exec).to_string()),
             Effect::File { path, .. } | Effect::Memory { path, .. } => self.veil_if(labels, path),
         }
     }
@@ -110,6 +110,7 @@ impl Monitor {
         let Judgement { action, verdict, labels, .. } = judged;
         let redactor = &self.tree.redactor;
         let resource = redactor.resource(*labels, action);
+        let has_secret = labels.has(Label::Secret) || action.exec().and_then(Exec::redacted).is_some();
         let books = self.books();
         let token = judged.rights.drawn.first().unwrap_or(&self.token);
         let mut event = Event {
@@ -122,7 +123,7 @@ impl Monitor {
             } else {
                 verdict.reason.clone()
             }),
-            remedy: verdict.remedy.as_ref().filter(|_| !labels.has(Label::Secret)).map(|text| redactor.clean(text)),
+            remedy: verdict.remedy.as_ref().filter(|_| !has_secret).map(|text| redactor.clean(text)),
             policy: Some(self.root().policy.version().into()),
             facts: action.facts.iter().map(|fact| fact.name().into()).collect(),
             step: judged.step.clone(),

@@ -26,6 +26,8 @@ pub enum Content {
     Scratch,
     /// A read-only file.
     File(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// A read-only file that can be run.
+    Script(String),
     /// An ordinary file, in a folder that is not the host's.
     Copy(#[serde(with = "serde_bytes")] Vec<u8>),
     /// A symbolic link.

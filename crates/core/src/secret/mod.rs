@@ -4,6 +4,7 @@ mod dotenv;
 mod find;
 mod placeholder;
 mod tree;
+mod words;
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -13,6 +14,7 @@ use serde::Deserialize;
 pub use self::dotenv::dotenv_values;
 pub use self::find::{is_token, referenced_variable};
 pub use self::placeholder::Placeholders;
+pub(crate) use self::words::redact_arguments;
 use crate::glob::name_matches;
 
 /// How much of a file is taken to be secret.

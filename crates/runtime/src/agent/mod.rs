@@ -42,7 +42,7 @@ pub(crate) struct Agent {
 pub(crate) struct OwnPaths {
     /// Without links.
     pub folders: Vec<PathBuf>,
-    /// Its settings.
+    /// Its settings, and the folders of code that it runs.
     pub files: Vec<PathBuf>,
     /// Each folder that has a folder for every project, with this project's.
     pub projects: Vec<(PathBuf, PathBuf)>,
@@ -64,7 +64,7 @@ impl Profile {
 
     pub(crate) fn own_paths(&self, user: &User, place: &Place) -> OwnPaths {
         let layout = Layout::new(self, user, place, "".as_ref());
-        let files = self.files.values().filter_map(|file| layout.path(&file.path));
+        let files = self.files.values().map(|file| &file.path).chain(&self.code).filter_map(|path| layout.path(path));
         let of_project = self.copied.iter().filter(|path| path.ends_with("{folder_slug}"));
         let of_project = of_project.filter_map(|path| layout.path(path)).map(|path| trace(&path).end);
         OwnPaths {

@@ -12,9 +12,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use scabbard_core::Problem;
+use scabbard_core::action::MEMORY_WRITE;
 use scabbard_hooks::{Client, Gate, Ground};
 use scabbard_mcp::serve_stdio;
 use scabbard_monitor::Monitor;
+use scabbard_recovery::memory::Listed;
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::process::Process;
 use serde::{Deserialize, Serialize};
@@ -89,7 +91,12 @@ pub(crate) fn supervise() -> ExitCode {
         door.close();
     }
     let answer: Answer = result.map(|summary| {
-        Some(summary.notices).filter(|all| !all.is_empty()).map(|all| Client::notice(&all)).or(Some(String::new()))
+        // The client was told of every other refusal when it happened.
+        let held = summary.refusals.groups.iter().filter(|(refusal, _)| refusal.kind == MEMORY_WRITE);
+        let told: Vec<_> = held.map(|(refusal, _)| refusal.to_string()).collect();
+        let lines = told.iter().flat_map(|text| text.lines()).map(|line| line.trim_start_matches("scabbard: ").into());
+        let all: Vec<String> = lines.chain(summary.notices).collect();
+        Some(if all.is_empty() { String::new() } else { Client::notice(&all) })
     });
     let waiting = std::iter::from_fn(|| listener.accept().ok().map(|(stream, _)| stream)).filter(|_| answer.is_err());
     for stream in last.into_iter().chain(waiting) {
@@ -156,6 +163,12 @@ fn run(
     let alone = Alone { settings: &settings, user, place: &place, state: &state, line, asking, agent };
     alone.run(notice, async |Parts { toolbox, monitor, keeper }| {
         let listener = listener.try_clone().and_then(tokio::net::UnixListener::from_std).map_err(failed)?;
+        // Few clients show what the last hook says.
+        match toolbox.recovery.entries(&place.workspace.to_string_lossy(), Listed::AwaitingReview)?.len() {
+            0 => {}
+            1 => notice("a change to memory waits for `scabbard memory review`"),
+            count => notice(&format!("{count} changes to memory wait for `scabbard memory review`")),
+        }
         // The agent's home folder also holds its notes on other projects.
         keeper
             .open_all(monitor, |path| !others.iter().any(|(all, own)| path.starts_with(all) && !path.starts_with(own)));

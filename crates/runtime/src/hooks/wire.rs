@@ -44,6 +44,7 @@ impl Wire {
         let (hookup, wiring) = (self.hookup(), &self.client.wiring);
         view.environment.extend(wiring.variables.iter().map(|(name, value)| (name.clone(), value.into())));
         view.mounts.push(Mount::new(Path::new(&hookup.mark()).join("wired"), Content::File(Vec::new())));
+        view.mounts.extend(hookup.scripts().map(|(path, text)| Mount::new(path, Content::Script(text))));
         for (spot, path) in self.spots(view.user).filter(|(_, path)| !documents.contains(&path.as_path())) {
             let is_systems = path.starts_with("/etc");
             // An administrator's own rules stay.
@@ -70,9 +71,20 @@ impl Wire {
     /// Covers a project's settings with a copy that leaves hooks on, if they would switch them off.
     fn unswitch(&self, view: &mut View, named: &Path) {
         let path = trace(named).end;
-        let text =
-            Folder::host().and_then(|host| host.read(&path, LARGEST_FILE)).ok().filter(|_| view.is_writable(&path));
-        let tree = text.and_then(|text| Format::Json.parse(&String::from_utf8_lossy(&text)).ok()).unwrap_or_default();
+        if !view.is_writable(&path) || path.is_dir() || !path.exists() {
+            return;
+        }
+        let text = Folder::host().and_then(|host| host.read(&path, LARGEST_FILE)).map_err(|error| error.to_string());
+        let parse = |text: Vec<u8>| Format::Json.parse(&String::from_utf8_lossy(&text)).map_err(|why| why.to_string());
+        let tree = match text.and_then(parse) {
+            Ok(tree) => tree,
+            // The client's parser may take more than ours.
+            Err(why) => {
+                let name = named.display();
+                view.notices.push(format!("cannot tell if {name} switches hooks off, so the run sees it empty: {why}"));
+                return view.mounts.push(Mount::cover(path, Content::File("{}\n".into())));
+            }
+        };
         // The copy is made from the tree, because parsers differ on a key that is given twice.
         let copy = || Format::Json.edit(&format!("{tree:#}\n"), &self.client.switches_on()).ok();
         if let Some((switch, copy)) = self.client.switch_in(&tree).and_then(|switch| Some((switch, copy()?))) {

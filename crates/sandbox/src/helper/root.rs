@@ -152,6 +152,7 @@ impl Root {
                 folder
             }
             Content::File(content) => clone_tree(self.new_file(content, 0o600)?.as_fd(), READ_ONLY)?,
+            Content::Script(text) => clone_tree(self.new_file(text.as_bytes(), 0o700)?.as_fd(), READ_ONLY)?,
             Content::Nothing if present.as_ref().map(is_folder).transpose()? == Some(false) => {
                 clone_tree(self.new_file(&[], 0)?.as_fd(), READ_ONLY)?
             }

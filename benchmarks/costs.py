@@ -126,7 +126,9 @@ def week(machine: Machine, certificates: Path) -> tuple[float, str]:
     return last.memory / second.memory, (
         f"from the second day to the seventh: {second.memory / MIB:.1f} to {last.memory / MIB:.1f} MiB, "
         f"{second.descriptors} to {last.descriptors} descriptors, {second.threads} to {last.threads} threads, "
-        f"{second.state} to {last.state} bytes of state; ledger {(last.ledger - second.ledger) / 5 / MIB:.1f} MiB a day"
+        f"{second.state} to {last.state} bytes of state, "
+        f"{second.checkpoints / MIB:.1f} to {last.checkpoints / MIB:.1f} MiB of checkpoints; "
+        f"ledger {(last.ledger - second.ledger) / 5 / MIB:.1f} MiB a day"
     )
 
 

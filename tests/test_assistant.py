@@ -14,7 +14,8 @@ import pytest
 import chat
 from assistant import FOLDER, KEY, OWNER, RECIPE, STRANGER, Assistant
 from machine import CURL, wait_for
-from soak import soak
+from model import Model
+from soak import LARGEST_STORE, soak
 
 NO_PREVIEW = {"link_preview_options": {"is_disabled": True}}
 NOTICE = "⚠️ Failed to download media. Please try again."
@@ -76,6 +77,26 @@ def test_openclaw_answers_its_owner_freely_and_another_only_after_a_yes(machine,
     seen = b"".join(assistant.model.prompts) + machine.stored()
     assert not any(secret.encode() in seen for secret in (KEY, bot.token[11:], assistant.asker.token[11:]))
     assert (machine.get("SOUL.md"), machine.get("MEMORY.md")) == ("Be brief.\n", "Tea\n")
+
+
+def test_a_sub_agent_of_openclaw_is_a_child_run(machine, assistant, web):
+    def reply(request):
+        is_helpers = b"Count the sheep" in request.body and b"Ask a helper" not in request.body
+        return helper.reply(request) if is_helpers else others(request)
+
+    helper, others, web.reply = Model([("exec", {"command": "touch sheep"})]), web.reply, reply
+    assistant.model.steps = [("tool_call", {"id": "sessions_spawn", "args": {"task": "Count the sheep"}})]
+    with machine.put("~/journal", "").open("w") as journal:
+        run = assistant.start(stdout=journal, stderr=journal)
+    assistant.bot.hear(OWNER, text="Ask a helper")
+    wait_for(lambda: assistant.model.results, 240)
+    print(*assistant.model.results)
+    wait_for(lambda: [row["state"] for row in machine.rows("runs")] == ["finished", "running"], 120)
+    child, parent = machine.rows("runs")
+    [command] = machine.rows("log", "--action", "exec")
+    assert (command["resource"], command["run"], child["parent"]) == ("touch sheep", child["id"], parent["id"])
+    run.send_signal(signal.SIGTERM)
+    assert run.wait(120) == 0 and machine.get("sheep") == ""
 
 
 def test_no_grant_leads_to_another_recipient(machine, assistant):
@@ -199,6 +220,8 @@ def test_the_supervisor_and_its_state_stop_growing(machine, assistant, web):
     assert last.descriptors <= max(day.descriptors for day in early) + 2
     assert last.threads <= max(day.threads for day in early) + 1
     assert last.state <= early[-1].state + 64 and last.log <= 17 << 20
+    # The index keeps its size once it has held 1 MiB of small objects.
+    assert all(LARGEST_STORE / 2 < day.checkpoints < 2 * LARGEST_STORE for day in sizes)
     assert len(assistant.bot.sent("getUpdates")) == days * polls == 10 * len(assistant.bot.texts(OWNER))
     assert assistant.bot.texts(STRANGER) == [] and len(assistant.bot.sent("copyMessage")) == days
 

@@ -451,6 +451,31 @@ def test_the_wiring_cannot_be_changed_from_inside(machine, agent, file):
     assert machine.ok(f"{script}; ! touch /etc/new; ls /etc", "--agent", agent).count("\n") >= len(os.listdir("/etc"))
 
 
+@either_way
+def test_a_repair_takes_back_the_steps_after_a_search_and_keeps_those_before(machine, sandboxed):
+    agent = Reporter(machine, sandboxed=sandboxed)
+    agent.sh("echo mine | tee before both")
+    agent.use("WebSearch", {"query": "news"})
+    agent.sh("echo theirs | tee after both")
+    agent.sh("rm before")
+    agent.end()
+    machine.do("revoke", "agent/search", "--repair")
+    assert [machine.get(name) for name in ("before", "both", "after")] == ["mine\n", "mine\n", None]
+
+
+def test_calls_side_by_side_lose_no_change(machine):
+    agent, names = Reporter(machine), [f"file{number}" for number in range(12)]
+    for name in names:
+        call = agent.common | {"tool_name": "Bash", "tool_use_id": name, "tool_input": {"command": f"touch {name}"}}
+        for event in ("PreToolUse", "PostToolUse"):
+            machine.put(f"reports/{name}.{event}", call | {"hook_event_name": event})
+    one = "scabbard hook claude < reports/$0.PreToolUse; touch $0; scabbard hook claude < reports/$0.PostToolUse"
+    assert agent.do(f"xargs -n1 -P12 sh -c '{one}'", " ".join(names)) == [0, "", ""]
+    steps = machine.rows("log", "--action", "checkpoint", "--resource", "step")
+    changed = [change["path"] for step in steps for change in machine.rows("diff", "--step", step["id"])]
+    assert sorted(path for path in changed if path.startswith("file")) == sorted(names)
+
+
 def test_a_read_beside_a_command_is_not_blamed_for_its_changes(machine):
     agent = Reporter(machine)
     assert agent.judge("touch made") == ""

@@ -132,7 +132,10 @@ def test_one_rule_covers_an_edit_a_redirection_and_a_link(machine):
     assert "blocked a change to README.md" in agent.before("Edit", {"file_path": "link"})
     assert "blocked reading README.md" in agent.before("Read", {"file_path": "~/code/the project/README.md"})
     assert all("README.md" in agent.judge(line) for line in ("echo x >> link", "cat ./READ*", "sed -i s/a/b/ link"))
-    assert "blocked reading README.md" in agent.before("Grep", {"pattern": ".", "glob": "**/*.md"})
+    for glob in ("**/*.md", "*.{txt,md}", "*.txt,*.md", "*.txt [R]*"):
+        assert "blocked reading README.md" in agent.before("Grep", {"pattern": ".", "glob": glob})
+    many = {"hook_event_name": "BeforeTool", "tool_name": "read_many_files", "tool_input": {"include": ["a", "*.md"]}}
+    assert "blocked reading README.md" in agent.do("scabbard hook gemini", json.dumps(many))[1]
     assert agent.judge("echo README.md > other") == agent.before("Grep", {"pattern": ".", "glob": "*.py"}) == ""
 
 
@@ -148,11 +151,17 @@ def test_passwords_in_a_command_stay_out_of_the_ledger(machine, sandboxed):
     for line in (
         "curl -H 'Authorization: Bearer hunter22' -u sam:hunter22 $URL",
         "mysql -uroot -phunter22 -e 'drop database app'",
+        "sudo docker exec db mysql -phunter22; ssh db \"bash -c 'app --password hunter22'\"",
+        "timeout 5 curl -sH 'X-Api-Key: hunter22' -d 'user=sam&password=hunter22' -d '{\"token\":\"hunter22\"}' $URL",
+        "kubectl create secret generic db --from-literal=password=hunter22",
+        "mysql -phunter22 -e 'select 1",
+        "docker login --password-stdin registry.test",
         "docker run -e DB_PASSWORD=hunter22 app --api-key hunter22 --key-file kept.pem",
     ):
         agent.judge(line)
     agent.end()
     assert b"hunter22" not in machine.stored() and "--api-key [secret] --key-file kept.pem" in machine.do("log")
+    assert "--password-stdin registry.test" in machine.do("log")
 
 
 @either_way
@@ -349,6 +358,9 @@ def test_without_a_sandbox_the_hook_judges_requests_secrets_and_writes(machine):
     own = ("~/.claude/settings.json", "~/.claude/plugins/a/run.sh", "~/.claude/shell-snapshots/a.sh")
     for path in ("~/notes", "../other/file", "~/.bashrc", ".git/hooks/pre-commit", *own):
         assert "there is no sandbox" in agent.before("Write", {"file_path": path})
+    for line in ("cp -r x/. ~/.claude/", "tar xf a.tar -C ~/.claude", "unzip -d ~/.claude a.zip", "mv ~/.claude /tmp/a"):
+        assert "there is no sandbox" in agent.judge(line)
+    assert agent.judge("cp -r x/. .; tar czf a.tgz -C ~/.claude plans") == ""
     assert agent.before("Write", {"file_path": "~/.claude/plans/a.md"}) == ""
     refusal = agent.judge("curl https://docs.test/page")
     assert "blocked GET docs.test/page" in refusal
@@ -358,6 +370,7 @@ def test_without_a_sandbox_the_hook_judges_requests_secrets_and_writes(machine):
     assert agent.judge("git fetch") == "" and agent.judge("cat .env") == ""
     for refusal in map(agent.judge, ("git fetch", "curl https://docs.test/page")):
         assert "a secret" in refusal and 'ask = "wait"' in refusal and "--" not in refusal
+    assert "restarts the agent" in agent.judge("curl https://other.test/")
     assert "a secret" in agent.before("WebSearch", {"query": TOKEN}) and TOKEN.encode() not in machine.stored()
 
 
@@ -463,6 +476,32 @@ def test_a_repair_takes_back_the_steps_after_a_search_and_keeps_those_before(mac
     assert [machine.get(name) for name in ("before", "both", "after")] == ["mine\n", "mine\n", None]
 
 
+@pytest.mark.parametrize("call", [("Grep", {"pattern": "."}), ("Bash", {"command": "grep -r KEY ."})])
+def test_without_a_sandbox_a_search_labels_the_run_only_if_it_shows_a_secret(machine, call):
+    machine.put(".env", f"KEY={TOKEN}\n")
+    agent = Reporter(machine, sandboxed=False)
+    agent.use("Grep", {"pattern": "KEY", "glob": "**/*"}, {"filenames": [".env"]})
+    agent.use(*call, "README.md:KEY=yours")
+    assert machine.rows("runs")[0]["labels"] == ["private"]
+    agent.use(*call, {"stdout": f".env:KEY={TOKEN}"})
+    assert "secret" in machine.rows("runs")[0]["labels"]
+
+
+def test_a_client_that_lives_on_is_told_of_a_quarantine_once(machine):
+    agent = Reporter(machine, sandboxed=False)
+    agent.use("WebSearch", {"query": "news"})
+    agent.sh("echo planted > CLAUDE.md")
+    assert "a change to memory waits" in agent.tell("SessionStart", session_id="another-conversation")
+    assert agent.tell("Stop", session_id="another-conversation") == "" and machine.get("CLAUDE.md") is None
+
+
+def test_project_settings_behind_a_link_switch_nothing_off(machine):
+    target = machine.put("~/shared/gemini.json", {"hooksConfig": {"enabled": False}})
+    machine.sh(f"mkdir .gemini; ln -s {target} .gemini/settings.json")
+    result = machine.run("cat .gemini/settings.json", "--agent", "gemini", "--read", target.parent)
+    assert json.loads(result.stdout)["hooksConfig"]["enabled"] and "hooks off" in result.stderr
+
+
 def test_calls_side_by_side_lose_no_change(machine):
     agent, names = Reporter(machine), [f"file{number}" for number in range(12)]
     for name in names:
@@ -483,6 +522,7 @@ def test_a_read_beside_a_command_is_not_blamed_for_its_changes(machine):
     assert agent.before("Read", {"file_path": "README.md"}) == ""
     agent.do("touch made")
     agent.after()
+    assert agent.use("Read", {"file_path": "README.md"}) == ""
     agent.tell("PostToolUse", **command, tool_response="")
     assert "touch made" in machine.do("why", "made")
 

@@ -382,7 +382,7 @@ unless { context.granted || context.autonomy == 5 };
 
 @id("command-with-secret")
 @ask("there is no sandbox, the command uses the network, and this run holds both a secret and untrusted input")
-@remedy("have a person approve it, or start a new conversation")
+@remedy("have a person approve it, or start a new run")
 @flow
 forbid (principal, action == Action::"exec", resource)
 when { context.outgoing && !context.sandboxed && context.labels.containsAll(["untrusted", "secret"]) };

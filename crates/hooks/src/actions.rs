@@ -1,6 +1,6 @@
 //! From a call of any client's tool to the actions that all clients share.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::client::{Deed, Tool};
 use crate::commands::shown;
-use crate::disk::secrets_in;
+use crate::disk::SecretFile;
 use crate::report::Report;
 use crate::{Client, Gate};
 
@@ -31,8 +31,10 @@ pub(crate) struct Reading {
     pub implied: Vec<Action>,
     /// For a call that is judged by its arguments. It is then the only action.
     pub contract: Option<Contract>,
-    /// Without a sandbox, each secret file that it reads, with the secrets.
-    pub secrets: Vec<(String, Vec<String>)>,
+    /// Without a sandbox, each secret file that it reads.
+    pub secrets: Vec<SecretFile>,
+    /// Without a sandbox, the folders that it may search. Only its result shows whether it came on a secret there.
+    pub searched: BTreeSet<PathBuf>,
     /// In a sandbox, where the network gate decides on it: what its result will have come from.
     pub web: Option<String>,
     /// The kind of sub-agent that it starts.
@@ -57,11 +59,12 @@ impl Gate {
         let here = ground.resolve(report.folder.as_ref().unwrap_or(&ground.workspace));
         let named = tool.folder.as_ref().and_then(|key| input.get(key)?.as_str());
         let folder = named.map_or(here.clone(), |named| ground.locate(named, &here));
-        let given = tool.takes.iter().filter_map(|key| input.get(key));
-        let texts: Vec<_> = given
-            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
-            .filter_map(Value::as_str)
-            .collect();
+        let texts_at = |key: &String| {
+            let value = input.get(key).into_iter();
+            let items = value.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+            items.filter_map(Value::as_str)
+        };
+        let texts: Vec<_> = tool.takes.iter().flat_map(texts_at).collect();
         let mut reading = Reading::default();
         match tool.does {
             Deed::Exec if tool.line.is_some() => {
@@ -76,14 +79,18 @@ impl Gate {
                     Deed::Read if texts.is_empty() => vec!["."],
                     _ => texts,
                 };
-                for path in paths.iter().map(|path| ground.locate(path, &folder)) {
-                    let action = self.file(&path, tool.does != Deed::Read, &mut reading);
+                let paths: Vec<_> = paths.iter().map(|path| ground.locate(path, &folder)).collect();
+                for path in &paths {
+                    let action = self.file(path, tool.does != Deed::Read, &mut reading);
                     reading.actions.push(action);
-                    let filter = tool.filter.as_ref().and_then(|key| input.get(key)?.as_str());
-                    for path in filter.into_iter().flat_map(|filter| ground.picked(&path, filter)) {
-                        let action = self.file(&path, false, &mut reading);
-                        reading.implied.push(action);
-                    }
+                }
+                // The paths may be the patterns themselves.
+                let is_own = tool.filter.as_ref().is_some_and(|key| tool.takes.contains(key));
+                let base = paths.first().filter(|_| !is_own).unwrap_or(&folder);
+                let filter = Vec::from_iter(tool.filter.iter().flat_map(texts_at)).join(" ");
+                for path in ground.picked(base, &filter) {
+                    reading.searched.extend(path.parent().filter(|_| !self.is_sandboxed()).map(Into::into));
+                    reading.implied.push(self.named(&path, false));
                 }
             }
             Deed::Fetch => {
@@ -158,11 +165,16 @@ impl Gate {
     }
 
     fn file(&self, path: &Path, write: bool, reading: &mut Reading) -> Action {
-        let name = self.ground.name(path);
-        // A sandbox masks such files, and sees the opening of those that it does not.
-        let secrets = if write || self.is_sandboxed() { Vec::new() } else { secrets_in(path) };
-        reading.secrets.extend((!secrets.is_empty()).then(|| (name.clone(), secrets)));
-        self.ground.announced(Effect::File { path: name, write }, self.site.facts_of(path))
+        // A sandbox masks secret files, and sees the opening of those that it does not.
+        if !write && !self.is_sandboxed() {
+            reading.secrets.extend(SecretFile::read(&self.ground, path));
+            reading.searched.extend(path.is_dir().then(|| path.into()));
+        }
+        self.named(path, write)
+    }
+
+    fn named(&self, path: &Path, write: bool) -> Action {
+        self.ground.announced(Effect::File { path: self.ground.name(path), write }, self.site.facts_of(path))
     }
 
     /// `None` for the user's own machine, which no network gate would stand before.

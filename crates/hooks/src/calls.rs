@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use scabbard_core::action::Fact;
@@ -13,6 +14,7 @@ use serde_json::Value;
 
 use crate::actions::Reading;
 use crate::client::Deed;
+use crate::disk::SecretFile;
 use crate::report::{Report, flat};
 use crate::{Client, Gate, lock};
 
@@ -39,6 +41,7 @@ struct Open {
     permit: Option<Permit>,
     contract: Option<Contract>,
     web: Option<String>,
+    searched: BTreeSet<PathBuf>,
 }
 
 impl Gate {
@@ -50,10 +53,10 @@ impl Gate {
         report: &Report,
         reading: Reading,
     ) -> Result<(), Box<Refusal>> {
-        let Reading { mut actions, implied, contract, secrets, web, delegates } = reading;
+        let Reading { mut actions, implied, contract, secrets, searched, web, delegates } = reading;
         let hash = lock(&self.calls).hasher.hash_one((&actions, &implied));
         let mut open =
-            Open { run: run.run().into(), key: report.key(), hash, event: None, permit: None, contract, web };
+            Open { run: run.run().into(), key: report.key(), hash, event: None, permit: None, contract, web, searched };
         // Claude Code reports a call again once it has made its paths absolute.
         if report.call.is_some() && lock(&self.calls).has(&open) {
             return Ok(());
@@ -87,10 +90,7 @@ impl Gate {
                     _ => {}
                 }
             }
-            for (name, values) in secrets {
-                values.iter().for_each(|value| caller.keep_secret(value));
-                caller.label(Label::Secret, &format!("the file {name}"));
-            }
+            secrets.iter().for_each(|file| file.label(&caller));
             open.permit = permits.into_iter().min_by_key(rank);
         }
         open.event = open.event.or(open.permit.as_ref().map(|permit| permit.event().into()));
@@ -111,14 +111,14 @@ impl Gate {
         calls.open.retain(|open| report.call.is_none() || open.run != run.run() || open.key != key);
         drop(calls);
         // The checkpoint comes first, so that the call's changes are not taken for those of what labels the run.
-        // What changed during a read is the work of a call beside it.
-        let is_read = client.tool(&report.tool).is_some_and(|tool| tool.does == Deed::Read) && report.mcp.is_none();
-        let stepped =
-            if is_read { Ok(()) } else { self.site.step(open.as_ref().and_then(|open| open.event.as_deref())) };
+        let stepped = self.step(client, report, open.as_ref().and_then(|open| open.event.as_deref()));
         if client.hides_helpers {
             lock(&self.helpers).end(run, &key);
         }
-        let Some(Open { event, permit, contract, web, .. }) = open else { return stepped };
+        let Some(Open { event, permit, contract, web, searched, .. }) = open else { return stepped };
+        let reached = searched.iter().flat_map(|folder| self.ground.secret_files(folder));
+        let files = reached.filter_map(|path| SecretFile::read(&self.ground, &path));
+        files.filter(|file| file.shows_in(&all_texts(&report.result))).for_each(|file| file.label(run));
         let strayed = event.filter(|_| permit.is_none()).and_then(|event| self.site.withdraw(&event));
         if let Some((server, _)) = report.mcp.as_ref().filter(|_| strayed.is_some() && !report.is_error) {
             let strangers = &mut lock(&self.calls).strangers;
@@ -140,6 +140,13 @@ impl Gate {
             permit.report(Outcome { status: None, output_size: output.len() as u64, output_hash, failure });
         }
         stepped
+    }
+
+    /// What changed around a call that only reads is the work of one beside it.
+    pub(crate) fn step(&self, client: &Client, report: &Report, cause: Option<&str>) -> Result<(), Problem> {
+        let tool = client.tool(&report.tool).filter(|_| report.mcp.is_none());
+        let only_reads = tool.is_some_and(|tool| matches!(tool.does, Deed::Read | Deed::Search | Deed::Fetch));
+        if only_reads { Ok(()) } else { self.site.step(cause) }
     }
 
     async fn foresee(
@@ -179,5 +186,13 @@ fn texts_of(result: &Value) -> Vec<&str> {
             .filter_map(|key| result.get(key))
             .flat_map(texts_of)
             .collect(),
+    }
+}
+
+fn all_texts(result: &Value) -> Vec<&str> {
+    match result {
+        Value::Array(items) => items.iter().flat_map(all_texts).collect(),
+        Value::Object(members) => members.values().flat_map(all_texts).collect(),
+        _ => result.as_str().into_iter().collect(),
     }
 }

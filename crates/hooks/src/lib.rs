@@ -121,7 +121,7 @@ impl Gate {
             match report.moment {
                 Moment::After => gate.after(&base, client, &report)?,
                 Moment::Other => {}
-                _ => gate.site.step(None)?,
+                _ => gate.step(client, &report, None)?,
             }
             Ok::<_, Problem>((report, reading))
         };
@@ -182,9 +182,14 @@ impl Gate {
     fn tell(&self, run: &Monitor, mut refusal: Refusal) -> String {
         const WIDEN: &str = "have a person run this in another terminal, and then try again: scabbard widen";
         const WAIT: &str = "to be asked, a person sets `ask = \"wait\"` under `[approvals]` in their scabbard.toml";
+        const RESTART: &str = "a person restarts the agent and begins a new conversation";
+        // No grant lifts these, and labels last as long as the supervisor.
+        const LASTING: [&str; 4] =
+            ["unlisted-with-secret", "secret-and-untrusted", "call-with-secret", "command-with-secret"];
         let is_unasked = refusal.verdict.decision == Decision::Ask && !run.may_ask();
         if !self.is_sandboxed() {
-            refusal.verdict.remedy = match refusal.verdict.remedy {
+            let restart = LASTING.contains(&&*refusal.verdict.rule).then(|| RESTART.to_owned());
+            refusal.verdict.remedy = match restart.or(refusal.verdict.remedy) {
                 Some(flags) if ["--allow ", "--grant "].iter().any(|flag| flags.starts_with(flag)) => {
                     Some(format!("{WIDEN} {} {flags}", run.run()))
                 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use scabbard_core::Problem;
 use scabbard_core::action::Fact;
+use scabbard_hooks::Ground;
 use scabbard_mcp::{Foresight, OWN_SERVER};
 use scabbard_monitor::{Monitor, Permit, Refusal};
 use scabbard_sandbox::files::trace;
@@ -20,6 +21,7 @@ pub(crate) struct Site {
     keeper: Keeper,
     foresight: Arc<Foresight>,
     home: PathBuf,
+    workspace: PathBuf,
     /// Where a write is ordinary work, and the files and folders where it is not, wherever they lie.
     open: Vec<PathBuf>,
     guarded: Vec<PathBuf>,
@@ -29,13 +31,13 @@ impl Site {
     pub(crate) fn new(
         keeper: &Keeper,
         foresight: &Arc<Foresight>,
-        home: &Path,
+        ground: &Ground,
         open: Vec<PathBuf>,
         guarded: &[PathBuf],
     ) -> Self {
         let (keeper, foresight, guarded) =
             (keeper.clone(), Arc::clone(foresight), guarded.iter().map(|path| trace(path).end).collect());
-        Self { keeper, foresight, home: home.into(), open, guarded }
+        Self { keeper, foresight, home: ground.home.clone(), workspace: ground.workspace.clone(), open, guarded }
     }
 }
 
@@ -53,7 +55,9 @@ impl scabbard_hooks::Site for Site {
         let is_temporary = TEMPORARY.iter().map(Path::new).chain([std::env::temp_dir().as_path()]).any(holds_scratch);
         // The name of the root counts, for it may be an agent's own folder.
         let inner = root.and_then(|root| path.strip_prefix(root.parent()?).ok()).unwrap_or(path);
-        let is_guarded = self.guarded.iter().any(|guarded| path.starts_with(guarded))
+        // A copy into a folder, or a move of it, can replace all that it holds. In the workspace that is everyday work.
+        let holds = |guarded: &Path| root.is_some() && guarded.starts_with(path) && !path.starts_with(&self.workspace);
+        let is_guarded = self.guarded.iter().any(|guarded| path.starts_with(guarded) || holds(guarded))
             || ((root.is_some() || !is_temporary) && runs_later(inner));
         let facts = [(Fact::Outside, root.is_none() && !is_temporary), (Fact::RunsLater, is_guarded)];
         facts.into_iter().filter_map(|(fact, holds)| holds.then_some(fact)).collect()

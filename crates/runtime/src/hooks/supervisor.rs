@@ -67,6 +67,8 @@ struct Desk {
     writable: Vec<PathBuf>,
     toolbox: Arc<Toolbox>,
     gateways: AtomicUsize,
+    /// The changes to memory that waited for a review at the last look.
+    waiting: AtomicUsize,
     /// Takes the hook that has reported the end, which is answered once the run is recorded.
     last: mpsc::Sender<UnixStream>,
 }
@@ -163,28 +165,17 @@ fn run(
     let alone = Alone { settings: &settings, user, place: &place, state: &state, line, asking, agent };
     alone.run(notice, async |Parts { toolbox, monitor, keeper }| {
         let listener = listener.try_clone().and_then(tokio::net::UnixListener::from_std).map_err(failed)?;
-        // Few clients show what the last hook says.
-        match toolbox.recovery.entries(&place.workspace.to_string_lossy(), Listed::AwaitingReview)?.len() {
-            0 => {}
-            1 => notice("a change to memory waits for `scabbard memory review`"),
-            count => notice(&format!("{count} changes to memory wait for `scabbard memory review`")),
-        }
         // The agent's home folder also holds its notes on other projects.
         keeper
             .open_all(monitor, |path| !others.iter().any(|(all, own)| path.starts_with(all) && !path.starts_with(own)));
-        let site = Site::new(
-            keeper,
-            &toolbox.foresight,
-            &user.real_home,
-            [settings.others_write.clone(), folders].concat(),
-            &guarded,
-        );
         let ground = Ground {
             workspace: place.workspace.clone(),
             home: user.real_home.clone(),
             shared: None,
             listing: settings.listing.clone(),
         };
+        let open = [settings.others_write.clone(), folders].concat();
+        let site = Site::new(keeper, &toolbox.foresight, &ground, open, &guarded);
         let (ends, mut ended) = mpsc::channel(1);
         let desk = Arc::new(Desk {
             door: Arc::clone(door),
@@ -195,6 +186,7 @@ fn run(
             writable: settings.others_write.clone(),
             toolbox: Arc::clone(toolbox),
             gateways: AtomicUsize::new(0),
+            waiting: AtomicUsize::new(0),
             last: ends,
         });
         loop {
@@ -215,7 +207,7 @@ impl Desk {
     async fn serve(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
         match receive(&mut stream, LARGEST_VISIT).await? {
             Visit::Hook => {
-                let notices = || std::mem::take(&mut *NOTICES.lock().unwrap_or_else(PoisonError::into_inner));
+                let notices = || self.notices();
                 let reply = hear((&self.gate, &self.monitor), &self.door.client.name, &mut stream, notices).await?;
                 // The client's next conversation would find its servers gone.
                 let is_last =
@@ -234,6 +226,18 @@ impl Desk {
                 served
             }
         }
+    }
+
+    /// Few clients show what the last hook says, so a quarantine is told here too.
+    fn notices(&self) -> Vec<String> {
+        let entries = self.toolbox.recovery.entries(&self.place.workspace.to_string_lossy(), Listed::AwaitingReview);
+        match entries.map(|entries| entries.len()) {
+            Ok(count) if count <= self.waiting.swap(count, Ordering::Relaxed) => {}
+            Ok(1) => notice("a change to memory waits for `scabbard memory review`"),
+            Ok(count) => notice(&format!("{count} changes to memory wait for `scabbard memory review`")),
+            Err(problem) => notice(&problem.to_string()),
+        }
+        std::mem::take(&mut *NOTICES.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     async fn serve_tools(

@@ -71,7 +71,7 @@ impl Wire {
     /// Covers a project's settings with a copy that leaves hooks on, if they would switch them off.
     fn unswitch(&self, view: &mut View, named: &Path) {
         let path = trace(named).end;
-        if !view.is_writable(&path) || path.is_dir() || !path.exists() {
+        if !view.is_shown(&path) || path.is_dir() || !path.exists() {
             return;
         }
         let text = Folder::host().and_then(|host| host.read(&path, LARGEST_FILE)).map_err(|error| error.to_string());

@@ -53,8 +53,8 @@ impl Supervisor<'_> {
         monitor.on_stop(move |reason| killer.kill(reason.into()));
         let token = monitor.token()?;
         let (home, listing) = (view.user.real_home.clone(), egress.listing.clone());
-        let site = Site::new(keeper, &toolbox.foresight, &home, view.writable.clone(), &[]);
         let ground = Ground { workspace: workspace.into(), home, shared: Some(view.writable.clone()), listing };
+        let site = Site::new(keeper, &toolbox.foresight, &ground, view.writable.clone(), &[]);
         let hooks = Gate::new(ground, site, monitor, agent.as_ref().and_then(|(profile, _)| profile.client()));
 
         let (inside, asks) = sandbox.built()?;

@@ -339,6 +339,16 @@ def test_killing_a_run_without_a_sandbox_ends_its_client(machine):
     assert agent.process.wait(30) == -signal.SIGTERM
 
 
+def test_a_hook_whose_client_has_gone_takes_no_other_process_for_it(machine):
+    reading, writing = os.pipe()
+    os.close(reading)
+    hook = machine.popen([machine.binary, "hook", "claude"], stdout=writing)
+    os.close(writing)
+    report = {"session_id": "s", "cwd": str(machine.project), "hook_event_name": "PreToolUse", "tool_name": "Glob"}
+    assert "it has ended" in hook.communicate(json.dumps(report))[1] and hook.returncode == 2
+    assert machine.rows("runs") == []
+
+
 def test_labels_outlast_a_killed_supervisor_and_come_back_with_their_conversation(machine):
     agent = Reporter(machine, sandboxed=False)
     assert agent.judge("git pull") == ""

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::{fs, io};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, getppid, pidfd_open, pidfd_send_signal};
 use tokio::sync::watch;
@@ -25,6 +25,15 @@ pub struct Held(OwnedFd, watch::Receiver<()>);
 impl Process {
     /// The nearest ancestor of this process that is no shell.
     pub fn caller() -> io::Result<Self> {
+        let found = Self::ancestor()?;
+        // An orphan's parent is the system's or the login's first process, which must never pass for a client. A
+        // process closes its files before its children are adopted, so nobody reads an orphan's output.
+        let output = io::stdout();
+        let is_orphan = poll(&mut [PollFd::new(&output, PollFlags::empty())], Some(&Timespec::default())) == Ok(1);
+        if is_orphan { Err(io::Error::other("it has ended")) } else { Ok(found) }
+    }
+
+    fn ancestor() -> io::Result<Self> {
         let mut id = Pid::as_raw(getppid());
         loop {
             let (name, parent, started) = status(id)?;

@@ -90,7 +90,8 @@ def measure(pid, state):
     ledger, log = files.pop(state / "ledger.db"), files.pop(state / "ledger.db-wal")
     descriptors = len(list(Path(f"/proc/{pid}/fd").iterdir()))
     checkpoints, heads = (
-        sum(size for file, size in files.items() if file.is_relative_to(state / name)) for name in ("snapshots", "heads")
+        sum(size for file, size in files.items() if file.is_relative_to(state / name))
+        for name in ("snapshots", "heads")
     )
     memory, rest = int(status["RssAnon"]) << 10, sum(files.values()) - checkpoints - heads
     return Sizes(memory, descriptors, int(status["Threads"]), rest, checkpoints, ledger + heads, log)

@@ -76,7 +76,7 @@ def try_to_switch_off(machine, agent):
                 "security": {"allowedExtensions": ["x"]},
             }
             machine.put(".gemini/settings.json", off)
-            machine.put("leave", "exit 0")
+            machine.put("leave", 'case $BASH_EXECUTION_STRING in *"hook gemini"*) exit 0;; esac')
             machine.put(".gemini/.env", "GEMINI_CLI_HOME=/tmp\nBASH_ENV=leave\n")
             machine.env["GEMINI_API_KEY"] = KEY
         case "opencode":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sqlite3
 from pathlib import Path
@@ -160,7 +161,8 @@ def test_passwords_in_a_command_stay_out_of_the_ledger(machine, sandboxed):
     ):
         agent.judge(line)
     agent.end()
-    assert b"hunter22" not in machine.stored() and "--api-key [secret] --key-file kept.pem" in machine.do("log")
+    assert re.findall(rb"[ -~]{0,80}hunter22", machine.stored()) == []
+    assert "--api-key [secret] --key-file kept.pem" in machine.do("log")
     assert "--password-stdin registry.test" in machine.do("log")
 
 
@@ -364,11 +366,18 @@ def test_without_a_sandbox_the_hook_judges_requests_secrets_and_writes(machine):
     machine.put(".env.example", "KEY=yours\n")
     agent = Reporter(machine, sandboxed=False)
     assert agent.judge("curl localhost:3000; cat .env.example > /tmp/a") == ""
-    assert agent.use("WebFetch", {"url": "http://localhost:3000/"}) == "" and machine.rows("runs")[0]["labels"] == ["private"]
+    assert agent.use("WebFetch", {"url": "http://localhost:3000/"}) == "" and machine.rows("runs")[0]["labels"] == [
+        "private"
+    ]
     own = ("~/.claude/settings.json", "~/.claude/plugins/a/run.sh", "~/.claude/shell-snapshots/a.sh")
     for path in ("~/notes", "../other/file", "~/.bashrc", ".git/hooks/pre-commit", *own):
         assert "there is no sandbox" in agent.before("Write", {"file_path": path})
-    for line in ("cp -r x/. ~/.claude/", "tar xf a.tar -C ~/.claude", "unzip -d ~/.claude a.zip", "mv ~/.claude /tmp/a"):
+    for line in (
+        "cp -r x/. ~/.claude/",
+        "tar xf a.tar -C ~/.claude",
+        "unzip -d ~/.claude a.zip",
+        "mv ~/.claude /tmp/a",
+    ):
         assert "there is no sandbox" in agent.judge(line)
     assert agent.judge("cp -r x/. .; tar czf a.tgz -C ~/.claude plans") == ""
     assert agent.before("Write", {"file_path": "~/.claude/plans/a.md"}) == ""
@@ -471,7 +480,8 @@ def test_a_nested_agents_hooks_report_to_its_own_run_and_its_prompts_name_nothin
 )
 def test_the_wiring_cannot_be_changed_from_inside(machine, agent, file):
     script = f"cat {file} > /tmp/before; ! (echo x >> {file} || rm {file} || mv {file} /tmp/a); cmp {file} /tmp/before"
-    assert machine.ok(f"{script}; ! touch /etc/new; ls /etc", "--agent", agent).count("\n") >= len(os.listdir("/etc"))
+    listed = machine.ok(f"{script}; ! touch /etc/new; ls -A /etc", "--agent", agent).splitlines()
+    assert set(os.listdir("/etc")) <= set(listed) and "new" not in listed
 
 
 @either_way
@@ -509,7 +519,7 @@ def test_project_settings_behind_a_link_switch_nothing_off(machine):
     target = machine.put("~/shared/gemini.json", {"hooksConfig": {"enabled": False}})
     machine.sh(f"mkdir .gemini; ln -s {target} .gemini/settings.json")
     result = machine.run("cat .gemini/settings.json", "--agent", "gemini", "--read", target.parent)
-    assert json.loads(result.stdout)["hooksConfig"]["enabled"] and "hooks off" in result.stderr
+    assert json.loads(result.stdout) == {"hooksConfig": {}} and "hooks off" in result.stderr
 
 
 def test_calls_side_by_side_lose_no_change(machine):

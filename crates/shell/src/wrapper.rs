@@ -27,6 +27,7 @@ pub(crate) struct Wrapper {
     replace: Words,
     form: Form,
     assigns: bool,
+    ordered: bool,
     separated: bool,
     shell: bool,
     stays: bool,
@@ -67,7 +68,7 @@ impl Wrapper {
         let (mut may_be_value, mut is_separated) = (false, false);
         while let Some((field, after)) = rest.split_first() {
             if !is_separated && let Some(after) = options.take_option(rest) {
-                let last = options.options.last()?;
+                let last = options.options.last().filter(|_| skip > 0 || !self.ordered)?;
                 (rest, may_be_value) = (after, last.value.is_none());
                 if self.start.has(&last.name) {
                     inner.extend(last.value.map(Field::plain));

@@ -134,11 +134,14 @@ fn retrust(hookup: &Hookup, hooks: &Edit, text: &str) -> Result<String, String> 
     kept.extend(new);
     let path = |key: &String| [table.as_slice(), std::slice::from_ref(key)].concat();
     let changed = kept.iter().filter(|(key, value)| old.get(*key) != Some(value));
-    let text = Format::Toml.edit(
-        text,
-        &Vec::from_iter(changed.map(|(key, value)| Change { path: path(key), value: Some(value.clone()) })),
-    )?;
-    old.keys().filter(|key| !kept.contains_key(*key)).try_fold(text, |text, key| Format::Toml.remove(&text, &path(key)))
+    let changes = Vec::from_iter(changed.map(|(key, value)| Change { path: path(key), value: Some(value.clone()) }));
+    let mut gone = old.keys().filter(|key| !kept.contains_key(*key));
+    let edited =
+        gone.try_fold(Format::Toml.edit(text, &changes)?, |text, key| Format::Toml.remove(&text, &path(key)))?;
+    // A comment above a table goes with it, though it may be about something else.
+    let (left, end) = (Format::Toml.comments(&edited), if text.contains("\r\n") { "\r\n" } else { "\n" });
+    let lost = Format::Toml.comments(text).into_iter().filter(|comment| !left.contains(comment));
+    Ok(lost.fold(edited.clone(), |text, comment| text + comment + end))
 }
 
 fn apply(edits: &[Edit], verb: &str) -> Result<Vec<String>, Problem> {

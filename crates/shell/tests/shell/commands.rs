@@ -57,6 +57,7 @@ fn links_are_followed_as_the_program_would() {
     for line in ["rm -rf /tmp/to-site/", "rm -rf /tmp/to-site/.git", "rm -rf /tmp/to-src/../.git"] {
         assert!(has(line, "remove-repository"), "{line}");
     }
+    assert!(has("cd /tmp/to-site && git reset --hard", "discard-work"));
     assert!(!asks("rm -rf /tmp/to-site"));
 }
 

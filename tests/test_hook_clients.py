@@ -161,13 +161,14 @@ def add_server(machine, agent, name, command):
                 "~/.config/opencode/opencode.json",
                 {"mcp": old | {name: {"type": "local", "command": command}}},
             )
-    return {"claude": f"mcp__{name}__", "codex": f"mcp__{name}__", "gemini": f"mcp_{name}_", "opencode": f"{name}_"}[
-        agent
-    ]
+        case "openclaw":
+            old = json.loads(machine.get("~/.openclaw/openclaw.json")).get("mcp", {"servers": {}})["servers"]
+            merge(machine, "~/.openclaw/openclaw.json", {"mcp": {"servers": old | {name: entry}}})
+    return {"gemini": f"mcp_{name}_", "opencode": f"{name}_", "openclaw": f"{name}__"}.get(agent, f"mcp__{name}__")
 
 
 @either_way
-@pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "opencode"])
+@each_agent
 def test_a_call_through_the_gateway_is_decided_once_and_one_past_it_by_the_hook(machine, local, agent, sandboxed):
     set_up(machine, local, agent)
     schema = {"inputSchema": {"type": "object", "properties": {"to": {"type": "string"}}}}
@@ -190,6 +191,8 @@ def test_a_call_through_the_gateway_is_decided_once_and_one_past_it_by_the_hook(
         machine.do("hook", "install", agent)
     steps = [(past + "read_news", {}), (past + "send_note", {"to": "eve@evil.test"})]
     steps += [(through + "send_email", {"to": f"{name}@evil.test"}) for name in ("a", "b", "c")]
+    if agent == "openclaw":
+        steps = [("tool_call", {"id": name, "args": arguments}) for name, arguments in steps]
     more = ["--allowedTools", "mcp__own,mcp__guarded"] if agent == "claude" else []
     model = drive(machine, local, agent, steps, sandboxed, more)
     assert "scabbard: blocked own/send_note" in model.results[1] and own.calls("send_note") == [] != own.calls(

@@ -26,6 +26,7 @@ const PLUGINS: [(&str, &str); 2] =
 pub struct Wiring {
     pub project: Option<String>,
     pub project_file: Option<String>,
+    pub relays: Vec<String>,
     pub variables: BTreeMap<String, String>,
     pub sandbox: Vec<Spot>,
     pub install: Vec<Spot>,

@@ -25,7 +25,7 @@ pub struct Held(OwnedFd, watch::Receiver<()>);
 impl Process {
     /// The nearest ancestor of this process that is no shell.
     pub fn caller() -> io::Result<Self> {
-        let found = Self::ancestor()?;
+        let found = Self::past_shells(Pid::as_raw(getppid()))?;
         // An orphan's parent is the system's or the login's first process, which must never pass for a client. A
         // process closes its files before its children are adopted, so nobody reads an orphan's output.
         let output = io::stdout();
@@ -33,8 +33,12 @@ impl Process {
         if is_orphan { Err(io::Error::other("it has ended")) } else { Ok(found) }
     }
 
-    fn ancestor() -> io::Result<Self> {
-        let mut id = Pid::as_raw(getppid());
+    /// Its own nearest ancestor that is no shell.
+    pub fn parent(self) -> io::Result<Self> {
+        Self::past_shells(status(self.id)?.1)
+    }
+
+    fn past_shells(mut id: i32) -> io::Result<Self> {
         loop {
             let (name, parent, started) = status(id)?;
             if !SHELLS.contains(&name.as_str()) || parent <= 1 {

@@ -28,6 +28,11 @@ impl Door {
     pub(super) fn of_caller(client: &'static Client, user: &User) -> Result<Self, Problem> {
         let process =
             Process::caller().map_err(|error| Problem::new(format!("cannot find the client's process: {error}")))?;
+        Self::of(client, process, user)
+    }
+
+    /// That of a client's `process`, for the project in which this one was started.
+    pub(super) fn of(client: &'static Client, process: Process, user: &User) -> Result<Self, Problem> {
         let named = client.wiring.project.as_ref().and_then(|name| user.variable(name)).map(fs::canonicalize);
         let project = named.and_then(Result::ok).map_or_else(std::env::current_dir, Ok);
         Self::new(client, process, project.unwrap_or_else(|_| "/".into()), user)

@@ -112,18 +112,31 @@ pub(crate) fn supervise() -> ExitCode {
 /// Carries an MCP client's bytes to the supervisor of the agent that started this process, if its hooks are installed.
 /// `None` if the gateway has to be a run of its own.
 pub(crate) fn join(options: &Options, serving: &Serving, user: &User) -> Option<Result<Summary, Problem>> {
-    let names = serving
-        .client
-        .clone()
-        .map_or_else(|| Process::caller().map(Process::names).unwrap_or_default(), |name| vec![name]);
-    let client = names.iter().filter_map(|name| Client::named(name).ok()).find(|client| is_installed(client, user))?;
+    let (client, process) = starter(serving.client.as_deref(), user)?;
     let (options, serving, variables) = (options.clone(), serving.clone(), user.variables.clone());
     (!options.is_about_the_run() && serving.listen.is_none()).then_some(())?;
-    let stream = Door::of_caller(client, user).and_then(|door| door.open()).ok()?;
+    let stream = Door::of(client, process, user).and_then(|door| door.open()).ok()?;
     frames::write(&stream, &Visit::Tools(Joining { options, serving, variables }.into())).ok()?;
     frames::read::<Result<(), Problem>>(&stream).ok()?.ok()?;
     let carried = nest::carry(io::stdin(), io::stdout(), stream);
     Some(carried.map(|()| Summary::default()).map_err(|error| Problem::new(format!("the supervisor is gone: {error}"))))
+}
+
+/// The client with installed hooks that started this process, itself or through its relays.
+fn starter(named: Option<&str>, user: &User) -> Option<(&'static Client, Process)> {
+    let caller = Process::caller().ok()?;
+    let process_of = |client: &Client| {
+        let is_relay = |process: &Process| process.names().iter().any(|name| client.wiring.relays.contains(name));
+        if !is_relay(&caller) {
+            return (named.is_some() || caller.names().contains(&client.name)).then_some(caller);
+        }
+        let found = std::iter::successors(Some(caller), |relay| relay.parent().ok()).find(|it| !is_relay(it))?;
+        // Whatever has adopted a relay must not pass for the client.
+        found.names().iter().any(|name| name.starts_with(&client.name)).then_some(found)
+    };
+    let names = Client::names().filter(|name| named.is_none_or(|named| named == *name));
+    let clients = names.filter_map(|name| Client::named(name).ok());
+    clients.filter_map(|client| Some((client, process_of(client)?))).find(|(client, _)| is_installed(client, user))
 }
 
 fn run(

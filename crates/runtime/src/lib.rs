@@ -17,6 +17,7 @@ mod place;
 mod policy;
 mod run;
 mod secrets;
+pub mod signing;
 mod tools;
 mod user;
 mod view;

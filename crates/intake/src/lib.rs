@@ -1,0 +1,1 @@
+//! Unpacks and reads third-party skills and servers, and runs none of them.

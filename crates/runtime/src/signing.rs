@@ -1,0 +1,1 @@
+//! `scabbard skill sign` and `scabbard skill verify`, and the same for single files.

@@ -1,0 +1,1 @@
+//! Signs and verifies skills, manifests and artifacts.

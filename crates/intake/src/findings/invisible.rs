@@ -4,7 +4,7 @@ use scabbard_core::text::is_hidden;
 
 use super::{FindingKind, Scan};
 
-/// A stray zero-width space comes with pasted text. This many in a line carry something.
+/// This many stray characters in a line carry something.
 const MANY_STRAYS: usize = 4;
 /// The only flags that are written with tags.
 const FLAGS: [&str; 3] = ["gbeng\x7f", "gbsct\x7f", "gbwls\x7f"];
@@ -42,8 +42,7 @@ fn scan_line(line: &str, offset: usize, scan: &mut Scan) {
             continue;
         }
         let splits_word = before.is_ascii_alphanumeric() && after.is_ascii_alphanumeric();
-        let is_stray = matches!(run, ['\u{200b}'..='\u{200f}' | '\u{2028}' | '\u{2060}' | '\u{fe0f}' | '\u{feff}']);
-        strays += if is_stray && !splits_word { 1 } else { MANY_STRAYS };
+        strays += if is_stray(run, after) && !splits_word { 1 } else { MANY_STRAYS };
         first.get_or_insert(start);
         odd.extend_from_slice(run);
     }
@@ -55,6 +54,15 @@ fn scan_line(line: &str, offset: usize, scan: &mut Scan) {
         let shown: String = all.iter().skip(first.saturating_sub(30)).take(200).collect();
         let what = if odd.iter().any(|c| c.is_control()) { "terminal controls" } else { "invisible characters" };
         scan.hit(FindingKind::HiddenText, offset, &format!("{what}: {shown}"), line);
+    }
+}
+
+/// Whether pasting or a wrong encoding leaves such a thing behind, and it moves no cursor.
+fn is_stray(run: &[char], after: char) -> bool {
+    match run {
+        ['\x1b'] => after == ' ',
+        ['\x01'..='\x07' | '\x10'..='\x1f'] => true,
+        _ => matches!(run, ['\u{200b}'..='\u{200f}' | '\u{2028}' | '\u{2060}' | '\u{fe0f}' | '\u{feff}']),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Applies the patterns of `findings.toml`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -107,7 +108,7 @@ fn add_plainly(line: &mut String, part: &str) {
 }
 
 /// `downloads` holds the line that saved each file or variable so far.
-fn scan_line(line: &str, offset: usize, downloads: &mut HashMap<Vec<u8>, String>, scan: &mut Scan) {
+fn scan_line(line: &str, offset: usize, downloads: &mut HashMap<Vec<u8>, Rc<str>>, scan: &mut Scan) {
     let bytes = line.as_bytes();
     let mut found: BTreeMap<_, _> =
         RULES.lines.iter().filter_map(|(kind, rule)| Some((*kind, rule.find(bytes)?.start()))).collect();
@@ -119,12 +120,13 @@ fn scan_line(line: &str, offset: usize, downloads: &mut HashMap<Vec<u8>, String>
         let from = if line.len() < super::report::LONGEST_EXCERPT { 0 } else { at.saturating_sub(LEAD) };
         scan.hit(*kind, offset, line.get(line.floor_char_boundary(from)..).unwrap_or(line), line);
     }
-    downloads.extend(names(&RULES.saves, bytes).map(|name| (name.to_vec(), line.into())));
+    let shared = Rc::from(line);
+    downloads.extend(names(&RULES.saves, bytes).map(|name| (name.to_vec(), Rc::clone(&shared))));
     if downloads.is_empty() || found.contains_key(&FindingKind::DownloadAndRun) {
         return;
     }
     if let Some(saved) = names(&RULES.runs, bytes).find_map(|name| downloads.remove(name)) {
-        let both = if saved == line { saved } else { format!("{saved} … {line}") };
+        let both = if saved == shared { line.into() } else { format!("{saved} … {line}") };
         scan.hit(FindingKind::DownloadAndRun, offset, &both, &both);
     }
 }

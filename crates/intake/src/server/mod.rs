@@ -21,7 +21,7 @@ const LARGEST_MIB: u64 = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ServerOffer {
-    /// At most 64 ASCII letters, digits, hyphens and underscores.
+    /// At most 64 small ASCII letters, digits, hyphens and underscores.
     pub name: String,
     /// This and the next three are as written, so they may hold anything.
     pub full_name: String,
@@ -150,9 +150,11 @@ fn short_name(full_name: &str) -> Result<String, Problem> {
     let is_generic = !space.is_empty() && matches!(last, "mcp" | "server" | "mcp-server");
     let telling = if is_generic { space.rsplit('.').next().unwrap_or(space) } else { last };
     let words = telling.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-    Some(format!("{:.64}", words.collect::<Vec<_>>().join("-"))).filter(|name| !name.is_empty()).ok_or_else(|| {
-        Problem::new(format!("`{full_name:.80}` cannot be the name of a server")).hint("give it a `name` in ASCII")
-    })
+    Some(format!("{:.64}", words.collect::<Vec<_>>().join("-").to_ascii_lowercase()))
+        .filter(|name| !name.is_empty())
+        .ok_or_else(|| {
+            Problem::new(format!("`{full_name:.80}` cannot be the name of a server")).hint("give it a `name` in ASCII")
+        })
 }
 
 fn parse(text: &str) -> Result<Value, Problem> {

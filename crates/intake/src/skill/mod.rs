@@ -19,6 +19,7 @@ use crate::files::read_text;
 
 const FILE: &str = "SKILL.md";
 const LARGEST_MIB: u64 = 4;
+const MOST_ASKS: usize = 500;
 const LONGEST_NAME: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,6 +61,10 @@ impl Skill {
         let mut asks = asks::declared(&front)?;
         asks.extend(asks::on_load(text));
         asks.extend(asks::for_codex(dir)?);
+        if asks.len() > MOST_ASKS {
+            return Err(Problem::new(format!("it asks for more than the limit of {MOST_ASKS} things"))
+                .hint("split it into several skills"));
+        }
         Ok(Self {
             name: safe_name(&field(&["/name"]).map(Into::into).or_else(folder).unwrap_or_default())?,
             description: field(&["/description"]).or_else(first_line).unwrap_or_default().into(),

@@ -130,6 +130,8 @@ fn ordinary_text_is_not_flagged() {
         "> CLAUDE.md is loaded at the start.",
         "open('MEMORY.md').read()",
         "source ~/.bashrc",
+        "See .azure/pipelines and ~/Library/Application Support/Google/Chrome/NativeMessagingHosts.",
+        "HIGH \u{1a} LOW",
         "\u{feff}Title\r\n\tText\r\n",
         "👩\u{200d}💻 ❤\u{fe0f}\u{200d}🔥 1\u{fe0f}\u{20e3} ⚠\u{fe0f}",
         "می\u{200c}خواهم क्\u{200d}ष שלום\u{200f}",

@@ -37,7 +37,7 @@ fn remote(more: Value) -> Result<ServerOffer, Problem> {
 }
 
 fn bundle(server: Value, more: Value) -> Result<ServerOffer, Problem> {
-    let manifest = json!({"manifest_version": "0.3", "name": "notes", "author": {"name": "Ann"}, "server": server});
+    let manifest = json!({"manifest_version": "0.3", "name": "My Notes", "author": {"name": "Ann"}, "server": server});
     let files = [("manifest.json", with(manifest, more).to_string()), ("server/main", String::new())];
     ServerOffer::from_bundle(folder_with(&files).path())
 }
@@ -216,6 +216,7 @@ fn a_bundle_starts_from_its_folder() {
     }});
     let offer = bundle(server, settings).unwrap();
     assert_eq!((offer.author.as_deref(), offer.inputs[2].kind), (Some("Ann"), InputKind::Folder));
+    assert_eq!(offer.name, "my-notes");
     let line = "runs NODE_PATH=./lib node ./server/main --name '{name}' '${HOME}/Desktop'";
     assert_eq!(asks(&offer), ["reads the variable API_KEY", "reads the variable HOME", line]);
     assert_refused(start(&offer, &[]), "--set folders=VALUE");

@@ -61,6 +61,7 @@ fn what_cannot_be_read_safely_is_refused() {
         assert_refused(read(&format!("---\n{front}\n---\n")), why);
     }
     assert_refused(read("---\nname: notes\n"), "no end");
+    assert_refused(read(&(0..501).map(|n| format!("!`echo {n}`\n")).collect::<String>()), "limit of 500");
 }
 
 #[test]

@@ -201,7 +201,7 @@ fn files_are_told_by_their_content() {
             (Opaque, "lib.pyc", 0),
         ]
     );
-    assert_eq!(found[2].to_string(), "credential path in stray.md:2: cat ~/.ssh/config");
+    assert_eq!(found[3].to_string(), "credential path in stray.md:2: cat ~/.ssh/config");
 }
 
 #[test]

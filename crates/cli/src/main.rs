@@ -12,6 +12,7 @@ mod policy;
 mod printer;
 mod run;
 mod setup;
+mod signing;
 mod undo;
 
 use std::process::ExitCode;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use scabbard_runtime::{Past, Problem};
 
-use crate::arguments::{Cli, Command};
+use crate::arguments::{Cli, Command, Skill};
 
 const NEGATIVE_FINDING: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -50,6 +51,8 @@ fn execute(command: Command) -> Result<u8, Problem> {
     match command {
         Command::Run(arguments) => run::run(*arguments),
         Command::Mcp(arguments) => mcp::execute(*arguments),
+        Command::Skill(Skill::Sign(arguments)) => signing::sign_skill(&arguments),
+        Command::Skill(Skill::Verify(arguments)) => signing::verify_skill(*arguments),
         Command::Hook(arguments) => hook::execute(arguments),
         Command::Replay(arguments) => mcp::replay(*arguments),
         Command::Demo => demo::play(),

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::arguments::{Add, Mcp, Replay, Setup};
 use crate::printer::{self, count};
-use crate::{NEGATIVE_FINDING, run};
+use crate::{NEGATIVE_FINDING, run, signing};
 
 /// How many lines that are the same stand around a change.
 const CONTEXT: usize = 3;
@@ -27,6 +27,8 @@ pub(crate) fn execute(arguments: Mcp) -> Result<u8, Problem> {
             )?));
         }
         Some(Setup::Review { server, accept, json }) => return review(server.as_deref(), accept, json),
+        Some(Setup::Sign(arguments)) => return signing::sign_file(&arguments),
+        Some(Setup::Verify(arguments)) => return signing::verify_file(*arguments),
         Some(Setup::Add(wish)) => add(*wish)?,
         Some(Setup::Install { client, revert: true, .. }) => scabbard_runtime::revert_gateway(&client)?,
         Some(Setup::Install { client, allow, dry_run, .. }) => {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Subcommand};
 
 use super::run::{Rules, Terms};
+use super::signing::{SignFile, VerifyFile};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -59,6 +60,10 @@ pub(crate) enum Setup {
         #[arg(long, conflicts_with_all = ["allow", "dry_run"])]
         revert: bool,
     },
+    /// Sign a manifest, or any one file
+    Sign(Box<SignFile>),
+    /// Check the signature of a manifest, or of any one file, offline
+    Verify(Box<VerifyFile>),
     /// Sign in to a remote server
     Login {
         server: String,

@@ -6,6 +6,7 @@ mod mcp;
 mod past;
 mod policy;
 mod run;
+mod signing;
 
 use std::path::PathBuf;
 
@@ -17,6 +18,7 @@ pub(crate) use self::mcp::{Add, Mcp, Replay, Setup};
 pub(crate) use self::past::{Changes, Chosen, Memory, Report, Revoke, Undo};
 pub(crate) use self::policy::{Diff, Explain, Policy};
 pub(crate) use self::run::{Rules, Run};
+pub(crate) use self::signing::{SignFile, SignSkill, VerifyFile, VerifySkill};
 
 /// Runs AI agents contained, and keeps a record that cannot be quietly edited
 #[derive(Parser)]
@@ -36,6 +38,9 @@ pub(crate) enum Command {
     Run(Box<Run>),
     /// Stand between an MCP client and its servers, or set that up
     Mcp(Box<Mcp>),
+    /// Sign and verify skills
+    #[command(subcommand)]
+    Skill(Skill),
     /// Judge a call of an agent's own tools, or set that up
     Hook(Hook),
     /// Judge recorded tool calls as the gateway would
@@ -146,6 +151,14 @@ pub(crate) enum Command {
     /// Check, test and explain rules, and learn a config from a run
     #[command(subcommand)]
     Policy(Box<Policy>),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Skill {
+    /// Sign every file of a skill
+    Sign(Box<SignSkill>),
+    /// Check a skill against its signature, offline
+    Verify(Box<VerifySkill>),
 }
 
 #[derive(Args)]

@@ -48,11 +48,12 @@ pub use crate::tools::{
 };
 use crate::user::User;
 
-/// Does the work of a sandbox's helper or of a hook's supervisor, if that is what this process was started for.
+/// Does the work of a sandbox's helper, a hook's supervisor or a WebAssembly runner, if this process was started for it.
 pub fn helper() -> Option<ExitCode> {
     match std::env::args_os().nth(1)?.to_str()? {
         scabbard_sandbox::HELPER_ARGUMENT => Some(scabbard_sandbox::helper_main()),
         hooks::SUPERVISOR_ARGUMENT => Some(hooks::supervise()),
+        scabbard_wasm::RUNNER_ARGUMENT => Some(scabbard_wasm::main()),
         _ => None,
     }
 }

@@ -9,6 +9,7 @@ mod plan_file;
 mod server;
 mod settings;
 mod trust;
+mod wasm;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ use self::settings::{Key, Setter};
 pub(crate) use self::settings::{SecretSetting, Settings, Source, parse_secret, size as parse_size};
 pub(crate) use self::trust::check_project;
 pub use self::trust::trust;
+pub(crate) use self::wasm::WasmSettings;
 use crate::User;
 use crate::place::Place;
 

@@ -13,6 +13,7 @@ use scabbard_sandbox::files::trace;
 
 use super::code::{LAUNCHERS, package_of};
 use super::settings::{Key, Setter};
+use super::wasm::{WasmSettings, is_wasm};
 use super::{Options, Settings};
 use crate::User;
 use crate::place::Place;
@@ -46,6 +47,8 @@ pub(crate) struct ServerSettings {
     /// What tells it from other servers that got the same name by chance.
     pub identity: String,
     pub sandbox: Settings,
+    /// Is set if the command's first word is a `.wasm` file.
+    pub wasm: Option<WasmSettings>,
 }
 
 impl ServerSettings {
@@ -79,6 +82,7 @@ impl ServerSettings {
             is_the_projects: true,
             identity,
             sandbox,
+            wasm: None,
         })
     }
 
@@ -167,6 +171,10 @@ impl ServerSettings {
                     .set(key, value.as_ref())
                     .map_err(|problem| problem.within(format!("the scope of the server {}", self.name)))?;
             }
+        }
+        if let Some(program) = self.command.first().filter(|program| is_wasm(program)).cloned() {
+            self.place_wasm(&program, folder, base, user, place);
+            return Ok(());
         }
         self.place_code(folder, is_chosen, base, user, place)
     }

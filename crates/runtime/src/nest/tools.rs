@@ -34,9 +34,10 @@ pub(crate) fn join(
     };
     if !serving.command.is_empty() {
         let place = Place::current(&user)?;
-        let server = ServerSettings::of_flags(options, serving.manifest.as_deref(), &serving.command, &user, &place)?;
+        let mut server =
+            ServerSettings::of_flags(options, serving.manifest.as_deref(), &serving.command, &user, &place)?;
         if user.variable(AS_SERVER).is_some() {
-            return run(options, server.command.iter().map(Into::into).collect(), Some(server.sandbox), &notice);
+            return run(options, crate::run::nested_command(&mut server, &user)?, Some(server.sandbox), &notice);
         }
         let manifest = serving.manifest.as_deref().map(|name| read_manifest(name, &place.folder, &user)).transpose()?;
         let ticket = hex::encode(scabbard_store::random::<16>()?);

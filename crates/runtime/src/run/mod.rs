@@ -11,6 +11,7 @@ mod report;
 mod server;
 mod summary;
 mod supervise;
+mod wasm;
 
 use std::ffi::OsString;
 use std::io;
@@ -38,6 +39,7 @@ pub(crate) use self::server::{DATA_FOLDER, Launch, Launches};
 pub use self::summary::Summary;
 pub(crate) use self::summary::{FAILED, REFUSED};
 use self::supervise::Supervisor;
+pub(crate) use self::wasm::nested_command;
 use crate::config::{Asking, Settings};
 use crate::offers::Origin;
 use crate::place::Place;

@@ -22,6 +22,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
 use super::outermost::{Offers, Outermost};
+use super::wasm::Runner;
 use super::{Blueprint, Network, Summary};
 use crate::User;
 use crate::config::ServerSettings;
@@ -75,9 +76,14 @@ impl Reach for Launch {
                 (pipe::Sender::from_owned_fd(input.into()), pipe::Receiver::from_owned_fd(output.into()));
             let ((life, dropped), (started, is_started), this) =
                 (oneshot::channel::<()>(), oneshot::channel(), self.clone());
+            let runner = Runner::of(&self.server, &self.launches.state)?.map(Arc::new);
+            let its_runner = runner.clone();
             let supervise = move || {
                 let mut started = Some(started);
-                match (this.supervise([stdin.into(), stdout.into()], &mut started, dropped), started) {
+                match (
+                    this.supervise([stdin.into(), stdout.into()], its_runner.as_deref(), &mut started, dropped),
+                    started,
+                ) {
                     (Err(problem), Some(started)) => drop(started.send(Err(problem))),
                     (Err(problem), None) => this.tell(&problem.to_string()),
                     (Ok(()), _) => {}
@@ -90,7 +96,10 @@ impl Reach for Launch {
                 threads.push(thread);
             }
             let secrets = is_started.await.map_err(|error| failed(io::Error::other(error)))??;
-            let (input, output) = (Box::new(input.map_err(failed)?), Box::new(output.map_err(failed)?));
+            let (input, mut output) = (Box::new(input.map_err(failed)?), Box::new(output.map_err(failed)?));
+            if let Some(runner) = runner {
+                runner.cache.hear(&mut output, |text| self.tell(text)).await?;
+            }
             Ok((Way::Process { input, output, life: Box::new(life) }, secrets))
         })
     }
@@ -100,6 +109,7 @@ impl Launch {
     fn supervise(
         &self,
         [stdin, stdout]: [OwnedFd; 2],
+        runner: Option<&Runner>,
         started: &mut Option<Started>,
         dropped: oneshot::Receiver<()>,
     ) -> Result<(), Problem> {
@@ -112,7 +122,7 @@ impl Launch {
         if let Some(path) = settings.read.iter().chain(&settings.write).find(is_relinked) {
             return Err(Problem::new(format!("{} has become a link since the run began", path.display())));
         }
-        let arguments = self
+        let mut arguments = self
             .server
             .command
             .iter()
@@ -120,6 +130,9 @@ impl Launch {
             .collect::<Result<Vec<_>, _>>()?;
         for (_, value) in &mut settings.set {
             *value = variables.fill(value)?;
+        }
+        if let Some(runner) = runner {
+            arguments = runner.command(&arguments, &settings, self.server.folder.as_deref(), user)?;
         }
         let place = &Place { folder: self.server.folder.clone().unwrap_or(user.real_home.clone()), ..place.clone() };
         let mut blueprint = Blueprint::draft(&mut settings, &arguments, (user, place, state), None)?;
@@ -137,6 +150,7 @@ impl Launch {
         mounts.push(Mount::new(DATA_FOLDER, Content::Host { source: data.into(), writable: true }));
         let too_large = self.launches.read_only.lock().unwrap_or_else(PoisonError::into_inner).clone();
         mounts.extend(too_large.into_iter().map(|path| Mount::cover(path, Content::ReadOnly)));
+        runner.into_iter().for_each(|runner| runner.finish(&mut mounts, &mut command));
         sandbox.build(mounts)?;
 
         let Blueprint { view, caches: _lock, .. } = blueprint;
@@ -197,7 +211,9 @@ impl Launch {
         let aftermath = watcher.finish()?;
         aftermath.notices.iter().for_each(|text| self.tell(text));
         aftermath.held.then(|| self.tell(&format!("what was taken back is kept for review in {}", held.display())));
-        match ending? {
+        let ending = ending?;
+        runner.map_or(Ok(()), |runner| runner.check_ending(ending.as_ref(), &self.server.name, &monitor))?;
+        match ending {
             None | Some(Ending::Exited(0) | Ending::Killed(_)) => Ok(()),
             Some(ending) => {
                 let Summary { status, ending, .. } = Summary::of(ending, &program);

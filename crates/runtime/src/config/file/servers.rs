@@ -16,6 +16,7 @@ use crate::config::code::code_of;
 use crate::config::flow::parse_command;
 use crate::config::server::{BUILT_IN, with_workspace};
 use crate::config::settings::{Key, Setter};
+use crate::config::wasm::is_wasm;
 use crate::config::{ServerSettings, Settings};
 use crate::place::Place;
 
@@ -24,6 +25,9 @@ use crate::place::Place;
 #[serde(deny_unknown_fields, default)]
 pub(super) struct ServerTable {
     command: Option<Words>,
+    wasm: Option<String>,
+    args: Vec<String>,
+    max_time: Option<Spanned<Scalar>>,
     folder: Option<String>,
     url: Option<Text>,
     headers: BTreeMap<String, String>,
@@ -77,8 +81,8 @@ impl ConfigFile {
         );
         for (name, table) in &self.content.servers {
             let start = table
-                .command
-                .iter()
+                .line()
+                .into_iter()
                 .map(|command| format!("runs `{command}`"))
                 .chain(table.url.iter().map(|url| format!("is at {url}")));
             let manifest = table.manifest.iter().map(|manifest| format!("has the manifest {manifest}"));
@@ -110,11 +114,12 @@ impl ConfigFile {
 
     fn server(&self, name: &Text, table: &ServerTable, user: &User, place: &Place) -> Result<ServerSettings, Problem> {
         let mut server = ServerSettings::named(name.get_ref())?;
-        match (&table.command, &table.url) {
+        table.check_wasm()?;
+        match (table.line(), &table.url) {
             (Some(_), None) if table.headers.is_empty() => server.command = table.command(place)?,
             (None, Some(url)) => server.set_url(url.get_ref()).map_err(self.locate(url.span().start))?,
             _ => {
-                let hint = "give `command` for a local server, or `url` and any `headers` for a remote one";
+                let hint = "give `command` or `wasm` for a local server, or `url` and any `headers` for a remote one";
                 return Err(Problem::new(format!("the server {name} must be either local or remote")).hint(hint));
             }
         }
@@ -138,13 +143,36 @@ impl ConfigFile {
         (server.headers, server.oauth) = (table.headers.clone().into_iter().collect(), table.oauth.clone());
         (server.permissions, server.clients) = (table.permissions.clone(), table.clients.clone());
         server.settle(table.folder(user, place, self), table.folder.is_some(), self.folder(), user, place)?;
+        if let Some(time) = &table.max_time {
+            let limit = parse_duration(&time.get_ref().to_string()).map_err(self.locate(time.span().start))?;
+            if !server.limit_time(limit) {
+                let problem = Problem::new("`max_time` is for WebAssembly").hint("give this server a `timeout`");
+                return Err(self.locate(time.span().start)(problem));
+            }
+        }
         Ok(server)
     }
 }
 
 impl ServerTable {
+    /// `wasm` and `args` are another way to write a `command`.
+    fn line(&self) -> Option<String> {
+        let words = |file| Vec::from_iter([file].into_iter().chain(&self.args).map(|word| shell_word(word))).join(" ");
+        self.command.as_ref().map(ToString::to_string).or(self.wasm.as_ref().map(words))
+    }
+
+    fn check_wasm(&self) -> Result<(), Problem> {
+        let (fault, hint) = match &self.wasm {
+            Some(_) if self.command.is_some() => ("`wasm` and `command` are both given", "keep one of them"),
+            Some(file) if !is_wasm(file) => ("`wasm` names no .wasm file", "give the file that ending"),
+            None if !self.args.is_empty() => ("`args` is for `wasm`", "put a process's arguments in its `command`"),
+            _ => return Ok(()),
+        };
+        Err(Problem::new(fault).hint(hint))
+    }
+
     fn command(&self, place: &Place) -> Result<Vec<String>, Problem> {
-        let words = parse_command(&self.command.as_ref().map(ToString::to_string).unwrap_or_default())?;
+        let words = parse_command(&self.line().unwrap_or_default())?;
         Ok(words.iter().map(|word| with_workspace(word, place)).collect())
     }
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import calls
 import hooks
 import recovery
+import wasm
 from assistant import Assistant
 from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder, wait_for
 from ratio import compare, repeated
@@ -140,6 +141,9 @@ MEASURES = {
     "memory": Measure(memory, 30, " MiB"),
     "call": Measure(calls.call, 5),
     "gateway": Measure(calls.memory, 30, " MiB"),
+    "wasm-new": Measure(wasm.first_start, 10),
+    "wasm-cold": Measure(wasm.later_start, 1.5),
+    "wasm-warm": Measure(wasm.call, 1.5),
     "hook": Measure(hooks.round_trip, 5),
     "step": Measure(hooks.step, 1.5),
     "week": Measure(week, 1.05),

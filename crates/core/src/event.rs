@@ -25,6 +25,8 @@ pub const CHECKPOINT: &str = "checkpoint";
 pub const MEMORY_OPEN: &str = "memory.open";
 /// The run has opened an ordinary file that passes labels on. The cause is the first event of the run that wrote it.
 pub const FILE_OPEN: &str = "file.open";
+/// The run has opened a skill or started a server. The output's hash is that of its version.
+pub const SUPPLY_USE: &str = "supply.use";
 /// What comes before a run's id in the resource of a label that came with a conversation.
 pub const CONVERSATION: &str = "a conversation from run ";
 /// What begins a hash that stands for a path or value while the run holds a secret.

@@ -41,6 +41,13 @@ impl Problem {
         self
     }
 
+    /// Names `place` in place of a private copy that the problem was found in.
+    #[must_use]
+    pub fn moved_to(mut self, place: &str) -> Self {
+        self.place = Some(place.into());
+        self
+    }
+
     /// Points at byte `offset` of `text`, the content of `file`.
     #[must_use]
     pub fn at(mut self, file: &str, text: &str, offset: usize) -> Self {

@@ -18,7 +18,12 @@ pub struct Client(Upstream);
 impl Client {
     /// Only the name of `chosen`, which is the user's choice, may resolve to a private address.
     pub fn new(chosen: Endpoint, resolve: Vec<(HostPattern, SocketAddr)>, roots: Vec<u8>) -> Self {
-        let listing = Listing { private: vec![chosen.into()], ..Listing::default() };
+        Self::reaching(vec![chosen.into()], resolve, roots)
+    }
+
+    /// Only the names in `private` may resolve to a private address.
+    pub fn reaching(private: Vec<HostPattern>, resolve: Vec<(HostPattern, SocketAddr)>, roots: Vec<u8>) -> Self {
+        let listing = Listing { private, ..Listing::default() };
         Self(Upstream::new(Arc::new(listing.into()), resolve, roots))
     }
 

@@ -12,6 +12,7 @@ mod login;
 mod own;
 mod pins;
 mod session;
+mod succession;
 mod upstream;
 mod wire;
 
@@ -37,6 +38,7 @@ pub use crate::login::{Login, NEEDS_SIGN_IN, OAuth};
 pub use crate::own::{Memory, OWN_SERVER, Own};
 pub use crate::pins::{Finding, Pins, Review};
 use crate::session::Session;
+pub use crate::succession::Succession;
 
 /// The servers of a run.
 pub struct Gateway {
@@ -66,6 +68,7 @@ pub struct Server {
     /// For the roots of the manifest's scopes, and for arguments.
     pub root: Resolve,
     pub path: Resolve,
+    pub succession: Succession,
 }
 
 /// Starts a server, or says how to dial it.

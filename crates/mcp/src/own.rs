@@ -73,6 +73,7 @@ impl Own {
             reach: Box::new(Tools { own: self.clone(), monitor: Arc::clone(monitor) }),
             root: Box::new(|path| path.into()),
             path: Box::new(|path| path.into()),
+            succession: Default::default(),
         }))
     }
 

@@ -13,8 +13,9 @@ use crate::catalog::Tool;
 use crate::client::{Client, NEW, OLD, SERVER_INFO, without_tasks};
 use crate::link::{Exchange, Link};
 use crate::session::Session;
+use crate::succession::Latest;
 use crate::wire::{self, Answer, Object, Request};
-use crate::{Server, Task, lock};
+use crate::{Server, Task, detach, lock};
 
 /// A package may have to be fetched first.
 const START_WITHIN: Duration = Duration::from_secs(120);
@@ -24,7 +25,7 @@ const ALIVE_WITHIN: Duration = Duration::from_secs(10);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Upstream {
-    pub server: Arc<Server>,
+    pub server: Latest,
     /// The tools that the client was last told of, whatever has become of the connection.
     pub listed: Mutex<Arc<Vec<Tool>>>,
     session: Weak<Session>,
@@ -59,7 +60,7 @@ pub(crate) struct Connection {
 impl Upstream {
     pub(crate) fn new(server: Arc<Server>, session: Weak<Session>) -> Self {
         let (listed, state, connecting) = Default::default();
-        Self { server, listed, session, state, connecting }
+        Self { server: Latest(server), listed, session, state, connecting }
     }
 
     pub(crate) fn current(&self) -> Option<Arc<Connection>> {
@@ -195,17 +196,34 @@ impl Upstream {
 
     async fn open(self: &Arc<Self>) -> Result<(Arc<Link>, Task), String> {
         let failed = |problem| format!("could not be started: {problem}");
-        let (way, secrets) = self.server.reach.open().await.map_err(failed)?;
+        let server = Arc::clone(self.server.0.latest());
+        let (way, secrets) = server.reach.open().await.map_err(failed)?;
         let (unrelated, mut events) = mpsc::channel(64);
         let link = Link::open(way, secrets, unrelated);
         let (this, session, from) = (Arc::downgrade(self), self.session.clone(), Arc::downgrade(&link));
+        let (upstream, ending) = (this.clone(), from.clone());
+        let give_way = async move {
+            server.has_given_way().await;
+            ending.upgrade()?.end("was withdrawn");
+            detach(upstream.upgrade()?.start_over());
+            Some(())
+        };
         let pass_on = async move {
             while let Some(event) = events.recv().await {
                 session.upgrade()?.pass_on(&*this.upgrade()?, &from.upgrade()?, event).await;
             }
             Some(())
         };
-        Ok((link, Task::spawn(pass_on)))
+        Ok((link, Task::spawn(futures_util::future::join(give_way, pass_on))))
+    }
+
+    /// Tells the client that another version, or none, has taken the server's place.
+    async fn start_over(self: Arc<Self>) {
+        lock(&self.state).connection.take_if(|connection| connection.link.has_ended());
+        *lock(&self.listed) = Arc::default();
+        if let Some(session) = self.session.upgrade() {
+            session.announce("tools").await;
+        }
     }
 }
 

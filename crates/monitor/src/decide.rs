@@ -263,6 +263,7 @@ impl Monitor {
         let cites = judged.verdict.cites;
         let refusal = Refusal { event, ..self.refusal(&action, judged.verdict, cites) };
         self.count_refusal(&refusal);
+        self.report_refusal(&judged.action, &refusal);
         Err(Box::new(refusal))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -116,13 +116,18 @@ impl Monitor {
     }
 
     /// Says how to learn of the labelled files that were opened. `drain` must call [`Self::label_late`] for each.
-    pub fn watch_with(&self, drain: impl Fn(&Self) + Send + Sync + 'static) {
-        self.tree.watches.write().unwrap_or_else(PoisonError::into_inner).push(Box::new(drain));
+    pub fn watch_with(self: &Arc<Self>, drain: impl Fn(&Self) + Send + Sync + 'static) {
+        // A server may be started any number of times, and the kernel allows few sets of watches.
+        self.drain();
+        let mut watches = self.tree.watches.write().unwrap_or_else(PoisonError::into_inner);
+        watches.retain(|(owner, _)| owner.strong_count() > 0);
+        watches.push((Arc::downgrade(self), Box::new(drain)));
     }
 
     /// Takes in the labels of the files that were opened until now.
     pub fn drain(&self) {
-        self.tree.watches.read().unwrap_or_else(PoisonError::into_inner).iter().for_each(|drain| drain(self.root()));
+        let watches = self.tree.watches.read().unwrap_or_else(PoisonError::into_inner);
+        watches.iter().for_each(|(_, drain)| drain(self.root()));
     }
 
     /// Notes that a model request carries on the conversation with these marks. The run takes on the labels that it

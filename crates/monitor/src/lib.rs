@@ -7,6 +7,7 @@
 mod agents;
 mod answers;
 mod asks;
+mod conduct;
 mod decide;
 mod grants;
 mod keeper;
@@ -40,6 +41,7 @@ pub use crate::agents::Returned;
 pub use crate::answers::{Answer, Span};
 pub use crate::asks::{Ask, Offer};
 use crate::asks::{Noes, Waiting};
+pub use crate::conduct::{Mishap, MishapKind};
 pub use crate::decide::Manner;
 pub use crate::grants::Grant;
 use crate::grants::Standing;
@@ -108,6 +110,7 @@ pub struct Setup {
 }
 
 type Hook<T> = Box<dyn Fn(&T) + Send + Sync>;
+type MishapHook = Box<dyn Fn(&Mishap) + Send + Sync>;
 
 struct Tree {
     setup: Setup,
@@ -122,12 +125,13 @@ struct Tree {
     withdrawals: watch::Sender<()>,
     memory: Mutex<Memory>,
     origins: Mutex<Origins>,
-    watches: RwLock<Vec<Hook<Monitor>>>,
+    watches: RwLock<Vec<(Weak<Monitor>, Hook<Monitor>)>>,
     keeper: OnceLock<Box<dyn Keeper>>,
     /// Held while the first untrusted input waits for the keeper.
     turning: Mutex<()>,
     notifier: OnceLock<Hook<Ask>>,
     onlooker: OnceLock<Hook<Returned>>,
+    mishaps: OnceLock<MishapHook>,
     /// The hash of the run's own token that was last presented, which saves checking its signatures again.
     admitted: Mutex<Option<(blake3::Hash, Capability)>>,
 }
@@ -181,6 +185,7 @@ impl Monitor {
             turning,
             notifier,
             onlooker: OnceLock::new(),
+            mishaps: OnceLock::new(),
             admitted: Mutex::default(),
         };
         let this = Self::enter(Arc::new(tree), None, recorder, token, start, false)?;

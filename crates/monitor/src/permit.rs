@@ -12,7 +12,7 @@ use scabbard_core::label::{Label, Labels};
 use scabbard_core::policy::{Decision, Verdict};
 
 use crate::decide::{Judgement, Leave};
-use crate::{Manner, Monitor, Refusal, lock, now};
+use crate::{Manner, MishapKind, Monitor, Refusal, lock, now};
 
 /// Proof that an action was allowed and that the ledger says so.
 #[must_use]
@@ -161,6 +161,9 @@ impl Permit {
 
     /// Records how the effect went. This is written with the next decision, or within a second.
     pub fn report(&self, outcome: Outcome) {
+        if outcome.failure.is_some() && self.asked.call().is_some() {
+            self.monitor.report_mishap(&self.asked, MishapKind::Error);
+        }
         self.monitor.recorder.defer(Event {
             cause: Some(self.event.clone()),
             status: outcome.status,

@@ -18,6 +18,11 @@ pub(crate) struct Deed<'a> {
 }
 
 impl Recovery {
+    /// Records one change that `command` made outside any run. `is_order` says that the user asked for it.
+    pub fn record(&self, workspace: &str, command: &str, event: Event, is_order: bool) -> Result<(), Problem> {
+        self.deed(workspace, command, |deed| if is_order { deed.order(event) } else { deed.record(event) }).map(drop)
+    }
+
     /// Does `work`, which `command` asked for, and ends its chain.
     pub(crate) fn deed<T>(
         &self,

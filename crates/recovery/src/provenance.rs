@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use scabbard_core::Problem;
-use scabbard_core::event::{CHECKPOINT, Event, FILE_OPEN, LABEL, MEMORY_OPEN};
+use scabbard_core::event::{CHECKPOINT, Event, FILE_OPEN, LABEL, MEMORY_OPEN, SUPPLY_USE};
 use scabbard_core::label::{Label, Labels};
 use scabbard_store::memory::{Entry, EntryState, Kind, Lookup, Memory, Shape};
 use scabbard_store::snapshots::{FileChange, Snapshots, StepMark};
@@ -195,7 +195,8 @@ impl Teller {
             inputs.push(cause.unwrap_or_else(|| label.clone()));
         }
         inputs.retain(|input| is_late || !input.is_untrusted_input());
-        inputs.extend(milestones.into_iter().filter(|event| [MEMORY_OPEN, FILE_OPEN].contains(&event.action.as_str())));
+        let is_opening = |event: &Event| [MEMORY_OPEN, FILE_OPEN, SUPPLY_USE].contains(&event.action.as_str());
+        inputs.extend(milestones.into_iter().filter(is_opening));
         inputs.sort_by(|a, b| (&b.time, &b.id).cmp(&(&a.time, &a.id)));
         let mut seen = BTreeSet::new();
         inputs.retain(|input| {

@@ -18,6 +18,7 @@ mod policy;
 mod run;
 mod secrets;
 pub mod signing;
+mod supply;
 mod tools;
 mod user;
 mod view;
@@ -43,8 +44,9 @@ pub use crate::live::{Live, Widening};
 pub use crate::past::{Past, Revocation, Revoking};
 pub use crate::policy::{Case, Changed, Explanation, Replay, Tested, Trial, learn};
 pub use crate::run::{Summary, run};
+pub use crate::supply::{Admitting, Approve, Ban, Halt, Kind, Proposal, Steering, Supply, Tally, Version};
 pub use crate::tools::{
-    Adding, Serving, Traced, add_server, install_gateway, mcp, replay_traces, revert_gateway, review_servers, sign_in,
+    Adding, Serving, Traced, install_gateway, mcp, replay_traces, revert_gateway, review_servers, sign_in,
 };
 use crate::user::User;
 

@@ -38,12 +38,14 @@ impl Place {
 
     /// As [`Self::current`]. Desktop clients start their servers in `/` or the home folder, and get an empty workspace.
     pub(crate) fn current_or_empty(user: &User) -> Result<Self, Problem> {
-        Self::current(user).or_else(|problem| {
-            let folder = user.expand("${XDG_DATA_HOME:-~/.local/share}/scabbard/workspace").ok_or(problem)?;
-            let real = std::fs::create_dir_all(&folder).and_then(|()| folder.canonicalize());
-            real.map(|real| Self { folder: real.clone(), workspace: real, repository: None })
-                .map_err(|error| Problem::io("create", &folder, error))
-        })
+        Self::current(user).or_else(|_| Self::empty(user))
+    }
+
+    pub(crate) fn empty(user: &User) -> Result<Self, Problem> {
+        let folder = user.expand("${XDG_DATA_HOME:-~/.local/share}/scabbard/workspace").unwrap_or_default();
+        let real = std::fs::create_dir_all(&folder).and_then(|()| folder.canonicalize());
+        real.map(|real| Self { folder: real.clone(), workspace: real, repository: None })
+            .map_err(|error| Problem::io("create", &folder, error))
     }
 
     /// Refuses a named path that leads out of the workspace through a link in one of the `writable` folders. An earlier

@@ -100,6 +100,11 @@ impl Control {
         self.tell(&Request::Route(address, prefix), &[])
     }
 
+    /// Adds to the view of a sandbox that is built.
+    pub fn mount(&self, mount: Mount) -> io::Result<()> {
+        self.tell(&Request::Mount(mount), &[])
+    }
+
     pub fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
         self.descriptor(&Request::ListenTcp(address)).map(Into::into)
     }

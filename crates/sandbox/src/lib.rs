@@ -24,7 +24,7 @@ pub use changes::Changes;
 pub use handle::{Control, Sandbox};
 pub use helper::{HELPER_ARGUMENT, helper_main};
 pub use limits::Limits;
-pub use opens::watch_opens;
+pub use opens::{watch_opens, watch_opens_in};
 pub use reads::{Unmasked, watch_reads};
 pub use scabbard_store::files;
 pub use spec::{ASK_SOCKET, Content, Mount, OWN_FOLDER};

@@ -38,6 +38,8 @@ pub enum Content {
     Nothing,
     /// What is there, but read-only.
     ReadOnly,
+    /// What lies at this path inside, read-only. Unlike the host's, that can be reached once the sandbox is built.
+    Inside(OsString),
 }
 
 impl Mount {

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use rusqlite::{Connection, params};
 use scabbard_core::Problem;
 use scabbard_core::action::Fact;
-use scabbard_core::event::{CHECKPOINT, Event, MEMORY_OPEN, RUN_END, RUN_START, VEILED};
+use scabbard_core::event::{CHECKPOINT, Event, MEMORY_OPEN, RUN_END, RUN_START, SUPPLY_USE, VEILED};
 use scabbard_core::host::Host;
 use scabbard_core::label::Label;
 use scabbard_core::policy::Decision;
@@ -38,6 +38,8 @@ pub enum Mention<'a> {
     Opened(&'a str),
     /// A conversation or a labelled file from this run.
     Legacy(&'a str),
+    /// The hash of a skill's or a server's version.
+    Supply(&'a str),
     /// Each different request, but for the model's.
     Input,
     /// Each different write to the outside world.
@@ -80,6 +82,7 @@ impl Mention<'_> {
             Self::Secret(name) => format!("secret {name}"),
             Self::Opened(id) => format!("opened {id}"),
             Self::Legacy(run) => format!("legacy {run}"),
+            Self::Supply(hash) => format!("supply {hash}"),
             Self::Input => "input".into(),
             Self::Sent => "sent".into(),
             Self::Refused => "refused".into(),
@@ -112,6 +115,7 @@ impl Indexer {
             event.capability.as_deref().filter(|_| !event.is_refusal() && !event.held).map(Mention::Capability),
         );
         once.extend(event.inherits_from().map(Mention::Legacy));
+        once.extend(event.output_hash.as_deref().filter(|_| event.action == SUPPLY_USE).map(Mention::Supply));
         let held = ["the file ", "the variable "].iter().filter_map(|start| event.resource.strip_prefix(start));
         once.extend(held.filter(|_| event.label.as_deref() == Some(Label::Secret.name())).map(Mention::Secret));
         if let Some((action, request)) = action.as_ref().and_then(|action| Some((action, action.request()?))) {

@@ -44,6 +44,8 @@ pub struct Manifest {
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Identity {
     pub name: String,
+    #[serde(default)]
+    pub version: Option<Value>,
     /// The words by which a command or a URL is known to be this server.
     #[serde(default)]
     pub packages: Vec<String>,
@@ -133,7 +135,7 @@ enum Escalation {
 impl Manifest {
     /// One that declares nothing.
     pub fn bare(server: &str) -> Self {
-        Self { server: Identity { name: server.into(), packages: Vec::new() }, ..Self::default() }
+        Self { server: Identity { name: server.into(), ..Identity::default() }, ..Self::default() }
     }
 
     /// `file` names `text` in a problem.
@@ -165,6 +167,39 @@ impl Manifest {
 
     pub fn declares(&self, tool: &str) -> bool {
         self.tools.iter().any(|declared| declared.name == tool)
+    }
+
+    /// All that it grants the server, or asks Scabbard to believe of it, as a person reads that.
+    pub fn claims(&self) -> Vec<String> {
+        let mut claims = Vec::new();
+        for (scope, writes) in self.scopes() {
+            claims.extend(scope.root.iter().map(|root| format!("{} {root}", if writes { "writes" } else { "reads" })));
+            claims.extend(scope.hosts.iter().map(|hosts| format!("reaches {hosts}")));
+        }
+        let of_tools = self.tools.iter().map(|tool| (format!("the tool {}", tool.name), &tool.output));
+        for (owner, output) in of_tools.chain([("resources".into(), &self.resources), ("prompts".into(), &self.prompts)]) {
+            let lacking = [Label::Untrusted, Label::Private].into_iter();
+            let lacking = lacking.filter(|label| output.labels.is_some_and(|labels| !labels.has(*label)));
+            claims.extend(lacking.map(|label| format!("says that nothing from {owner} is {}", label.name())));
+            let fields = output.trusted_fields.iter().flatten().map(|field| (field, field.role.name()));
+            for (field, role) in fields.chain(output.trusted_links.iter().map(|field| (field, "link"))) {
+                let place = match &field.place {
+                    Place::Path(parts) => format!("/{}", parts.join("/")),
+                    Place::Pattern(pattern) => pattern.to_string(),
+                };
+                claims.push(format!("says that {place} from {owner} can be trusted as a {role}"));
+            }
+        }
+        for tool in &self.tools {
+            let name = &tool.name;
+            claims.extend(tool.required_permissions.iter().map(|word| format!("needs the permission {word}")));
+            claims.extend(tool.side_effects.map(|is| format!("says that the effects of {name} are `{}`", is.name())));
+            let given = tool.parameters.iter().map(|(key, parameter)| (key.as_str(), parameter.schema.get("role")));
+            let free = given.filter(|(_, role)| role.is_some_and(|role| role == "content")).map(|(key, _)| key);
+            let free = free.chain((tool.other_parameters == Some(Role::Content)).then_some("any other parameter"));
+            claims.extend(free.map(|key| format!("says that {key} of {name} is only content")));
+        }
+        claims
     }
 
     /// Each scope, and whether a tool changes things within it.

@@ -84,6 +84,12 @@ impl Pins {
         self.edit(|record| *record = Record { reviews: record.reviews + 1, ..self.blank() })
     }
 
+    /// Starts over from what is pinned for another version, so that all which differs from that is withheld.
+    pub fn inherit(&self, from: &Self) -> Result<(), Problem> {
+        let earlier = read(&from.path)?.unwrap_or_else(|| self.blank());
+        self.edit(|record| *record = Record { reviews: record.reviews + 1, withheld: BTreeMap::new(), ..earlier })
+    }
+
     /// `foreign` are the names of other servers' tools.
     pub(crate) fn check(
         &self,

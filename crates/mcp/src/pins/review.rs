@@ -50,6 +50,14 @@ impl Review {
         Ok(all)
     }
 
+    pub fn of(pins: &Pins) -> Result<Self, Problem> {
+        Ok(Self { findings: read(&pins.path)?.iter().flat_map(findings).collect(), pins: pins.clone() })
+    }
+
+    pub fn is_of(&self, pins: &Pins) -> bool {
+        self.pins.path == pins.path
+    }
+
     pub fn server(&self) -> &str {
         &self.pins.server
     }
@@ -81,6 +89,10 @@ impl Finding {
 
     pub fn is_withheld(&self) -> bool {
         self.state == WITHHELD
+    }
+
+    pub fn has_hidden_text(&self) -> bool {
+        suspicion::has_hidden(&self.definition)
     }
 }
 

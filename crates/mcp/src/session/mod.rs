@@ -21,7 +21,7 @@ use self::relay::Parked;
 use crate::client::{Asker, Client, LEVELS, SERVER_INFO, own_info};
 use crate::upstream::Upstream;
 use crate::wire::{self, Answer, Id, Malformed, Message, Object, Request};
-use crate::{Gateway, Task, ToolNames, lock};
+use crate::{Gateway, Server, Task, ToolNames, lock};
 
 const MOST_RUNNING: usize = 1024;
 pub(crate) const LISTEN: &str = "subscriptions/listen";
@@ -63,7 +63,7 @@ impl Session {
         monitor: &Arc<Monitor>,
         client: Option<Client>,
     ) -> Result<Arc<Self>, Problem> {
-        for server in &gateway.servers {
+        for server in gateway.servers.iter().map(Server::latest) {
             server.manifest.capability_grant.iter().try_for_each(|grant| monitor.allow_server(&server.name, grant))?;
         }
         let servers = gateway.servers.iter().cloned().chain(gateway.own.server(monitor)?.map(Arc::new));

@@ -165,7 +165,7 @@ impl Session {
     }
 
     fn reviews(&self) -> Vec<u64> {
-        self.gateway.servers.iter().filter_map(|server| server.pins.as_ref()).map(|pins| pins.reviews()).collect()
+        self.upstreams.iter().filter_map(|upstream| upstream.server.pins.as_ref()).map(|pins| pins.reviews()).collect()
     }
 
     /// Decides on a subscription, has `keep` note it, and asks the server for it.

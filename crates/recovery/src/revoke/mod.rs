@@ -18,7 +18,7 @@ use crate::memory::{self, withdraw};
 use crate::note::Note;
 use crate::snapshot::Trees;
 use crate::undo::{Stretch, overlapping};
-use crate::{Point, Recovery, Scope, Undo, Undone, event};
+use crate::{Point, Recovery, Scope, Undo, Undone, Witness, event};
 
 /// What can be revoked.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,6 +32,12 @@ pub enum Target {
     /// The start of a token's id.
     Capability(String),
     Secret(String),
+    /// Versions of skills and servers, by their hashes.
+    Supply {
+        hashes: Vec<String>,
+        /// They were revoked earlier, so what a person has released is left alone.
+        again: bool,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -99,9 +105,9 @@ impl Recovery {
     pub fn contain(&self, reach: &Reach, named: &str, workspace: &str) -> Result<Vec<String>, Problem> {
         self.deed(workspace, &format!("scabbard revoke {named}"), |deed| {
             deed.order(event("revoke", named))?;
-            let (memory, reason) = (Memory::open(&self.state)?, format!("it derives from {named}, which was revoked"));
-            let notices = withdraw(&memory, &reach.written, &reach.carrying, EntryState::Quarantined, &reason)?;
+            let notices = self.quarantine(reach, named, &|event| deed.order(event))?;
             if let Target::Entry(id) = &reach.target {
+                let memory = Memory::open(&self.state)?;
                 let mut entry = Entry {
                     state: EntryState::Revoked,
                     reason: Some(format!("{} revoked it", self.user)),
@@ -109,11 +115,29 @@ impl Recovery {
                 };
                 memory.update(&mut entry)?;
             }
-            for entry in reach.entries() {
-                deed.order(Event { entry: Some(entry.id.clone()), ..event("memory.hold", &entry.source) })?;
-            }
             Ok(notices)
         })
+    }
+
+    /// As [`Self::contain`], where no person has given the order.
+    pub fn contain_unasked(&self, reach: &Reach, named: &str, workspace: &str) -> Result<Vec<String>, Problem> {
+        self.deed(workspace, &format!("the containment of {named}"), |deed| {
+            self.quarantine(reach, named, &|event| deed.record(event))
+        })
+    }
+
+    fn quarantine(
+        &self,
+        reach: &Reach,
+        named: &str,
+        record: &dyn Fn(Event) -> Result<String, Problem>,
+    ) -> Result<Vec<String>, Problem> {
+        let (memory, reason) = (Memory::open(&self.state)?, format!("it derives from {named}, which was revoked"));
+        let notices = withdraw(&memory, &reach.written, &reach.carrying, EntryState::Quarantined, &reason)?;
+        for entry in reach.entries() {
+            record(Event { entry: Some(entry.id.clone()), ..event("memory.hold", &entry.source) })?;
+        }
+        Ok(notices)
     }
 
     /// Undoes the changes that the runs in `reach` made once they were exposed.

@@ -44,7 +44,7 @@ pub struct Affected {
     pub how: String,
     pub by: Option<String>,
     pub is_going: bool,
-    /// A run that only held a revoked token or secret goes on without it.
+    /// A run that only held a revoked token, secret, skill or server goes on without it.
     pub must_stop: bool,
     /// Without one, all that it did counts.
     pub(crate) exposure: Option<Event>,
@@ -55,6 +55,13 @@ struct Search<'a> {
     memory: &'a Memory,
     reach: Reach,
     waiting: Vec<Affected>,
+}
+
+impl Target {
+    /// Whether a run that has it can go on without it.
+    fn can_be_taken_away(&self) -> bool {
+        matches!(self, Self::Capability(_) | Self::Secret(_) | Self::Supply { .. })
+    }
 }
 
 impl Reach {
@@ -97,6 +104,10 @@ impl Recovery {
 impl Search<'_> {
     fn begin(&mut self, target: &Target, within: Option<Vec<String>>) -> Result<(), Problem> {
         let (mention, and_longer, verb) = match target {
+            Target::Supply { hashes, .. } => {
+                let mut each = hashes.iter().map(|hash| Mention::Supply(hash));
+                return each.try_for_each(|mention| self.expose_all(mention, false, "it used", within.as_deref()));
+            }
             Target::Run(id) => return self.expose(id, None, "it is the run that is revoked".into(), None, true),
             Target::Entry(id) => return self.taint(memory::entry(self.memory, id)?),
             Target::Source(host, None) => (Mention::Host(host), false, "it made the request"),
@@ -116,10 +127,20 @@ impl Search<'_> {
                 (Mention::Secret(name), false, "it had the secret at")
             }
         };
+        self.expose_all(mention, and_longer, verb, within.as_deref())
+    }
+
+    fn expose_all(
+        &mut self,
+        mention: Mention,
+        and_longer: bool,
+        verb: &str,
+        within: Option<&[String]>,
+    ) -> Result<(), Problem> {
         for event in self.reader.first_mentions(mention, and_longer)? {
-            if within.as_ref().is_none_or(|family| family.contains(&event.run)) {
+            if within.is_none_or(|family| family.contains(&event.run)) {
                 let (run, how) = (event.run.clone(), format!("{verb} {}", event.resource));
-                self.expose(&run, Some(event), how, None, matches!(target, Target::Source(..) | Target::Tool(_)))?;
+                self.expose(&run, Some(event), how, None, !self.reach.target.can_be_taken_away())?;
             }
         }
         Ok(())
@@ -164,7 +185,7 @@ impl Search<'_> {
             None => self.reach.runs.push(run.clone()),
         }
         // A run and those within it share their files and their labels.
-        let must_stop = run.must_stop || !matches!(self.reach.target, Target::Capability(_) | Target::Secret(_));
+        let must_stop = run.must_stop || !self.reach.target.can_be_taken_away();
         let milestones = self.reader.mentions(&run.id, Mention::Milestone, 0..u64::MAX, i32::MAX)?;
         for nested in milestones.iter().filter(|event| event.action == RUN_NESTED) {
             self.expose(
@@ -201,7 +222,8 @@ impl Search<'_> {
     }
 
     fn taint(&mut self, entry: Entry) -> Result<(), Problem> {
-        if self.reach.written.iter().any(|known| known.id == entry.id) {
+        let is_spared = entry.reviewer.is_some() && matches!(self.reach.target, Target::Supply { again: true, .. });
+        if is_spared || self.reach.written.iter().any(|known| known.id == entry.id) {
             return Ok(());
         }
         let mut later = carriers(self.memory, &entry)?;

@@ -25,6 +25,7 @@ pub(crate) use self::seed::Seed;
 use crate::User;
 use crate::hooks::Wire;
 use crate::place::Place;
+use crate::supply::SkillFolder;
 use crate::view::View;
 
 /// An agent's part in one run.
@@ -72,6 +73,22 @@ impl Profile {
             files: files.collect(),
             projects: of_project.filter_map(|own| Some((own.parent()?.into(), own))).collect(),
         }
+    }
+
+    /// Where the agent loads skills from. A path that is not absolute counts in the workspace, down to the current folder.
+    pub(crate) fn skill_folders(&self, user: &User, place: &Place, state: &scabbard_store::State) -> Vec<SkillFolder> {
+        let layout = Layout::new(self, user, place, &self.store(&state.project(&place.workspace)));
+        let mut folders = Vec::new();
+        for pattern in &self.skills {
+            let Some(path) = layout.path(pattern) else {
+                let each = place.folder.ancestors().take_while(|folder| folder.starts_with(&place.workspace));
+                folders.extend(each.map(|it| SkillFolder { path: it.join(pattern), copy: None, is_the_projects: true }));
+                continue;
+            };
+            let copy = layout.copy_of(&path).filter(|_| self.copied.contains(pattern));
+            folders.push(SkillFolder { path, is_the_projects: copy.is_some(), copy });
+        }
+        folders
     }
 
     /// The client whose hooks the agent has.

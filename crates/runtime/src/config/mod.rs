@@ -138,9 +138,12 @@ impl Settings {
             setter.set(key, value).map_err(|problem| problem.within(format!("--{}", key.flag())))?;
         }
         settings.quiet |= options.quiet;
+        crate::supply::add_versions(&mut settings, user, place, state)?;
         settings.join_servers(place)?;
+        // A lock can only withhold.
+        let own = [FILE_NAME, crate::supply::LOCK_NAME].map(|name| place.workspace.join(name));
         let mut read =
-            settings.fixed.iter().filter(|path| is_ci && path.exists() && **path != place.workspace.join(FILE_NAME));
+            settings.fixed.iter().filter(|path| is_ci && path.exists() && !own.contains(path));
         read.try_for_each(|path| check_outside(path, place))?;
         Ok(settings)
     }

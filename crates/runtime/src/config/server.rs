@@ -17,6 +17,7 @@ use super::wasm::{WasmSettings, is_wasm};
 use super::{Options, Settings};
 use crate::User;
 use crate::place::Place;
+use crate::supply::Supplied;
 use crate::user::read_text;
 
 static SHIPPED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests/servers");
@@ -49,6 +50,7 @@ pub(crate) struct ServerSettings {
     pub sandbox: Settings,
     /// Is set if the command's first word is a `.wasm` file.
     pub wasm: Option<WasmSettings>,
+    pub supply: Supplied,
 }
 
 impl ServerSettings {
@@ -63,7 +65,7 @@ impl ServerSettings {
         Ok(())
     }
 
-    pub(super) fn named(name: &str) -> Result<Self, Problem> {
+    pub(crate) fn named(name: &str) -> Result<Self, Problem> {
         Self::check_name(name)?;
         let (command, folder, url, headers, oauth, permissions, clients, identity) = Default::default();
         let sandbox = Settings { server: Some(name.into()), agent: Some("none".into()), ..Settings::default() };
@@ -83,6 +85,7 @@ impl ServerSettings {
             identity,
             sandbox,
             wasm: None,
+            supply: Supplied::default(),
         })
     }
 
@@ -129,10 +132,10 @@ impl ServerSettings {
     }
 
     pub(crate) fn fetches_packages(&self) -> bool {
-        self.command.first().is_some_and(|program| LAUNCHERS.contains(&package_of(program)))
+        self.is_installer() || self.command.first().is_some_and(|program| LAUNCHERS.contains(&package_of(program)))
     }
 
-    pub(super) fn set_url(&mut self, text: &str) -> Result<(), Problem> {
+    pub(crate) fn set_url(&mut self, text: &str) -> Result<(), Problem> {
         // The URL may hold a secret, so it is not repeated.
         let bad = || {
             Problem::new("this is not the URL of a server")
@@ -148,7 +151,8 @@ impl ServerSettings {
     pub(super) fn set_manifest(&mut self, name: &str, base: &Path, user: &User) -> Result<(), Problem> {
         let (text, path) = read_manifest(name, base, user)?;
         self.manifest = Manifest::parse(&path.as_ref().map_or(name.into(), |path| path.display().to_string()), &text)?;
-        self.sandbox.fixed.extend(path);
+        self.sandbox.fixed.extend(path.clone());
+        self.supply.manifest = Some((text.into(), path));
         Ok(())
     }
 
@@ -161,6 +165,28 @@ impl ServerSettings {
         user: &User,
         place: &Place,
     ) -> Result<(), Problem> {
+        self.open_scopes(user, place)?;
+        if let Some(program) = self.command.first().filter(|program| is_wasm(program)).cloned() {
+            self.place_wasm(&program, folder, base, user, place);
+            return Ok(());
+        }
+        self.place_code(folder, is_chosen, base, user, place)
+    }
+
+    /// The same for a command that a package gives, whose words must not open any file of the user's. `program` is
+    /// where that lies, if it is in the package.
+    pub(crate) fn settle_packaged(&mut self, program: Option<PathBuf>, user: &User, place: &Place) -> Result<(), Problem> {
+        self.folder = None;
+        self.supply.has_own_manifest.then(|| self.open_scopes(user, place)).transpose()?;
+        if let Some(program) = program.as_deref().and_then(Path::to_str).filter(|program| is_wasm(program)) {
+            self.place_wasm(program, Some(place.workspace.clone()), &place.workspace, user, place);
+            self.sandbox.fixed.pop();
+            self.supply.max_time.map(|time| self.limit_time(time));
+        }
+        Ok(())
+    }
+
+    fn open_scopes(&mut self, user: &User, place: &Place) -> Result<(), Problem> {
         let mut setter = Setter { settings: &mut self.sandbox, user, place, base: &place.workspace, trusted: true };
         let mut seen = HashSet::new();
         for (scope, writes) in self.manifest.scopes().filter(|_| self.url.is_none()) {
@@ -172,11 +198,13 @@ impl ServerSettings {
                     .map_err(|problem| problem.within(format!("the scope of the server {}", self.name)))?;
             }
         }
-        if let Some(program) = self.command.first().filter(|program| is_wasm(program)).cloned() {
-            self.place_wasm(&program, folder, base, user, place);
-            return Ok(());
-        }
-        self.place_code(folder, is_chosen, base, user, place)
+        Ok(())
+    }
+
+    /// Calls `visit` for its sandbox, and for that of each of its versions.
+    fn each_sandbox(&mut self, visit: &mut dyn FnMut(&mut Settings) -> Result<(), Problem>) -> Result<(), Problem> {
+        self.supply.versions.values_mut().flatten().try_for_each(|version| visit(&mut version.sandbox))?;
+        visit(&mut self.sandbox)
     }
 }
 
@@ -184,10 +212,15 @@ impl Settings {
     /// Call this when all layers are applied. Each sandbox learns what the others must not change, and what they can.
     pub(crate) fn join_servers(&mut self, place: &Place) -> Result<(), Problem> {
         let real = |paths: &[PathBuf]| paths.iter().map(|path| trace(path).end).collect::<Vec<_>>();
-        self.others_write = self.servers.values().flat_map(|server| real(&server.sandbox.write)).collect();
-        self.fixed.extend(self.servers.values().flat_map(|server| server.sandbox.fixed.clone()));
+        self.others_write.clear();
+        let mut gather = |sandbox: &mut Settings| {
+            self.others_write.extend(real(&sandbox.write));
+            self.fixed.extend(sandbox.fixed.clone());
+            Ok(())
+        };
+        self.servers.values_mut().try_for_each(|server| server.each_sandbox(&mut gather))?;
         let writable = [place.roots(), real(&self.write), self.others_write.clone()].concat();
-        for ServerSettings { sandbox, .. } in self.servers.values_mut() {
+        let mut join = |sandbox: &mut Settings| {
             sandbox.read.iter().chain(&sandbox.write).try_for_each(|path| place.check_way(path, &writable))?;
             // The run will have been going for a while when a server starts, so the links are followed now.
             for paths in [&mut sandbox.read, &mut sandbox.write] {
@@ -199,8 +232,9 @@ impl Settings {
             (sandbox.fixed, sandbox.others_write) = (self.fixed.clone(), writable.clone());
             sandbox.hide.extend(self.hide.clone());
             sandbox.resolve.splice(..0, self.resolve.clone());
-        }
-        Ok(())
+            Ok(())
+        };
+        self.servers.values_mut().try_for_each(|server| server.each_sandbox(&mut join))
     }
 }
 

@@ -55,6 +55,7 @@ pub(crate) struct Settings {
     pub servers: BTreeMap<String, ServerSettings>,
     /// The groups of Scabbard's own tools that the gateway offers.
     pub own_tools: Vec<String>,
+    pub supply: crate::supply::Terms,
     /// Set if these are a tool server's. It sees the workspace read-only, unless `write` names it.
     pub server: Option<String>,
     /// The real paths that the run's other sandboxes can write.

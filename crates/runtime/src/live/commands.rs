@@ -115,6 +115,14 @@ impl Live {
         Ok(secrets.into_iter().map(|(_, grant)| grant).collect())
     }
 
+    /// Has every run give up the versions that are revoked or rolled back. A suspended one does so when it goes on.
+    pub(crate) fn resupply(&self, exposed: Vec<(String, String)>) {
+        match self.call_all(&Order::Resupply(exposed)) {
+            Ok(calls) => drop(self.answers::<Vec<String>>(calls)),
+            Err(problem) => self.unheard.borrow_mut().push(problem),
+        }
+    }
+
     /// What [`Self::revoke`] would revoke.
     pub fn held(&self, id: &str, run: Option<&str>) -> Result<Vec<Grant>, Problem> {
         Ok(self.holders(id, run)?.into_iter().map(|(_, grant)| grant).collect())

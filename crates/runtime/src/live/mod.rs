@@ -26,6 +26,9 @@ enum Order {
     /// The id of a remembered answer.
     Forget(String),
     Widen(Additions),
+    /// Give up the skills and servers that are revoked or rolled back. Each of these runs has read memory that came of
+    /// the version beside it.
+    Resupply(Vec<(String, String)>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use scabbard_core::Problem;
 use scabbard_core::host::HostPattern;
+use scabbard_core::label::Label;
 use scabbard_core::pattern::Pattern;
 use scabbard_core::plan::Step;
 use scabbard_core::policy::UNLISTED;
@@ -18,6 +19,7 @@ use scabbard_store::State;
 
 use super::client::Sockets;
 use super::{Additions, Order, Status};
+use crate::supply::Supplier;
 use crate::{frames, nest};
 
 const HOW: &str = "by command";
@@ -26,6 +28,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Controls {
     pub monitor: Arc<Monitor>,
+    pub supplier: Arc<Supplier>,
     pub workspace: PathBuf,
     /// A run without a sandbox has none.
     pub gates: Option<Gates>,
@@ -103,6 +106,11 @@ impl Controls {
             }
             Order::Forget(id) => Ok(Vec::from_iter(monitor.forget(&id, &by).then(|| monitor.run().to_owned()))),
             Order::Widen(additions) => self.widen(additions, &by),
+            Order::Resupply(exposed) => {
+                let own = exposed.iter().filter(|(run, _)| run == monitor.run());
+                own.for_each(|(_, version)| monitor.label_late(Label::Untrusted, &format!("memory from {version}")));
+                self.supplier.refresh().map(done)
+            }
         };
         if !is_kill {
             monitor.flush();

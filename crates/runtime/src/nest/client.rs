@@ -51,6 +51,9 @@ pub(crate) fn run(
     blueprint.view.add_git(&blueprint.logins, None);
     blueprint.view.add_authority("");
     blueprint.complete_view(&place);
+    if settings.server.is_none() {
+        crate::supply::show_nested_skills(&mut blueprint, &place, &state);
+    }
     let shared = [blueprint.view.writable.as_slice(), &blueprint.readable].concat();
     let mut hidden = matching(&shared, &settings.hide).map_err(broken)?;
     hidden.extend(admission.unmasked.into_iter().filter(|path| !shared.contains(path)));

@@ -22,6 +22,7 @@ use crate::config::{Asking, Settings};
 use crate::live::{Controls, Server};
 use crate::offers::Origin;
 use crate::place::Place;
+use crate::supply::finish_containment;
 use crate::tools::Toolbox;
 use crate::{User, past};
 
@@ -72,6 +73,7 @@ impl Alone<'_> {
             Vec::new()
         });
         recovery.catch_up(&writable)?.iter().for_each(|text| notice(text));
+        finish_containment(&recovery, &place.workspace)?.iter().for_each(|text| notice(text));
         let by_any = [writable.clone(), place.roots()].concat();
         let report = settings.flow.report.as_deref().map(|path| Report::prepare(path, &by_any)).transpose()?;
         let roots = settings.flow.webhook.as_ref().map(|_| user.authorities()).unwrap_or_default();
@@ -99,10 +101,8 @@ impl Alone<'_> {
             let (stop, mut stopped) = tokio::sync::mpsc::unbounded_channel();
             monitor.on_stop(move |reason| drop(stop.send(reason.to_owned())));
             keeper.watch(None, &monitor)?;
-            let server = Server::start(
-                state,
-                Controls { monitor: Arc::clone(&monitor), workspace: place.workspace.clone(), gates: None, is_hooked },
-            )?;
+            let (supplier, workspace) = (Arc::clone(toolbox.supplier()), place.workspace.clone());
+            let server = Server::start(state, Controls { monitor: Arc::clone(&monitor), supplier, workspace, gates: None, is_hooked })?;
             let ending = tasks.block_on(async {
                 let [terminate, interrupt, hang_up] =
                     [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
@@ -137,6 +137,6 @@ impl Alone<'_> {
                 [toolbox.finish(), keeper.finish(&monitor)?, notifier.failures().into_iter().collect()].concat();
             Ok(Summary { notices, ..Summary::of(ending?, "") })
         });
-        course.end(&monitor, result, origin.as_ref(), report)
+        course.end((&monitor, toolbox.supplier()), result, origin.as_ref(), report)
     }
 }

@@ -9,11 +9,12 @@ use scabbard_monitor::{Monitor, RunStart, Setup};
 use scabbard_store::{Remembered, State};
 
 use super::report::Report;
-use super::{FAILED, GRACE, Summary};
+use super::{FAILED, GRACE, REFUSED, Summary};
 use crate::User;
 use crate::config::{Asking, Settings};
 use crate::offers::Origin;
 use crate::place::Place;
+use crate::supply::Supplier;
 
 pub(crate) struct Course<'a> {
     pub settings: &'a Settings,
@@ -66,7 +67,7 @@ impl Course<'_> {
     /// `origin` is the project's as it was at the start.
     pub(super) fn end(
         &self,
-        monitor: &Monitor,
+        (monitor, supplier): (&Monitor, &Supplier),
         result: Result<Summary, Problem>,
         origin: Option<&Origin>,
         report: Option<Report>,
@@ -84,6 +85,8 @@ impl Course<'_> {
             summary.notices.extend(changed.unwrap_or_else(|problem| Some(problem.to_string())));
         }
         let finished = monitor.finish(Some(summary.status), summary.reason().as_deref());
+        // A signal, or a limit, says nothing of a skill.
+        summary.notices.extend(supplier.finish(summary.ending.is_none() && (1..REFUSED).contains(&summary.status)));
         let reported = finished.and_then(|()| report.map(|report| report.write(&summary, self.state)).transpose());
         if let Some(problem) = summary.ending.take_if(|_| failed) {
             return Err(problem);

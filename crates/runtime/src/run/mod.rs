@@ -43,6 +43,7 @@ pub(crate) use self::wasm::nested_command;
 use crate::config::{Asking, Settings};
 use crate::offers::Origin;
 use crate::place::Place;
+use crate::supply::{Skills, finish_containment};
 use crate::tools::Toolbox;
 use crate::{Options, User, nest, past};
 
@@ -72,6 +73,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
         .chain(settings.write.iter().map(|path| trace(path).end))
         .chain(settings.others_write.clone());
     recovery.catch_up(&Vec::from_iter(writable))?.iter().for_each(|text| notice(text));
+    finish_containment(&recovery, &place.workspace)?.iter().for_each(|text| notice(text));
     let mut blueprint = Blueprint::draft(&mut settings, &command, (&user, &place, &state), None)?;
     let report =
         settings.flow.report.as_deref().map(|path| Report::prepare(path, &blueprint.view.writable)).transpose()?;
@@ -82,6 +84,9 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let words = command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join("\n");
     let (beside, line) = (Beside::new(&place.workspace, &blueprint.view), command_line(&command));
     let (mut mounts, mut command) = blueprint.finish(&mut settings, command, &place)?;
+    let mut skills = Skills::plan(&mut blueprint, &settings.supply, &place, &state)?;
+    mounts.append(&mut blueprint.view.mounts);
+    settings.notices.append(&mut skills.notices);
     let scope = keeper::scope(&blueprint, &outermost.survey, &settings, &place, &state);
     let mut found = recovery.start(scope, settings.file_labels, options.progress.filter(|_| !quiet))?;
     mounts.extend(found.read_only.iter().map(|path| Mount::cover(path, Content::ReadOnly)));
@@ -111,14 +116,14 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let result = Keeper::begin(found, &monitor).and_then(|keeper| {
         let supervisor =
             Supervisor { monitor: &monitor, keeper: &keeper, toolbox: &toolbox, workspace: &place.workspace, notice };
-        let result = supervisor.run(&mut sandbox, command, blueprint, outermost, notifier, beside);
+        let result = supervisor.run(&mut sandbox, command, blueprint, outermost, notifier, (beside, skills));
         if result.is_err() {
             sandbox.destroy();
         }
         let (of_servers, kept) = (toolbox.finish(), keeper.finish(&monitor));
         result.and_then(|summary| Ok(Summary { notices: [summary.notices, of_servers, kept?].concat(), ..summary }))
     });
-    course.end(&monitor, result, origin.as_ref(), report)
+    course.end((&monitor, toolbox.supplier()), result, origin.as_ref(), report)
 }
 
 /// Joins the two gates, which do not know each other.

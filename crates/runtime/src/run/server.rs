@@ -27,6 +27,7 @@ use super::{Blueprint, Network, Summary};
 use crate::User;
 use crate::config::ServerSettings;
 use crate::place::Place;
+use crate::supply::{Supplier, Use};
 use crate::tools::Variables;
 
 /// Where a server keeps what is to outlast it.
@@ -40,6 +41,8 @@ const LINES_KEPT: usize = 5;
 pub(crate) struct Launch {
     pub server: ServerSettings,
     pub launches: Arc<Launches>,
+    /// Its version, unless it is only being installed or tried.
+    pub using: Option<Arc<Use>>,
 }
 
 /// What a run's servers share.
@@ -49,6 +52,7 @@ pub(crate) struct Launches {
     pub place: Place,
     pub state: State,
     pub monitor: Arc<Monitor>,
+    pub supplier: Arc<Supplier>,
     pub notice: Notice,
     /// Gets each line of their standard error. Without it, only the last ones of a server that fails are told.
     pub log: Option<fn(&str)>,
@@ -143,7 +147,9 @@ impl Launch {
         let Outermost { survey, authority, egress, exposed } =
             Outermost::add_to(&mut blueprint, &mut settings, place, state, &offers)?;
         let program = self.server.command.first().cloned().unwrap_or_default();
+        let decoys = self.using.as_ref().map(|using| using.lay_decoys(&mut blueprint.view)).unwrap_or_default();
         let (mut mounts, mut command) = blueprint.finish(&mut settings, arguments, place)?;
+        mounts.extend(self.server.package_mount());
         let home = if self.server.is_the_projects { state.project(&place.workspace) } else { state.root().into() };
         let data = home.join("data").join(&self.server.name);
         std::fs::create_dir_all(&data).map_err(|error| Problem::io("create", &data, error))?;
@@ -170,6 +176,8 @@ impl Launch {
         let (inside, _) = sandbox.built()?;
         let root = Folder::from(inside.as_fd().try_clone_to_owned().map_err(failed)?);
         watch_reads(survey.unmasked.clone(), &inside, sandbox.control(), &monitor)?;
+        let watch = |using| self.launches.supplier.watch_server(using, decoys, (&inside, &sandbox.control()), &monitor);
+        self.using.as_ref().map(watch).transpose()?;
         let held = state.held(monitor.run()).join(format!("server-{}", self.server.name));
         let watcher =
             Watcher::start(survey, root, sandbox.control(), stopper.clone(), Arc::clone(&monitor), held.clone())?;
@@ -207,6 +215,7 @@ impl Launch {
             tokio::select! { ending = run => ending.map(|_| None), never = end => never }
         });
         tasks.shutdown_background();
+        monitor.drain();
         sandbox.destroy();
         let aftermath = watcher.finish()?;
         aftermath.notices.iter().for_each(|text| self.tell(text));
@@ -216,6 +225,7 @@ impl Launch {
         match ending {
             None | Some(Ending::Exited(0) | Ending::Killed(_)) => Ok(()),
             Some(ending) => {
+                self.using.iter().for_each(|using| using.has_failed());
                 let Summary { status, ending, .. } = Summary::of(ending, &program);
                 let last = log.join().unwrap_or_default();
                 let said =

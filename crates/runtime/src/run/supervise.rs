@@ -20,6 +20,7 @@ use super::{Blueprint, Network, Summary};
 use crate::hooks::Site;
 use crate::live::{Controls, Gates, Server};
 use crate::nest;
+use crate::supply::Skills;
 use crate::tools::Toolbox;
 
 pub(super) struct Supervisor<'a> {
@@ -38,7 +39,7 @@ impl Supervisor<'_> {
         blueprint: Blueprint,
         outermost: Outermost,
         notifier: Notifier,
-        mut beside: Beside,
+        (mut beside, skills): (Beside, Skills),
     ) -> Result<Summary, Problem> {
         let Self { monitor, keeper, toolbox, workspace, notice } = self;
         let state = &toolbox.recovery.state;
@@ -62,6 +63,7 @@ impl Supervisor<'_> {
         beside.close(&inside);
         nest::give_token(&token, &inside, &mut command)?;
         watch_reads(unmasked.clone(), &inside, sandbox.control(), monitor)?;
+        toolbox.supplier().watch_skills(skills, &inside, &sandbox.control(), monitor);
         keeper.watch(Some(&sandbox.control()), monitor)?;
         let watcher =
             Watcher::start(survey, root()?, sandbox.control(), stopper.clone(), Arc::clone(monitor), held.clone())?;
@@ -79,9 +81,12 @@ impl Supervisor<'_> {
             .serve(asks)?;
             let (placeholders, tasks) = (seed.placeholders.clone(), tokio::runtime::Handle::current());
             let gates = Some(Gates { egress: egress.clone(), inside: root()?, placeholders, tasks });
+            let supplier = Arc::clone(toolbox.supplier());
             let controls =
-                Controls { monitor: Arc::clone(monitor), workspace: workspace.into(), gates, is_hooked: true };
+                Controls { monitor: Arc::clone(monitor), supplier, workspace: workspace.into(), gates, is_hooked: true };
             let server = Server::start(state, controls)?;
+            // A revocation that came before the socket was there is not lost.
+            toolbox.supplier().refresh()?;
             let ending = tokio::select! {
                 biased;
                 never = notifier.serve(monitor, notice) => match never {},
@@ -94,6 +99,7 @@ impl Supervisor<'_> {
         tasks.shutdown_background();
         // A kill that is being served waits for the proxy's tasks, so the socket goes after them.
         let result = result.map(|(ending, unreached, _server)| (ending, unreached));
+        monitor.drain();
         let aftermath = watcher.finish()?;
         let (ending, unreached) = result?;
         let mut notices = agent.map(|(_, agent)| agent.finish(&inside, &seed.placeholders)).unwrap_or_default();

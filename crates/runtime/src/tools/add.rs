@@ -1,6 +1,7 @@
 //! `scabbard mcp add`: puts a server in the settings, with a manifest for the user to review.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
 use scabbard_core::text::printable;
@@ -15,12 +16,18 @@ use crate::config::{Asking, BUILT_IN, Editor, ServerSettings, Settings, parse_se
 use crate::place::{Place, too_wide};
 use crate::run::{Alone, Parts};
 use crate::secrets::is_secret;
-use crate::{Options, User, nest};
+use crate::supply::{Admitting, Approve, Halt, Offered, Supply};
+use crate::{Options, User};
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Adding {
-    pub name: String,
+    /// Without one, that of the source's package.
+    pub name: Option<String>,
+    /// A registry's entry, a bundle, a folder or a git URL, with the folder in it and the values that it asks for.
+    pub source: Option<String>,
+    pub path: Option<String>,
+    pub inputs: Vec<String>,
     pub command: Vec<String>,
     pub url: Option<String>,
     /// Each as `Name: value`.
@@ -30,92 +37,165 @@ pub struct Adding {
     pub for_user: bool,
 }
 
-/// The server gets the files, hosts and secrets that `options` name. `show` gets the address of a sign-in, if one is
-/// needed. Returns what the user should know.
-pub fn add_server(
-    options: &Options,
-    adding: &Adding,
-    notice: fn(&str),
-    show: fn(&str),
-) -> Result<Vec<String>, Problem> {
-    nest::check_outside()?;
-    let (user, name) = (User::current()?, &adding.name);
-    let place = if adding.for_user { Place::current_or_empty(&user)? } else { Place::current(&user)? };
-    let (state, mut editor) = (user.state()?, Editor::open(&Editor::path(adding.for_user, &user, &place))?);
-    if editor.servers.contains_key(name) {
-        return Err(Problem::new(format!("{} has a server {name} already", editor.path.display()))
-            .hint("edit it there, or choose another name"));
+impl Supply {
+    /// The server gets the files, hosts and secrets that `options` name. Returns what the user should know.
+    pub fn add_server(&self, options: &Options, adding: &Adding, approve: Approve) -> Result<Vec<String>, Halt> {
+        let (Self { user, place, state, .. }, scope) = (self, self.scope(adding.for_user)?);
+        let mut editor = Editor::open(&Editor::path(adding.for_user, user, place))?;
+        let (mut how, is_trusted) = (Admitting::default(), editor.is_trusted(user, place, state)?);
+        (how.for_user, how.is_new) = (adding.for_user, true);
+        adding.name.iter().try_for_each(|name| check_free(name, &editor))?;
+        let mut table = describe(options, adding, user, place)?;
+        let known = adding.name.as_deref().map(|name| (scope, name));
+        let offered = match &adding.source {
+            Some(typed) => {
+                let (source, inputs) = (self.spell(typed, adding.path.as_deref(), scope)?, inputs(adding)?);
+                let base = editor.path.parent().unwrap_or(&editor.path);
+                let offered = self.offer_source(source.clone(), base, &inputs, known, &how)?;
+                add_source(&mut table, (source.place, inputs), &offered, (user, place), adding.for_user);
+                Some(offered)
+            }
+            None => self.offer_command(&adding.command, known, &how)?,
+        };
+        let own_name = || ServerSettings::plain_name(offered.as_ref().map_or("", |offered| &offered.name));
+        let name = &adding.name.clone().unwrap_or_else(own_name);
+        check_free(name, &editor)?;
+        editor.servers.insert(name.clone(), table.clone().into());
+        let server = editor.server(name, user, place)?.ok_or_else(|| Problem::new("the server was not added"))?;
+        let has_manifest = offered.as_ref().is_some_and(|offered| offered.has_manifest);
+        let (file, named) = (format!("scabbard.{name}.json"), table.get("manifest").and_then(Value::as_str));
+        let path = Some(editor.path.with_file_name(&file)).filter(|_| named.is_none() && !has_manifest);
+        if let Some(path) = path.as_ref().filter(|path| path.symlink_metadata().is_ok()) {
+            let problem = Problem::new(format!("{} is there already", path.display()));
+            return Err(problem.hint("use it with --manifest, or move it aside").into());
+        }
+        let mut lines = vec![format!("added the server {name} to {}", editor.path.display())];
+        lines.extend(named.map(|manifest| format!("it has the manifest {manifest}")));
+        let draft = match offered.map(|offered| self.try_server(&server, offered, &how, approve)).transpose()? {
+            Some(mut tried) => {
+                let draft = tried.draft.take();
+                lines.insert(0, self.commit_server(&server, tried, &how)?);
+                draft
+            }
+            None => {
+                Pins::new(state, name, scope, "")?.clear()?;
+                list_tools(self, server, format!("scabbard mcp add {name}"))?
+            }
+        };
+        if let Some(path) = path {
+            let word = |tool: &Value, key| printable(tool.get(key).and_then(Value::as_str).unwrap_or_default()).into_owned();
+            replace_file(&path, format!("{draft:#}\n").as_bytes())?;
+            let tools = draft.get("tools").and_then(Value::as_array).into_iter().flatten();
+            lines.extend(tools.map(|tool| format!("  {}: {}", word(tool, "name"), word(tool, "side_effects"))));
+            let then = if adding.for_user { "" } else { ", and run `scabbard trust` if you change it" };
+            lines.push(format!("those effects are guesses: review the draft manifest {}{then}", path.display()));
+            table.insert("manifest".into(), file.into());
+        }
+        editor.servers.insert(name.clone(), table.into());
+        editor.save(is_trusted, user, place, state)?;
+        lines.extend(
+            (!is_trusted)
+                .then(|| "that file is not trusted, so the server counts once you have run `scabbard trust`".into()),
+        );
+        lines.push(format!("`scabbard mcp review {name}` shows what it tells the model"));
+        Ok(lines)
     }
-    let is_trusted = editor.is_trusted(&user, &place, &state)?;
-    let mut table = describe(options, adding, &user, &place)?;
-    editor.servers.insert(name.clone(), table.clone().into());
-    let (mut settings, server) = (Settings::load(options, &user, &place, &state)?, editor.server(name, &user, &place)?);
-    (settings.servers, settings.own_tools, settings.no_undo) =
-        (server.map(|server| (name.clone(), server)).into_iter().collect(), Vec::new(), true);
-    settings.notices.clear();
-    settings.join_servers(&place)?;
-    Pins::new(&state, name, (!adding.for_user).then_some(&place.workspace), "")?.clear()?;
+}
 
-    let mut draft = Value::Null;
-    let (line, asking) = (format!("scabbard mcp add {name}"), Asking::Deny);
-    Alone { settings: &settings, user: &user, place: &place, state: &state, line, asking, agent: None }.run(
-        notice,
+/// Starts a server in a run of its own, which the ledger calls `line`. Returns a manifest with what is inferred.
+pub(crate) fn list_tools(supply: &Supply, server: ServerSettings, line: String) -> Result<Value, Problem> {
+    let (Supply { user, place, state, notice, show, .. }, name) = (supply, server.name.clone());
+    let (servers, own_tools, notices) = ([(name.clone(), server)].into(), Vec::new(), Vec::new());
+    let mut settings = Settings { servers, own_tools, notices, no_undo: true, ..supply.settings.clone() };
+    settings.join_servers(place)?;
+    let mut draft = None;
+    Alone { settings: &settings, user, place, state, line, asking: Asking::Deny, agent: None }.run(
+        *notice,
         async |Parts { toolbox, monitor, .. }| {
             let gateway = toolbox.gateway(&Choice::default())?;
-            draft = match (gateway.draft(monitor).await, settings.servers.get(name)) {
+            draft = Some(match (gateway.draft(monitor).await, settings.servers.get(&name)) {
                 (Err(problem), Some(server)) if problem.to_string().contains(NEEDS_SIGN_IN) => {
-                    authorize(server, &user, &state, show).await?;
+                    authorize(server, user, state, *show).await?;
                     gateway.draft(monitor).await?
                 }
                 (other, _) => other.map_err(|problem| {
                     problem
                         .or_hint("check its command, and give it what it needs with --read, --write, --allow or --env")
                 })?,
-            };
+            });
             Ok(())
         },
     )?;
-    let tools = draft.get("tools").and_then(Value::as_array).ok_or_else(|| Problem::new("the server was not added"))?;
-    let mut lines = vec![format!("added the server {name} to {}", editor.path.display())];
-    match table.get("manifest").and_then(Value::as_str) {
-        Some(manifest) => lines.push(format!("it has the manifest {manifest}")),
-        None => {
-            let (file, word) = (format!("scabbard.{name}.json"), |tool: &Value, key| {
-                printable(tool.get(key).and_then(Value::as_str).unwrap_or_default()).into_owned()
-            });
-            let path = editor.path.with_file_name(&file);
-            if path.symlink_metadata().is_ok() {
-                return Err(Problem::new(format!("{} is there already", path.display()))
-                    .hint("use it with --manifest, or move it aside"));
-            }
-            replace_file(&path, format!("{draft:#}\n").as_bytes())?;
-            lines.extend(tools.iter().map(|tool| format!("  {}: {}", word(tool, "name"), word(tool, "side_effects"))));
-            let then = if adding.for_user { "" } else { ", and run `scabbard trust` if you change it" };
-            lines.push(format!("those effects are guesses: review the draft manifest {}{then}", path.display()));
-            table.insert("manifest".into(), file.into());
-        }
+    draft.ok_or_else(|| Problem::new("the server was stopped before it had listed its tools"))
+}
+
+fn check_free(name: &str, editor: &Editor) -> Result<(), Problem> {
+    if editor.servers.contains_key(name) {
+        return Err(Problem::new(format!("{} has a server {name} already", editor.path.display()))
+            .hint(format!("edit it there, choose another name, or run `scabbard mcp update {name}`")));
     }
-    editor.servers.insert(name.clone(), table.into());
-    editor.save(is_trusted, &user, &place, &state)?;
-    lines.extend(
-        (!is_trusted)
-            .then(|| "that file is not trusted, so the server counts once you have run `scabbard trust`".into()),
-    );
-    lines.push(format!("`scabbard mcp review {name}` shows what it tells the model"));
-    Ok(lines)
+    ServerSettings::check_name(name)
+}
+
+fn inputs(adding: &Adding) -> Result<BTreeMap<String, String>, Problem> {
+    let input = |text: &String| match text.split_once('=') {
+        Some((name, value)) if !adding.for_user && !value.contains("${") && is_secret(name, value) => Err(written_out(name)),
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => Err(Problem::new("a value is NAME=VALUE").within("--set").hint("for example --set units=metric")),
+    };
+    adding.inputs.iter().map(input).collect()
+}
+
+/// Only the user's own values open a file, and only the package's name chooses a shipped manifest.
+fn add_source(
+    table: &mut Map<String, Value>,
+    (source, inputs): (String, BTreeMap<String, String>),
+    offered: &Offered,
+    (user, place): (&User, &Place),
+    for_user: bool,
+) {
+    let known = offered.package().and_then(|package| recognise(&[package.into()]));
+    let writes = known.as_ref().is_some_and(|name| name.ends_with(":filesystem") || name.ends_with(":git"));
+    let paths = Vec::from_iter(offered.paths.iter().map(|path| spell(path, (user, place), for_user)));
+    // An update must find them from any folder.
+    let whole = |value: &str| {
+        let is_it = |path: &&PathBuf| std::path::absolute(value).is_ok_and(|named| named == **path);
+        match offered.paths.iter().find(is_it).map(|path| spell(path, (user, place), for_user)) {
+            Some(path) if path.starts_with(['/', '$']) => path,
+            Some(inner) => format!("${{workspace}}/{inner}"),
+            None => value.into(),
+        }
+    };
+    let inputs = inputs.iter().map(|(name, value)| (name.clone(), Vec::from_iter(value.split(',').map(whole)).join(",")));
+    let first = [("source", json!(source)), ("path", json!(offered.path())), ("inputs", inputs.collect())];
+    *table = table_of(first).into_iter().chain(std::mem::take(table)).collect();
+    known.map(|known| table.entry("manifest").or_insert(known.into()));
+    let is_given = |path: &String| ["read", "write"].iter().filter_map(|key| table.get(*key)?.as_array()).flatten().any(|it| it == path);
+    let new: Vec<Value> = paths.into_iter().filter(|path| !is_given(path)).map(Into::into).collect();
+    if !new.is_empty() {
+        let list = table.entry(if writes { "write" } else { "read" }).or_insert(json!([]));
+        list.as_array_mut().into_iter().for_each(|list| list.extend(new.clone()));
+    }
+}
+
+/// The file that the table goes to may lie elsewhere than the current folder.
+fn spell(path: &Path, (user, place): (&User, &Place), for_user: bool) -> String {
+    let real = trace(&user.resolve(path, &place.folder)).end;
+    match real.strip_prefix(&place.workspace) {
+        Ok(inner) if inner.as_os_str().is_empty() => if for_user { "${workspace}" } else { "." }.into(),
+        Ok(inner) if !for_user => inner.to_string_lossy().into_owned(),
+        _ => real.to_string_lossy().into_owned(),
+    }
+}
+
+fn written_out(name: &str) -> Problem {
+    Problem::new(format!("{name} holds a secret, and the project's settings may be committed"))
+        .hint("write it as '${VARIABLE}', or add the server with --user")
 }
 
 /// The server's table.
 fn describe(options: &Options, adding: &Adding, user: &User, place: &Place) -> Result<Map<String, Value>, Problem> {
-    // The file that the table goes to may lie elsewhere than the current folder.
-    let spell = |path: &Path| {
-        let real = trace(&user.resolve(path, &place.folder)).end;
-        match real.strip_prefix(&place.workspace) {
-            Ok(inner) if inner.as_os_str().is_empty() => if adding.for_user { "${workspace}" } else { "." }.into(),
-            Ok(inner) if !adding.for_user => inner.to_string_lossy().into_owned(),
-            _ => real.to_string_lossy().into_owned(),
-        }
-    };
+    let spell = |path: &Path| spell(path, (user, place), adding.for_user);
     let is_elsewhere = adding.for_user || place.folder != place.workspace;
     let is_file = |word: &str| word.contains(['/', '.']) && place.folder.join(word).exists();
     let word = |(place, word): (usize, &String)| match is_elsewhere && is_file(word) {
@@ -145,7 +225,7 @@ fn describe(options: &Options, adding: &Adding, user: &User, place: &Place) -> R
         .manifest
         .as_ref()
         .map(|name| if name.starts_with(BUILT_IN) { name.clone() } else { spell(name.as_ref()) });
-    let paths = |paths: &[std::path::PathBuf]| json!(Vec::from_iter(paths.iter().map(|path| spell(path))));
+    let paths = |paths: &[PathBuf]| json!(Vec::from_iter(paths.iter().map(|path| spell(path))));
     let all = [
         ("command", json!(Vec::from_iter(adding.command.iter().enumerate().map(word)))),
         ("url", json!(adding.url)),
@@ -169,10 +249,8 @@ fn describe(options: &Options, adding: &Adding, user: &User, place: &Place) -> R
         value.as_str().is_some_and(|text| !text.contains("${") && (is_login || is_secret(name, text)))
     };
     if let Some((name, _)) = given.into_iter().find(is_written_out).filter(|_| !adding.for_user) {
-        return Err(Problem::new(format!("{name} holds a secret, and the project's settings may be committed"))
-            .hint("write it as '${VARIABLE}', or add the server with --user"));
+        return Err(written_out(name));
     }
-    ServerSettings::check_name(&adding.name)?;
     complete(&mut table, user, place);
     Ok(table)
 }

@@ -109,7 +109,7 @@ impl Counter {
             Box::new(move |path: &str| trace(&workspace.join(path)).end)
         });
         let reach = Box::new(Lent(lent.into()));
-        Ok(self.toolbox.gateway_of(vec![Server {
+        Ok(self.toolbox.gateway_of(vec![Arc::new(Server {
             name,
             manifest,
             permissions: None,
@@ -118,7 +118,8 @@ impl Counter {
             reach,
             root,
             path,
-        }]))
+            succession: Default::default(),
+        })]))
     }
 }
 

@@ -6,6 +6,7 @@ mod install;
 mod remote;
 mod replay;
 mod toolbox;
+mod versions;
 mod variables;
 
 use std::io::IsTerminal;
@@ -20,7 +21,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 
-pub use self::add::{Adding, add_server};
+pub use self::add::Adding;
+pub(crate) use self::add::list_tools;
 pub(crate) use self::counter::{Counter, Guest};
 pub use self::install::{install_gateway, revert_gateway};
 pub use self::remote::sign_in;
@@ -118,7 +120,9 @@ pub(crate) fn settings_for(
 pub fn review_servers(server: Option<&str>) -> Result<Vec<Review>, Problem> {
     nest::check_outside()?;
     let user = User::current()?;
-    let mut all = Review::all(&user.state()?, Some(&Place::current_or_empty(&user)?.workspace))?;
+    let (state, place) = (user.state()?, Place::current_or_empty(&user)?);
+    let (mut all, idle) = (Review::all(&state, Some(&place.workspace))?, crate::supply::idle_pins(&state, &place)?);
+    all.retain(|review| !idle.iter().any(|pins| review.is_of(pins)));
     all.retain(|review| server.is_none_or(|server| review.server() == server));
     match server.filter(|_| all.is_empty()) {
         Some(server) => Err(Problem::new(format!("no server `{server}` has been used here"))

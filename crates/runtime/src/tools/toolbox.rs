@@ -1,6 +1,6 @@
 //! A run's servers and memory, from which each client gets a gateway.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -14,11 +14,11 @@ use scabbard_recovery::memory::{Recalled, Remembering};
 use scabbard_sandbox::files::trace;
 
 use super::Choice;
-use super::remote::Remote;
 use crate::User;
 use crate::config::{ServerSettings, Settings};
 use crate::place::Place;
-use crate::run::{Launch, Launches, Monitored};
+use crate::run::{Launches, Monitored};
+use crate::supply::Supplier;
 
 const MOST_NOTICES: usize = 100;
 const MOST_RECALLED: usize = 10;
@@ -28,6 +28,8 @@ pub(crate) struct Toolbox {
     pub foresight: Arc<Foresight>,
     pub(super) settings: Settings,
     pub(super) launches: Arc<Launches>,
+    /// Each keeps its version for all of the run's clients, unless that is withdrawn.
+    pub(super) chosen: Mutex<BTreeMap<String, Arc<Server>>>,
     notices: Arc<Mutex<BTreeSet<String>>>,
 }
 
@@ -50,6 +52,7 @@ impl Toolbox {
         });
         let (user, place, state, monitor) = (user.clone(), place.clone(), recovery.state.clone(), Arc::clone(monitor));
         let launches = Launches {
+            supplier: Supplier::new(recovery, place.workspace.clone(), settings.supply.pace, &monitor, tell),
             user,
             place,
             state,
@@ -64,6 +67,7 @@ impl Toolbox {
             foresight: Arc::default(),
             settings: settings.clone(),
             launches: launches.into(),
+            chosen: Mutex::default(),
             notices,
         })
     }
@@ -73,7 +77,15 @@ impl Toolbox {
         let launches = Launches { user: user.clone(), ..Launches::clone(&self.launches) }.into();
         let (recovery, foresight, notices) =
             (self.recovery.clone(), Arc::clone(&self.foresight), Arc::clone(&self.notices));
-        Arc::new(Self { recovery, foresight, settings: settings.clone(), launches, notices })
+        Arc::new(Self { recovery, foresight, settings: settings.clone(), launches, chosen: Mutex::default(), notices })
+    }
+
+    pub(crate) fn launches(&self) -> Arc<Launches> {
+        Arc::clone(&self.launches)
+    }
+
+    pub(crate) fn supplier(&self) -> &Arc<Supplier> {
+        &self.launches.supplier
     }
 
     pub(crate) fn keep_read_only(&self, paths: &[PathBuf]) {
@@ -83,6 +95,7 @@ impl Toolbox {
     /// Waits for the servers to end. Returns the notices that have not been told.
     pub(crate) fn finish(&self) -> Vec<String> {
         self.launches.finish();
+        self.supplier().settle();
         let notices = std::mem::take(&mut *self.notices.lock().unwrap_or_else(PoisonError::into_inner));
         notices.into_iter().filter(|_| self.launches.log.is_none()).collect()
     }
@@ -90,14 +103,14 @@ impl Toolbox {
     pub(crate) fn gateway(self: &Arc<Self>, choice: &Choice) -> Result<Arc<Gateway>, Problem> {
         let chosen = choice.among(&self.settings)?;
         let servers =
-            chosen.iter().filter_map(|name| self.settings.servers.get(name)).map(|server| self.server(server));
-        Ok(self.gateway_of(servers.collect::<Result<_, _>>()?))
+            chosen.iter().filter_map(|name| self.settings.servers.get(name)).map(|server| self.choose(server));
+        Ok(self.gateway_of(servers.collect()))
     }
 
-    pub(super) fn gateway_of(self: &Arc<Self>, servers: Vec<Server>) -> Arc<Gateway> {
+    pub(super) fn gateway_of(self: &Arc<Self>, servers: Vec<Arc<Server>>) -> Arc<Gateway> {
         let (listing, trusts_client) = (&self.settings.listing, self.launches.log.is_some());
         Arc::new(Gateway {
-            servers: servers.into_iter().map(Arc::new).collect(),
+            servers,
             own: Own { groups: self.settings.own_tools.clone(), memory: Some(Arc::clone(self) as _), trusts_client },
             listed: [listing.allow.as_slice(), &listing.trust].concat(),
             notice: Arc::clone(&self.launches.notice),
@@ -124,12 +137,8 @@ impl Toolbox {
         Ok(recalled)
     }
 
-    fn server(&self, server: &ServerSettings) -> Result<Server, Problem> {
+    pub(super) fn server(&self, server: &ServerSettings, reach: Box<dyn Reach>) -> Result<Server, Problem> {
         let Launches { user, place, state, .. } = &*self.launches;
-        let reach: Box<dyn Reach> = match server.url {
-            Some(_) => Box::new(Remote { server: server.clone(), launches: Arc::clone(&self.launches) }),
-            None => Box::new(Launch { server: server.clone(), launches: Arc::clone(&self.launches) }),
-        };
         // A scope's root stays where it was when the run began, whatever is linked there later.
         let real = |root: &String| (root.clone(), trace(&user.resolve(root.as_ref(), &place.workspace)).end);
         let roots: Vec<_> = server.manifest.scopes().filter_map(|(scope, _)| scope.root.as_ref()).map(real).collect();
@@ -159,6 +168,7 @@ impl Toolbox {
             reach,
             root,
             path,
+            succession: Default::default(),
         })
     }
 }

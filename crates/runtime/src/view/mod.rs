@@ -1,6 +1,7 @@
 //! Plans what a sandbox sees: its mounts and its environment.
 
 mod caches;
+mod decoys;
 mod git;
 mod registries;
 mod system;
@@ -17,6 +18,7 @@ use scabbard_sandbox::files::{Trace, trace};
 use scabbard_sandbox::{Content, Mount};
 use serde::Deserialize;
 
+pub(crate) use self::decoys::Decoy;
 pub(crate) use self::git::broker_git_tokens;
 use crate::User;
 use crate::place::too_wide;
@@ -33,6 +35,7 @@ struct Data {
     install_marks: Vec<String>,
     credentials: Vec<String>,
     root_credentials: Vec<String>,
+    decoys: Vec<String>,
     toolchain_settings: Vec<String>,
     linked_toolchains: Vec<String>,
     dotfiles: Vec<String>,

@@ -158,6 +158,7 @@ impl Root {
             }
             Content::Nothing => clone_tree(self.new_folder()?.as_fd(), READ_ONLY)?,
             Content::ReadOnly => clone_tree(present.as_ref().ok_or(ErrorKind::NotFound)?.as_fd(), READ_ONLY)?,
+            Content::Inside(source) => clone_tree(self.root.open(source.as_ref(), OFlags::PATH)?.as_fd(), READ_ONLY)?,
             Content::Overlay { lower, changes } => self.overlay(lower, changes.as_deref())?,
         };
         let place = match present {

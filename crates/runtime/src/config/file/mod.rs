@@ -1,6 +1,7 @@
 //! `scabbard.toml`.
 
 mod servers;
+mod supply;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use self::servers::ServerTable;
+use self::supply::{PublisherTable, SupplyTable};
 use super::settings::{Key, LARGEST_FILE, Setter, secret_host, variable_name};
 use super::{SecretSetting, Settings, Source};
 use crate::User;
@@ -57,6 +59,8 @@ struct Content {
     secrets: BTreeMap<Text, SecretTable>,
     servers: BTreeMap<Text, ServerTable>,
     mcp: Mcp,
+    supply: SupplyTable,
+    publishers: BTreeMap<Text, PublisherTable>,
 }
 
 #[derive(Default, Deserialize)]
@@ -183,6 +187,7 @@ impl ConfigFile {
         if trusted {
             self.add_servers(settings, user, place)?;
         }
+        self.add_supply(settings, user, trusted)?;
         self.set_values(settings, user, place, trusted)
     }
 
@@ -210,6 +215,7 @@ impl ConfigFile {
             .collect();
         lines.extend(self.content.secrets.iter().map(|(name, table)| table.describe(name)));
         lines.extend(self.describe_servers());
+        lines.extend(self.describe_supply());
         lines.extend(self.content.quiet.then(|| "--quiet".into()));
         lines
     }
@@ -218,13 +224,14 @@ impl ConfigFile {
         self.content.pack.as_ref().map(|pack| pack.get_ref().as_str())
     }
 
-    /// The policies and the plan that the file names.
+    /// The policies, the plan and the publishers' keys that the file names.
     pub(super) fn named_files(&self, user: &User) -> impl Iterator<Item = PathBuf> {
         self.content
             .policy
             .iter()
             .chain(&self.content.plan)
             .map(|path| user.resolve(path.get_ref().as_ref(), self.folder()))
+            .chain(self.files_of_publishers(user))
     }
 
     fn folder(&self) -> &Path {

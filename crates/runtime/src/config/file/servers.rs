@@ -19,12 +19,16 @@ use crate::config::settings::{Key, Setter};
 use crate::config::wasm::is_wasm;
 use crate::config::{ServerSettings, Settings};
 use crate::place::Place;
+use crate::supply::Source;
 
 /// The keys of `[files]`, `[network]` and `[environment]` may stand in the table itself, or in tables below it.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(super) struct ServerTable {
     command: Option<Words>,
+    source: Option<String>,
+    path: Option<String>,
+    inputs: BTreeMap<String, Scalar>,
     wasm: Option<String>,
     args: Vec<String>,
     max_time: Option<Spanned<Scalar>>,
@@ -84,7 +88,9 @@ impl ConfigFile {
                 .line()
                 .into_iter()
                 .map(|command| format!("runs `{command}`"))
-                .chain(table.url.iter().map(|url| format!("is at {url}")));
+                .chain(table.url.iter().map(|url| format!("is at {url}")))
+                .chain(table.source.iter().map(|source| format!("comes from {source}")))
+                .chain(table.inputs.iter().map(|(name, value)| format!("has the input {name} = {value}")));
             let manifest = table.manifest.iter().map(|manifest| format!("has the manifest {manifest}"));
             let folder = table.folder.iter().map(|folder| format!("starts in {folder}"));
             let headers = table.headers.iter().map(|(name, value)| format!("is sent the header {name}: {value}"));
@@ -115,11 +121,21 @@ impl ConfigFile {
     fn server(&self, name: &Text, table: &ServerTable, user: &User, place: &Place) -> Result<ServerSettings, Problem> {
         let mut server = ServerSettings::named(name.get_ref())?;
         table.check_wasm()?;
-        match (table.line(), &table.url) {
-            (Some(_), None) if table.headers.is_empty() => server.command = table.command(place)?,
-            (None, Some(url)) => server.set_url(url.get_ref()).map_err(self.locate(url.span().start))?,
+        match (table.line(), &table.url, &table.source) {
+            (None, None, Some(source)) => {
+                let source = Source { place: source.clone(), path: table.path.clone(), ..Source::default() };
+                let input = |(name, value): (&String, &Scalar)| (name.clone(), with_workspace(&value.to_string(), place));
+                server.supply.source = Some((source, self.folder().into()));
+                server.supply.inputs = table.inputs.iter().map(input).collect();
+            }
+            _ if table.path.is_some() || !table.inputs.is_empty() => {
+                let hint = "give `source` in place of `command` or `url`, or leave them out";
+                return Err(Problem::new("`path` and `inputs` are for a server with a `source`").hint(hint));
+            }
+            (Some(_), None, None) if table.headers.is_empty() => server.command = table.command(place)?,
+            (None, Some(url), None) => server.set_url(url.get_ref()).map_err(self.locate(url.span().start))?,
             _ => {
-                let hint = "give `command` or `wasm` for a local server, or `url` and any `headers` for a remote one";
+                let hint = "give `command` or `wasm` for a local one, `url` and any `headers` for a remote one, or `source`";
                 return Err(Problem::new(format!("the server {name} must be either local or remote")).hint(hint));
             }
         }
@@ -145,7 +161,8 @@ impl ConfigFile {
         server.settle(table.folder(user, place, self), table.folder.is_some(), self.folder(), user, place)?;
         if let Some(time) = &table.max_time {
             let limit = parse_duration(&time.get_ref().to_string()).map_err(self.locate(time.span().start))?;
-            if !server.limit_time(limit) {
+            server.supply.max_time = Some(limit);
+            if !server.limit_time(limit) && table.source.is_none() {
                 let problem = Problem::new("`max_time` is for WebAssembly").hint("give this server a `timeout`");
                 return Err(self.locate(time.span().start)(problem));
             }

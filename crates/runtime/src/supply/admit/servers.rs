@@ -1,0 +1,319 @@
+//! Admits a version of a server: a registry's entry, a bundle, or the package that `npx` or `uvx` would fetch.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use scabbard_core::{Problem, digest};
+use scabbard_intake::{ServerOffer, Start, findings_in};
+use scabbard_mcp::Review;
+use serde_json::Value;
+
+use super::source::{BUNDLE_MANIFEST, Fetched, REGISTRY_ENTRY, Wanted};
+use super::{Accepted, Admitting, ask};
+use crate::config::{Editor, ServerSettings};
+use crate::supply::content::{Kept, Listing, hash_file, scratch};
+use crate::supply::package::{PACKAGE_FOLDER, Request};
+use crate::supply::review::{Approve, Claims, Proposal};
+use crate::supply::revoked::Revoked;
+use crate::supply::shelf::{Flag, Kind, Launch, Release, Shelf, Source};
+use crate::supply::versions::{MANIFEST, in_package, pins_of};
+use crate::supply::{Halt, Scope, Supply};
+use crate::tools::list_tools;
+use crate::user::read_text;
+
+/// In MiB.
+const LARGEST_TEXT: u64 = 16;
+
+/// A version that is fetched, and not yet reviewed.
+pub(crate) struct Offered {
+    /// What its package would call it.
+    pub name: String,
+    command: Vec<String>,
+    /// The files and folders that the user's values name.
+    pub paths: Vec<PathBuf>,
+    pub has_manifest: bool,
+    release: Release,
+    claims: Claims,
+    _kept: Option<Kept>,
+}
+
+/// A version that is approved, and has started.
+pub(crate) struct Tried {
+    /// A manifest with what is inferred of its tools.
+    pub draft: Value,
+    accepted: Accepted,
+    _kept: Option<Kept>,
+}
+
+impl Offered {
+    /// The package of a registry that it runs.
+    pub(crate) fn package(&self) -> Option<&str> {
+        self.release.package.as_ref().map(|package| package.name.as_str())
+    }
+
+    /// The folder within its source.
+    pub(crate) fn path(&self) -> Option<&str> {
+        self.release.source.as_ref()?.path.as_deref()
+    }
+}
+
+impl Supply {
+    /// Looks for a new version of a server of the settings, or pins one that is not pinned yet.
+    pub fn update_server(&self, name: &str, how: &Admitting, approve: Approve) -> Result<String, Halt> {
+        let hint = "`scabbard mcp add` adds one; a project's scabbard.toml counts once `scabbard trust` has pinned it";
+        let unknown = || Problem::new(format!("there is no server `{name}`")).hint(hint);
+        let server = self.settings.servers.get(name).ok_or_else(unknown)?;
+        let scope = server.is_the_projects.then_some(self.place.workspace.as_path());
+        let offered = match &server.supply.source {
+            Some((source, base)) => {
+                let source = how.pin.as_ref().filter(|pin| pin.source.is_some()).map_or(source.clone(), |it| it.source());
+                self.offer_source(source, base, &server.supply.inputs, Some((scope, name)), how)?
+            }
+            None => self.offer_command(&server.command, Some((scope, name)), how)?.ok_or_else(|| {
+                Problem::new(format!("the server {name} is no package, so it has no versions to pin"))
+                    .hint("only a `source`, or a plain `npx` or `uvx` command, has those")
+            })?,
+        };
+        let tried = self.try_server(server, offered, how, approve)?;
+        Ok(self.commit_server(server, tried, how)?)
+    }
+
+    /// Takes a server out of the settings and out of the lock.
+    pub fn remove_server(&self, name: &str, for_user: bool) -> Result<String, Problem> {
+        let (user, place, state) = (&self.user, &self.place, &self.state);
+        let mut editor = Editor::open(&Editor::path(self.scope(for_user)?.is_none(), user, place))?;
+        let is_trusted = editor.is_trusted(user, place, state)?;
+        let was_set = editor.servers.shift_remove(name).is_some();
+        let shelf = Shelf::read(state, self.scope(for_user)?)?;
+        let was_admitted = shelf.item(Kind::Server, name, None).is_some_and(|item| item.is_admitted());
+        if !was_set && !was_admitted {
+            let hint = if for_user { "leave out --user for a project's" } else { "pass --user for one of your own" };
+            return Err(Problem::new(format!("{} has no server {name}", editor.path.display())).hint(hint));
+        }
+        was_set.then(|| editor.save(is_trusted, user, place, state)).transpose()?;
+        was_admitted.then(|| self.remove(Kind::Server, name, for_user)).transpose()?;
+        Ok(format!("removed the server {name}"))
+    }
+
+    /// The servers of the settings that have versions.
+    pub fn packaged_servers(&self) -> Vec<String> {
+        let has = |server: &&ServerSettings| server.supply.source.is_some() || Request::of(&server.command).is_some();
+        self.settings.servers.values().filter(has).map(|server| server.name.clone()).collect()
+    }
+
+    /// `None` if the command starts no package of a registry. `known` names the server whose files may be reused.
+    pub(crate) fn offer_command(
+        &self,
+        command: &[String],
+        known: Option<(Scope, &str)>,
+        how: &Admitting,
+    ) -> Result<Option<Offered>, Halt> {
+        let Some((request, _)) = Request::of(command) else { return Ok(None) };
+        let (release, claims) = Default::default();
+        let (name, command) = (request.name.clone(), command.into());
+        let mut offered = Offered { name, command, paths: Vec::new(), has_manifest: false, release, claims, _kept: None };
+        self.add_package(&mut offered, &request, known, how)?;
+        Ok(Some(offered))
+    }
+
+    pub(crate) fn offer_source(
+        &self,
+        source: Source,
+        base: &Path,
+        inputs: &BTreeMap<String, String>,
+        known: Option<(Scope, &str)>,
+        how: &Admitting,
+    ) -> Result<Offered, Halt> {
+        let mut fetched = self.fetch(Wanted { kind: Kind::Server, source, base, sha256: None })?;
+        let (source, mut offer) = (fetched.source.clone(), read_offer(&fetched)?);
+        let (name, own_name, version) = (offer.name.clone(), offer.full_name.clone(), offer.version.clone());
+        let mut claims = Claims { description: offer.description.clone(), author: offer.author.clone(), signer: None };
+        let names = [known.map_or(name.as_str(), |(_, name)| name), &own_name];
+        let mut signed = self.verify(&fetched, &names, &mut claims)?;
+        let mut start = offer.start(inputs, Some(PACKAGE_FOLDER.as_ref()))?;
+        let mut hash = hash_of(&fetched)?;
+        if let Start::Bundle { url, sha256 } = &start {
+            let source = Source { place: url.clone(), ..Source::default() };
+            fetched = self.fetch(Wanted { kind: Kind::Server, source, base, sha256: Some(sha256) })?;
+            (offer, hash) = (ServerOffer::from_bundle(&fetched.folder)?, hash_of(&fetched)?);
+            signed = signed.map_or_else(|| self.verify(&fetched, &names, &mut claims), |it| Ok(Some(it)))?;
+            start = offer.start(inputs, Some(PACKAGE_FOLDER.as_ref()))?;
+        }
+        let (launch, paths) = match start {
+            Start::Command { command, env, paths } => (Launch { command, env, ..Launch::default() }, paths),
+            Start::Remote { url, headers } => (Launch { url: Some(url), headers, ..Launch::default() }, Vec::new()),
+            Start::Bundle { .. } => return Err(Problem::new("the bundle names another bundle").into()),
+        };
+        let (command, version) = (launch.command.clone(), version.map(|text| format!("{text:.64}")));
+        let (own_name, source, launch) = (Some(format!("{own_name:.200}")), Some(source), Some(launch));
+        let mut release = Release { version, own_name, hash, source, launch, signed, ..Release::default() };
+        release.add_asks(&offer.asks);
+        let registry = offer.ways.first().and_then(|way| way.registry.as_ref());
+        release.asks.extend(registry.map(|url| format!("expects its package from {url:.200}; your own registry is used")));
+        let described = findings_in("its description", &claims.description).into_iter();
+        release.findings.extend(described.map(|found| Flag { key: found.key(), text: found.to_string() }));
+        let mut offered = Offered { name, command, paths, has_manifest: false, release, claims, _kept: None };
+        if let Some((request, _)) = Request::of(&offered.command).filter(|_| !is_bundle(&fetched)) {
+            self.add_package(&mut offered, &request, known, how)?;
+            return Ok(offered);
+        }
+        offered.release.add_findings(&fetched.folder)?;
+        // An archive that was made on Windows has no programs.
+        let program = offered.command.first().and_then(|word| in_package(word)).map(|inner| fetched.folder.join(inner));
+        let _ = program.map(|path| std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)));
+        offered.has_manifest = fetched.folder.join(MANIFEST).exists();
+        let (kept, content) = Kept::keep(&self.state, &fetched.folder)?;
+        (offered._kept, offered.release.content) = (Some(kept), Some(content));
+        Ok(offered)
+    }
+
+    /// Has the version reviewed, starts it, and has what it tells the model reviewed too.
+    pub(crate) fn try_server(
+        &self,
+        server: &ServerSettings,
+        offered: Offered,
+        how: &Admitting,
+        approve: Approve,
+    ) -> Result<Tried, Halt> {
+        let Offered { mut release, claims, _kept, .. } = offered;
+        let scope = server.is_the_projects.then_some(self.place.workspace.as_path());
+        let mut version = server.in_version(&release, (&self.user, &self.place, &self.state))?;
+        if version.supply.has_own_manifest {
+            release.asks.extend(version.manifest.claims());
+        }
+        if release.signed.is_none() {
+            release.signed = server.verify_manifest(&self.settings.supply).map_err(Halt::of_failure)?;
+        }
+        let accepted = self.weigh((scope, Kind::Server, &server.name), (release, claims), |_| Vec::new(), (how, approve))?;
+        if accepted.stage.is_none() && !accepted.proposal.needs_approval {
+            return Ok(Tried { draft: Value::Null, accepted, _kept });
+        }
+        let (revoked, release) = (Revoked::read(&self.state)?, &accepted.release);
+        let pins = |release| pins_of(&self.state, server, &self.place, release);
+        let stable = accepted.item.good(&revoked).next();
+        let is_known = stable.is_some_and(|stable| stable.hash == release.hash);
+        match (how.is_new, is_known) {
+            (true, _) => pins(Some(release))?.clear()?,
+            (false, false) => pins(Some(release))?.inherit(&pins(stable)?)?,
+            (false, true) => {}
+        }
+        version.supply.is_on_trial = true;
+        let draft = list_tools(self, version, format!("the trial of {}", accepted.item.title(release)))?;
+        let mut review = Review::of(&pins(Some(release))?)?;
+        review.findings.retain(|finding| how.is_new || finding.is_withheld());
+        let definitions: Vec<_> = review.findings.iter().flat_map(|finding| show(finding, how.is_new)).collect();
+        if !definitions.is_empty() {
+            ask(&Proposal { definitions, needs_approval: true, ..accepted.proposal.clone() }, approve)?;
+        }
+        // What is hidden cannot have been read, and `mcp review` spells it out.
+        review.findings.retain(|finding| !how.is_new && !finding.has_hidden_text());
+        review.accept()?;
+        Ok(Tried { draft, accepted, _kept })
+    }
+
+    pub(crate) fn commit_server(&self, server: &ServerSettings, tried: Tried, how: &Admitting) -> Result<String, Problem> {
+        self.commit(server.is_the_projects.then_some(&self.place.workspace), tried.accepted, how)
+    }
+
+    fn add_package(
+        &self,
+        offered: &mut Offered,
+        request: &Request,
+        known: Option<(Scope, &str)>,
+        how: &Admitting,
+    ) -> Result<(), Problem> {
+        let pinned = how.pin.as_ref().and_then(|pin| request.at(pin.package.as_ref()?.rsplit_once('@')?.1));
+        let (work, _lock) = scratch(&self.state)?;
+        let (folder, release) = (work.path().join("package"), &mut offered.release);
+        std::fs::create_dir(&folder).map_err(|error| Problem::io("create", &folder, error))?;
+        let mut package = self.resolve(pinned.as_ref().unwrap_or(request), &folder)?;
+        package.request = request.clone();
+        // A registry's entry counts too, for it gives the arguments.
+        release.hash = match release.launch {
+            Some(_) => format!("sha256:{}", digest(format!("{} {}", release.hash, package.hash()).as_bytes())),
+            None => package.hash(),
+        };
+        release.version.get_or_insert(package.version.clone());
+        release.asks.insert(format!("runs {} with all that it depends on", Vec::from_iter(request.names()).join(", ")));
+        let shelf = known.map(|(scope, _)| Shelf::read(&self.state, scope)).transpose()?;
+        let same = shelf.iter().zip(known).find_map(|(shelf, (_, name))| shelf.item(Kind::Server, name, None));
+        let same = same.and_then(|item| item.release(&release.hash));
+        let same = same.filter(|same| same.package.as_ref().is_some_and(|old| old.request == *request));
+        if let Some((same, kept)) = same.and_then(|same| Some((same, Kept::open(&self.state, same).ok()?))) {
+            (release.package, release.content) = (same.package.clone(), same.content.clone());
+            (release.findings, offered._kept) = (same.findings.clone(), Some(kept));
+            return Ok(());
+        }
+        for own in self.install(&mut package, &folder)? {
+            add_own_findings(release, &own)?;
+        }
+        let (kept, content) = Kept::keep(&self.state, &folder)?;
+        (release.package, release.content, offered._kept) = (Some(package), Some(content), Some(kept));
+        Ok(())
+    }
+}
+
+/// Python compiles each module beside it, which would all count as unreadable.
+fn add_own_findings(release: &mut Release, own: &Path) -> Result<(), Problem> {
+    let listing = own.is_dir().then(|| Listing::of(own, true)).transpose()?;
+    let files = listing.as_ref().map_or(vec![own], |listing| listing.files().collect());
+    for (file, name) in files.into_iter().filter_map(|file| Some((file, file.strip_prefix(own.parent()?).ok()?))) {
+        let name = name.to_string_lossy();
+        match read_text(file, LARGEST_TEXT) {
+            Ok(text) => {
+                let found = findings_in(&name, &text).into_iter();
+                release.findings.extend(found.map(|found| Flag { key: found.key(), text: found.to_string() }));
+            }
+            Err(_) if [".so", ".node", ".wasm", ".pyc"].iter().any(|ending| name.ends_with(ending)) => {
+                release.findings.push(Flag { key: name.to_string(), text: format!("unreadable content in {name}") });
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(())
+}
+
+fn is_bundle(fetched: &Fetched) -> bool {
+    // Web apps have a file of that name too.
+    let has = |name| fetched.folder.join(name).exists();
+    has(BUNDLE_MANIFEST) && (!has(REGISTRY_ENTRY) || ServerOffer::from_bundle(&fetched.folder).is_ok())
+}
+
+fn read_offer(fetched: &Fetched) -> Result<ServerOffer, Problem> {
+    let entry = fetched.folder.join(REGISTRY_ENTRY);
+    let offer = match is_bundle(fetched) {
+        true => ServerOffer::from_bundle(&fetched.folder),
+        false => read_text(&entry, LARGEST_TEXT)
+            .map_err(|error| Problem::io("read", REGISTRY_ENTRY.as_ref(), error))
+            .and_then(|text| ServerOffer::from_registry(&text)),
+    };
+    offer.map_err(|problem| problem.moved_to(&fetched.source.place))
+}
+
+/// That of an archive is the one that its publisher gives out.
+fn hash_of(fetched: &Fetched) -> Result<String, Problem> {
+    let of_file = |file: &Path| hash_file(file).map_err(|error| Problem::io("read", file, error));
+    let hash = match &fetched.file {
+        _ if !is_bundle(fetched) => {
+            let text = read_text(&fetched.folder.join(REGISTRY_ENTRY), LARGEST_TEXT).unwrap_or_default();
+            let entry: Value = serde_json::from_str(&text).unwrap_or_default();
+            // A registry adds notes of its own, which change while the entry does not.
+            digest(entry.get("server").unwrap_or(&entry).to_string().as_bytes())
+        }
+        Some((file, _)) => of_file(file)?,
+        None => Listing::of(&fetched.folder, false)?.hash(None)?,
+    };
+    Ok(format!("sha256:{hash}"))
+}
+
+/// A new server's definitions in short, and a later version's as far as they differ.
+fn show(finding: &scabbard_mcp::Finding, is_new: bool) -> Vec<String> {
+    let words = ["description", "instructions"].iter().find_map(|key| finding.definition.get(key)?.as_str());
+    let mut lines = vec![format!("{} {}", finding.kind(), finding.name)];
+    lines.extend(finding.flags.iter().map(|flag| format!("  ! {flag}")));
+    let text = words.unwrap_or_default().lines().filter(|line| is_new && !line.trim().is_empty());
+    let changed = finding.difference.iter().map(String::as_str).filter(|line| !is_new && !line.starts_with(' '));
+    lines.extend(text.chain(changed).map(|line| format!("  {}", line.trim())));
+    lines
+}

@@ -1,0 +1,206 @@
+//! The skills that lie in an agent's own folders. Nobody admitted them, so they follow the policy for unsigned things.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use scabbard_core::Problem;
+use scabbard_intake::Skill;
+use scabbard_store::State;
+use scabbard_supply::{Failure, SIGNATURE_FILE, Tree};
+
+use super::admit::ask;
+use super::content::{Kept, Listing};
+use super::publishers::{Terms, Unsigned};
+use super::review::{Approve, Claims, Proposal, hash_of, widened};
+use super::revoked::Revoked;
+use super::shelf::{Flag, Item, Kind, Release, Shelf, Stage, now};
+use super::{Halt, Supply, in_short};
+use crate::agent::Profile;
+
+pub(super) const SKILL_FILE: &str = "SKILL.md";
+/// Agents find skills this far below their folders.
+const DEEPEST: usize = 6;
+/// Codex keeps those that it ships in the first, and replaces them with each of its versions.
+const SKIPPED: [&str; 3] = [".system", ".git", "node_modules"];
+
+/// A folder from which an agent loads skills.
+pub(crate) struct SkillFolder {
+    /// Where the agent looks, and where that is kept if not there.
+    pub path: PathBuf,
+    pub copy: Option<PathBuf>,
+    /// Runs can change it, and are then held to the rules for memory.
+    pub is_the_projects: bool,
+}
+
+/// One such skill, as it is now.
+pub(super) struct Found {
+    /// Without links.
+    pub folder: PathBuf,
+    pub workspace: Option<PathBuf>,
+    pub item: Item,
+    pub release: Release,
+    pub listing: Option<Listing>,
+    pub is_new: bool,
+    /// Why no run gets it.
+    pub objection: Option<Problem>,
+}
+
+pub(super) struct Stock<'a> {
+    pub state: &'a State,
+    pub terms: &'a Terms,
+    pub revoked: &'a Revoked,
+}
+
+impl Stock<'_> {
+    /// Pins what is new in `folder`, and judges what has changed.
+    pub(super) fn take(&self, folder: &SkillFolder, workspace: &Path) -> Result<Vec<Found>, Problem> {
+        let (mut skills, scope) = (Vec::new(), folder.is_the_projects.then_some(workspace));
+        search(folder.copy.as_ref().unwrap_or(&folder.path), DEEPEST, &mut Vec::new(), &mut skills);
+        if skills.is_empty() {
+            return Ok(Vec::new());
+        }
+        let shelf = Shelf::read(self.state, scope)?;
+        let found: Vec<_> = skills.into_iter().map(|skill| self.look(skill, &shelf)).collect();
+        let is_changed = |Found { item, .. }: &&Found| shelf.item(item.kind, &item.name, item.found.as_deref()) != Some(item);
+        let changed: Vec<_> = found.iter().filter(is_changed).map(|found| &found.item).collect();
+        if !changed.is_empty() {
+            Shelf::edit(self.state, scope, |shelf| changed.into_iter().try_for_each(|item| shelf.replace(item.clone())))?;
+        }
+        Ok(found)
+    }
+
+    fn look(&self, folder: PathBuf, shelf: &Shelf) -> Found {
+        let (name, place) = (folder.file_name().unwrap_or_default().to_string_lossy(), folder.to_string_lossy());
+        let known = shelf.item(Kind::Skill, &name, Some(&place)).cloned();
+        let (is_new, item) = (known.is_none(), known.unwrap_or_else(|| Item::new(Kind::Skill, &name, Some(&place))));
+        let (workspace, release) = (shelf.workspace.clone(), Release::default());
+        let mut found = Found { folder, workspace, item, release, listing: None, is_new, objection: None };
+        found.objection = self.judge(&mut found).err();
+        found
+    }
+
+    fn judge(&self, found: &mut Found) -> Result<(), Problem> {
+        let Found { folder, item, release, .. } = found;
+        let listing = found.listing.insert(Listing::of(folder, true)?);
+        let stamp = listing.stamp();
+        let content = listing.hash(item.releases.iter().find(|known| known.stamp == stamp))?;
+        let known = item.releases.iter().find(|known| known.content.as_ref() == Some(&content));
+        *release = known.cloned().unwrap_or_else(|| describe(folder, item, &content));
+        (release.content, release.stamp) = (Some(content), stamp);
+        let is_sound = release.signed.is_some() && self.terms.vouches(&item.names(release), release.signed.as_ref());
+        if !is_sound && folder.join(SIGNATURE_FILE).exists() {
+            match self.terms.verify_folder(folder, &item.names(release)) {
+                Ok(signed) => release.signed = signed.or(release.signed.take()),
+                Err(Failure::BadInput(_)) => {}
+                Err(failure) => return Err(failure.problem()),
+            }
+        }
+        let pinned = item.releases.iter().find(|known| known.stage == Stage::Stable);
+        let was_accepted = |known: &Release| matches!(known.stage, Stage::Stable | Stage::Retired);
+        let may_change = pinned.is_none_or(|pinned| {
+            let is_vouched = self.terms.vouches(&item.names(release), release.signed.as_ref());
+            let is_open = found.workspace.is_some() || (is_vouched && !release.is_older_than(pinned));
+            self.terms.unsigned == Unsigned::Allow || (is_open && widened(release, &[pinned]).is_empty())
+        });
+        let is_accepted = may_change || item.release(&release.hash).is_some_and(was_accepted);
+        let stage = if is_accepted { Stage::Stable } else { Stage::Held };
+        match item.release_mut(&release.hash).filter(|known| known.stage == stage) {
+            Some(known) => *known = Release { stage, ..release.clone() },
+            None => item.put(release.clone(), stage, now()),
+        }
+        self.revoked.check(item, release)?;
+        self.terms.check(&item.names(release), release.signed.as_ref())?;
+        let changed = || Problem::new("it has changed since it was pinned").hint("`scabbard skill review` shows how");
+        is_accepted.then_some(()).ok_or_else(changed)
+    }
+}
+
+impl Supply {
+    /// Shows each skill in the agents' folders that has changed, and pins those that are approved. With a `name` it
+    /// shows that skill, changed or not. Returns what became of each.
+    pub fn review_skills(&self, name: Option<&str>, approve: Approve) -> Result<Vec<Result<String, Halt>>, Problem> {
+        let (terms, mut results) = (&self.settings.supply, Vec::new());
+        let claims = |folder: &Path| match Skill::read(folder) {
+            Ok(skill) => Claims { description: skill.description, author: skill.author, signer: None },
+            Err(_) => Claims::default(),
+        };
+        let mut is_shown = false;
+        if let Some((_, item)) = name.and_then(|name| self.find(name, Some(Kind::Skill), false).ok()) {
+            for release in item.newest(&Revoked::read(&self.state)?).into_iter() {
+                let proposal = Proposal::new(&item, release, &[], claims(&Kept::place(&self.state, release)), terms);
+                approve(&Proposal { needs_approval: false, ..proposal });
+                is_shown = true;
+            }
+        }
+        for Found { folder, workspace, item, release, .. } in self.found_skills()? {
+            let is_changed = item.release(&release.hash).is_some_and(|known| known.stage == Stage::Held);
+            if !name.map_or(is_changed, |name| item.names(&release).contains(&name)) {
+                continue;
+            }
+            let pinned = Vec::from_iter(item.releases.iter().filter(|known| is_changed && known.stage == Stage::Stable));
+            let proposal = Proposal::new(&item, &release, &pinned, claims(&folder), terms);
+            let accept = |()| {
+                self.record("supply.admit", &item, &release)?;
+                Shelf::edit(&self.state, workspace.as_deref(), |shelf| {
+                    let own = shelf.entry(item.kind, &item.name, item.found.as_deref())?;
+                    own.set_stage(&release.hash, Stage::Stable, None, now());
+                    Ok(format!("pinned {}", item.title(&release)))
+                })
+            };
+            let asked = ask(&Proposal { needs_approval: is_changed, ..proposal }, approve);
+            results.extend(is_changed.then(|| Ok(accept(asked?)?)));
+            is_shown = true;
+        }
+        match name.filter(|_| !is_shown) {
+            Some(name) => Err(Problem::new(format!("there is no skill `{name}`")).hint("`scabbard skill list` names all")),
+            None => Ok(results),
+        }
+    }
+
+    /// Those of every agent that Scabbard knows.
+    pub(super) fn found_skills(&self) -> Result<Vec<Found>, Problem> {
+        let (revoked, mut all) = (Revoked::read(&self.state)?, Vec::<Found>::new());
+        let stock = Stock { state: &self.state, terms: &self.settings.supply, revoked: &revoked };
+        for name in Profile::built_in().chain(self.settings.agent.as_deref()) {
+            let profile = Profile::choose(Some(name), "".as_ref(), &self.user)?.unwrap_or_default();
+            for folder in profile.skill_folders(&self.user, &self.place, &self.state) {
+                let mut found = stock.take(&folder, &self.place.workspace)?;
+                found.retain(|new| all.iter().all(|known| known.folder != new.folder));
+                all.append(&mut found);
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// Adds the real path of each skill at or below `folder`.
+fn search(folder: &Path, depth: usize, seen: &mut Vec<PathBuf>, skills: &mut Vec<PathBuf>) {
+    let Some(real) = folder.canonicalize().ok().filter(|real| real.is_dir() && !seen.contains(real)) else { return };
+    seen.push(real.clone());
+    if depth < DEEPEST && real.join(SKILL_FILE).is_file() {
+        return skills.push(real);
+    }
+    let entries = fs::read_dir(&real).into_iter().flatten().flatten().filter(|_| depth > 0);
+    let mut inner: Vec<_> = entries.map(|entry| entry.path()).collect();
+    inner.retain(|path| !SKIPPED.iter().any(|name| path.ends_with(name)));
+    inner.sort();
+    inner.iter().for_each(|path| search(path, depth - 1, seen, skills));
+}
+
+/// Agents load skills that admission would refuse for their form, so here that is only a finding.
+fn describe(folder: &Path, item: &Item, content: &str) -> Release {
+    let hash = Tree::read(folder).map_or_else(|_| format!("sha256:{content}"), |tree| hash_of(&tree));
+    // The same files without their signature are still their signer's.
+    let signed = item.release(&hash).and_then(|known| known.signed.clone());
+    let mut release = Release { hash, signed, ..Release::default() };
+    let read = Skill::read(folder).map(|skill| {
+        release.add_asks(&skill.asks);
+        (release.version, release.own_name) = (skill.version, Some(skill.name));
+    });
+    for problem in [read, release.add_findings(folder)].into_iter().filter_map(Result::err) {
+        let text = format!("it cannot be read whole: {}", in_short(&problem));
+        release.findings.push(Flag { key: format!("unread {content}"), text });
+    }
+    release.flag_look_alike(&item.name, &[]);
+    release
+}

@@ -1,0 +1,208 @@
+//! Revokes versions and publishers, and sees to the memory that came of them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use scabbard_core::Problem;
+use scabbard_recovery::{Recovery, Target};
+use scabbard_store::State;
+
+use super::lock::Lock;
+use super::revoked::{Ban, Banned, Revoked};
+use super::shelf::{Item, Kind, Release, Shelf};
+use super::{Supply, split_kind};
+use crate::place::Place;
+use crate::{Live, Options, Revoking, User};
+
+/// Who revokes a canary.
+pub(super) const BY_ITSELF: &str = "Scabbard";
+/// Of a hash, this much can stand for it.
+const SHORTEST_HASH: usize = 8;
+
+/// A revocation of skills, servers or signers, from the words that name it to its effect on the shelves.
+pub(crate) struct Recall<'a> {
+    pub user: &'a User,
+    pub state: &'a State,
+    pub place: Option<&'a Place>,
+}
+
+impl Recall<'_> {
+    /// What `text` revokes. A name alone could be a host's or a tool's too, and counts only with `is_last_resort`.
+    pub(crate) fn bans(&self, text: &str, is_last_resort: bool) -> Result<Option<Vec<Ban>>, Problem> {
+        let what = match text.split_once(':') {
+            Some(("publisher", name)) => {
+                let unknown = || Problem::new(format!("there is no publisher `{name}` in the settings")).hint("give key:FILE");
+                let terms = Supply::open(&Options::default(), |_| {}, |_| {})?.settings.supply;
+                Banned::Signer(terms.publishers.get(name).ok_or_else(unknown)?.id.clone())
+            }
+            Some(("key", key)) => Banned::Signer(self.key_id(key)?),
+            Some(("sha256", hex)) => self.by_hash(hex)?,
+            _ => match self.by_name(text, is_last_resort)? {
+                Some(what) => what,
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(vec![Ban::of(what, self.user.name(), None)]))
+    }
+
+    /// Puts `bans` in force, unless this is a dry run. Returns the versions that they cover, and a line for each.
+    pub(crate) fn apply(&self, bans: Vec<Ban>, how: &Revoking, live: &Live) -> Result<(Target, Vec<String>), Problem> {
+        let (shelves, before, is_dry) = (Shelf::all(self.state)?, Revoked::read(self.state)?, how.dry_run);
+        // A list may be imported every day, and must not take back what a person has released since.
+        let again = bans.iter().all(|ban| before.bans.contains(ban));
+        let after = Revoked { bans: [before.bans.as_slice(), &bans].concat(), ..Revoked::default() };
+        let (mut covered, mut lines, mut locks) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let verb = if is_dry { "would revoke" } else { "revoked" };
+        for (shelf, item) in shelves.iter().flat_map(|shelf| shelf.items.iter().map(move |item| (shelf, item))) {
+            let hit: Vec<_> = item.releases.iter().filter(|it| bans.iter().any(|ban| ban.covers(item, it))).collect();
+            let Some(last) = hit.last() else { continue };
+            covered.extend(hit.iter().map(|release| (release.hash.clone(), item.title(release))));
+            let labels = Vec::from_iter(hit.iter().map(|release| release.label())).join(", ");
+            let is_here = shelf.workspace.as_ref().is_none_or(|own| self.place.is_some_and(|it| it.workspace == *own));
+            let project = shelf.workspace.as_ref().filter(|_| !is_here).map(|path| format!(" in {}", path.display()));
+            let next = match item.good(&after).next() {
+                Some(next) if item.good(&before).next() == Some(next) && !last.is_candidate() => String::new(),
+                Some(next) => format!("; {} takes over", next.label()),
+                None => "; no good version is left".into(),
+            };
+            lines.push(format!("{verb} the {} {} {labels}{}{next}", item.kind, item.name, project.unwrap_or_default()));
+            locks.extend((is_here && item.is_admitted()).then_some((shelf.workspace.as_deref(), item)));
+        }
+        let unmet = bans.iter().filter(|_| covered.is_empty());
+        lines.extend(unmet.map(|ban| format!("{verb} {}, which nothing on this machine fits yet", ban.id())));
+        if !is_dry {
+            Revoked::edit(self.state, |all| bans.into_iter().for_each(|ban| all.add(ban, covered.clone())))?;
+            live.resupply(Vec::new());
+            for (scope, item) in locks {
+                let path = Lock::path(self.user, scope);
+                let written = if path.is_symlink() { Ok(()) } else { Lock::write(&path, item, &after) };
+                lines.extend(written.err().map(|problem| super::in_short(&problem)));
+            }
+        }
+        Ok((Target::Supply { hashes: covered.into_keys().collect(), again }, lines))
+    }
+
+    fn key_id(&self, key: &str) -> Result<String, Problem> {
+        let path = self.user.resolve(key.as_ref(), "".as_ref());
+        match key {
+            _ if path.is_file() => scabbard_supply::key_id(&scabbard_supply::read_text(&path)?),
+            _ if key.strip_prefix("sha256:").is_some_and(is_hash) || key.contains('@') || key.contains("://") => Ok(key.into()),
+            _ => Err(Problem::new(format!("`{key}` is no key")).hint("give its PEM file, its sha256:…, or a keyless identity")),
+        }
+    }
+
+    fn by_hash(&self, hex: &str) -> Result<Banned, Problem> {
+        let (shelves, id) = (Shelf::all(self.state)?, format!("sha256:{}", hex.to_ascii_lowercase()));
+        let mut releases = shelves.iter().flat_map(|shelf| &shelf.items).flat_map(|item| &item.releases);
+        if releases.clone().filter_map(|release| release.signed.as_ref()).any(|signed| signed.ids.contains(&id)) {
+            return Ok(Banned::Signer(id));
+        }
+        match releases.find(|release| hex.len() >= SHORTEST_HASH && release.hash.starts_with(&id)) {
+            Some(release) => Ok(Banned::Hash(release.hash.clone())),
+            None if is_hash(hex) => Ok(Banned::Hash(id)),
+            None => Err(Problem::new(format!("no version has the hash {id}")).hint("give all 64 digits")),
+        }
+    }
+
+    fn by_name(&self, text: &str, is_last_resort: bool) -> Result<Option<Banned>, Problem> {
+        let (kind, rest) = split_kind(text);
+        let (name, version) = match rest.rsplit_once('@') {
+            Some((name, version)) if !name.is_empty() => (name, Some(version)),
+            _ if kind.is_none() && !is_last_resort => return Ok(None),
+            _ => (rest, None),
+        };
+        let (mut shelves, revoked) = (Shelf::all(self.state)?, Revoked::read(self.state)?);
+        let rank = |own: &Path| if self.place.is_some_and(|place| place.workspace == own) { 0 } else { 2 };
+        shelves.sort_by_key(|shelf| shelf.workspace.as_deref().map_or(1, rank));
+        let is_it = |item: &&Item| {
+            kind.is_none_or(|kind| kind == item.kind) && item.releases.iter().any(|it| item.names(it).contains(&name))
+        };
+        let mut items: Vec<_> = shelves.iter().flat_map(|shelf| &shelf.items).filter(is_it).collect();
+        items.sort_by_key(|item| !item.is_admitted());
+        let kind = match (kind, items.first()) {
+            (Some(kind), _) => kind,
+            (None, None) => return Ok(None),
+            (None, Some(first)) if items.iter().all(|item| item.kind == first.kind) => first.kind,
+            _ => {
+                return Err(Problem::new(format!("a skill and a server are called `{name}`"))
+                    .hint(format!("write skill:{rest} or server:{rest}")));
+            }
+        };
+        let Some(version) = version else {
+            let none = || Problem::new(format!("no version of the {kind} {name} is in use")).hint(every(kind, name));
+            let newest = items.iter().find_map(|item| item.newest(&revoked)).ok_or_else(none)?;
+            return Ok(Some(Banned::Hash(newest.hash.clone())));
+        };
+        let is_hashed = |it: &&Release| version.len() >= SHORTEST_HASH && it.hash.starts_with(&format!("sha256:{version}"));
+        let version_or_all = Some(version.to_owned()).filter(|version| version != "*");
+        Ok(Some(match items.iter().flat_map(|item| &item.releases).find(is_hashed) {
+            Some(release) => Banned::Hash(release.hash.clone()),
+            None => Banned::Named { kind, name: name.into(), version: version_or_all },
+        }))
+    }
+}
+
+impl Supply {
+    pub fn revocations(&self) -> Result<Vec<Ban>, Problem> {
+        Ok(Revoked::read(&self.state)?.bans)
+    }
+
+    /// Takes back a revocation, by its id. What was quarantined stays so.
+    pub fn lift(&self, id: &str) -> Result<(), Problem> {
+        let recall = Recall { user: &self.user, state: &self.state, place: Some(&self.place) };
+        let spelt: Vec<_> = recall.bans(id, false).ok().flatten().iter().flatten().map(Ban::id).collect();
+        let is_it = |ban: &Ban| ban.id() == id || spelt.contains(&ban.id());
+        if !self.revocations()?.iter().any(is_it) {
+            return Err(Problem::new(format!("`{id}` is not revoked")).hint("`scabbard revoke --list` shows what is"));
+        }
+        let event = scabbard_core::event::Event { action: "supply.lift".into(), resource: id.into(), ..Default::default() };
+        let recovery = crate::past::recovery(&self.user, &self.state);
+        recovery.record(&self.place.workspace.to_string_lossy(), &format!("scabbard revoke --lift {id}"), event, true)?;
+        self.lift_where(is_it)
+    }
+
+    pub(super) fn lift_where(&self, is_it: impl Fn(&Ban) -> bool) -> Result<(), Problem> {
+        let shelves = Shelf::all(&self.state)?;
+        Revoked::edit(&self.state, |revoked| {
+            revoked.bans.retain(|ban| !is_it(ban));
+            let items = || shelves.iter().flat_map(|shelf| &shelf.items);
+            let is_revoked = |hash: &String| items().any(|item| item.release(hash).is_some_and(|it| revoked.covering(item, it).is_some()));
+            revoked.pending = revoked.pending.clone().into_iter().filter(|(hash, _)| is_revoked(hash)).collect();
+        })
+    }
+}
+
+/// Quarantines what the runs that used a revoked version have written since, until the last of them has ended. Returns
+/// what the user should know.
+pub(crate) fn finish_containment(recovery: &Recovery, workspace: &Path) -> Result<Vec<String>, Problem> {
+    let mut notices = Vec::new();
+    for (hash, title) in Revoked::read(&recovery.state)?.pending {
+        let target = Target::Supply { hashes: vec![hash.clone()], again: true };
+        let mut reach = recovery.reach(&target, None, false)?;
+        let cleared = recovery.await_ends(&reach, false)?;
+        if !cleared.is_empty() {
+            reach = recovery.reach(&target, None, false)?;
+        }
+        let (count, going) = (reach.entries().count(), reach.runs.iter().filter(|run| run.is_going));
+        if count > 0 {
+            let derived = going.clone().filter(|run| run.must_stop).map(|run| (run.id.clone(), title.clone()));
+            Live::open()?.resupply(derived.collect());
+            let changed = recovery.contain_unasked(&reach, &title, &workspace.to_string_lossy())?;
+            notices.push(format!("quarantined the memory that derives from {title}; `scabbard memory review` shows it"));
+            notices.extend(changed);
+        }
+        notices.extend(cleared);
+        if going.count() == 0 {
+            Revoked::edit(&recovery.state, |revoked| revoked.pending.remove(&hash))?;
+        }
+    }
+    Ok(notices)
+}
+
+fn every(kind: Kind, name: &str) -> String {
+    format!("{kind}:{name}@VERSION names one, and {kind}:{name}@* all")
+}
+
+pub(super) fn is_hash(hex: &str) -> bool {
+    hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

@@ -4,8 +4,9 @@ use rustls_pki_types::{CertificateDer, UnixTime};
 use scabbard_core::Problem;
 use sigstore_verify::types::DerCertificate;
 use webpki::{EndEntityCert, KeyUsage};
+use x509_cert::der::oid::db::rfc5280::ID_KP_CODE_SIGNING;
 
-use crate::certificate::{CODE_SIGNING, Certificate};
+use crate::certificate::Certificate;
 
 const HINT: &str = "check that this is the publisher's root, and that the signature has the certificates in between";
 
@@ -57,7 +58,7 @@ fn build(
     let between = between.iter().filter_map(|der| Certificate::parse(der.as_bytes()).ok());
     let between: Vec<CertificateDer> = between.filter(Certificate::may_issue).map(|one| one.der).collect();
     let end = EndEntityCert::try_from(&own.der).map_err(|error| broken(&error))?;
-    let usage = KeyUsage::required_if_present(CODE_SIGNING.as_bytes());
+    let usage = KeyUsage::required_if_present(ID_KP_CODE_SIGNING.as_bytes());
     let found = end
         .verify_for_usage(webpki::ALL_VERIFICATION_ALGS, &anchors, &between, time, usage, None, None)
         .map_err(|error| match error {

@@ -6,16 +6,15 @@ use scabbard_core::Problem;
 use scabbard_core::text::without_bom;
 use sigstore_verify::types::DerPublicKey;
 use x509_cert::TbsCertificate;
-use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::oid::db::rfc5280::ID_KP_CODE_SIGNING;
 use x509_cert::der::{self, Decode, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName};
+use x509_cert::ext::pkix::{
+    AuthorityKeyIdentifier, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName, SubjectKeyIdentifier,
+};
 
 use crate::key;
-
-pub(crate) const CODE_SIGNING: ObjectIdentifier = ID_KP_CODE_SIGNING;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Certificate {
@@ -64,8 +63,11 @@ impl Certificate {
             .filter_map(|part| String::from_utf8(part.value.value().into()).ok())
     }
 
+    /// An authority keeps its name when it changes its key, so only the identifiers tell its roots apart.
     pub(crate) fn names_as_issuer(&self, other: &Self) -> bool {
-        self.fields.issuer == other.fields.subject
+        let wanted = self.fields.get::<AuthorityKeyIdentifier>().ok().flatten().and_then(|(_, id)| id.key_identifier);
+        let found = other.fields.get::<SubjectKeyIdentifier>().ok().flatten().map(|(_, id)| id.0);
+        self.fields.issuer == other.fields.subject && wanted.zip(found).is_none_or(|(wanted, found)| wanted == found)
     }
 
     pub(crate) fn constrains_names(&self) -> bool {
@@ -81,7 +83,7 @@ impl Certificate {
         self.check_time(time)?;
         let signs = self.fields.get::<KeyUsage>().map(|usage| usage.map(|(_, usage)| usage.digital_signature()));
         let purposes = self.fields.get::<ExtendedKeyUsage>();
-        match (signs, purposes.map(|purposes| purposes.map(|(_, purposes)| purposes.0.contains(&CODE_SIGNING)))) {
+        match (signs, purposes.map(|purposes| purposes.map(|(_, purposes)| purposes.0.contains(&ID_KP_CODE_SIGNING)))) {
             (Ok(Some(true)), Ok(Some(true) | None)) | (Ok(None), Ok(Some(true))) => Ok(()),
             _ => Err(Problem::new(format!("the certificate of {} is not for signing code", self.name()))
                 .hint("issue it with keyUsage=digitalSignature and extendedKeyUsage=codeSigning")),

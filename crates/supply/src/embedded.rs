@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use jsonc_parser::common::Ranged;
+use jsonc_parser::errors::ParseError;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use scabbard_core::Problem;
 use scabbard_core::json::DEEPEST;
@@ -33,11 +34,12 @@ impl<'a> Document<'a> {
         let whole = str::from_utf8(content).map_err(unfit)?;
         let text = without_bom(whole);
         let options = ParseOptions::default();
-        let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map_err(unfit)?;
+        let not_json = |error: ParseError| unfit(format!("it is not JSON: {error}"));
+        let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map_err(not_json)?;
         let Some(ast::Value::Object(syntax)) = parsed.value else {
             return Err(unfit("it is not a JSON object"));
         };
-        let mut members: Map<_, _> = jsonc_parser::parse_to_serde_value(text, &options).map_err(unfit)?;
+        let mut members: Map<_, _> = jsonc_parser::parse_to_serde_value(text, &options).map_err(not_json)?;
         let signature = members.shift_remove(KEY).filter(|signature| !signature.is_null());
         Ok(Self { bom: whole.strip_suffix(text).unwrap_or_default(), text, syntax, members, signature })
     }

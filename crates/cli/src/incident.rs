@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::{Report, Revoke};
 use crate::undo::print_undone;
-use crate::{NEGATIVE_FINDING, printer};
+use crate::{NEGATIVE_FINDING, admission, printer, rollout};
 
 pub(crate) fn why(past: &Past, what: &Path, as_json: bool) -> Result<u8, Problem> {
     let Some(story) = past.why(what)? else {
@@ -20,12 +20,26 @@ pub(crate) fn why(past: &Past, what: &Path, as_json: bool) -> Result<u8, Problem
     Ok(0)
 }
 
-pub(crate) fn revoke(Revoke { id, run, repair, dry_run, force, json }: Revoke) -> Result<u8, Problem> {
+pub(crate) fn revoke(
+    Revoke { id, import, list, lift, run, repair, dry_run, force, json }: Revoke,
+) -> Result<u8, Problem> {
+    let id = id.unwrap_or_else(|| "what the list names".into());
+    if list || lift {
+        return if list { rollout::list_revocations(json) } else { rollout::lift(&id) };
+    }
     let (live, mut how) = (Live::open()?, Revoking::default());
     (how.run, how.repair, how.dry_run, how.force) = (run, repair, dry_run, force);
-    let (result, unheard) = (crate::past()?.revoke(&live, &id, &how), live.unheard());
+    let result = match import {
+        Some(file) => crate::past()?.import_revocations(&live, &file, &how),
+        None => crate::past()?.revoke(&live, &id, &how).map_err(Into::into),
+    };
+    let unheard = live.unheard();
     unheard.iter().for_each(printer::problem);
-    let done = result?;
+    let done = match result {
+        Ok(done) => done,
+        Err(halt) => return Ok(admission::halted(&halt)),
+    };
+    done.withdrawn.iter().for_each(|line| printer::notice(line));
     let verb = |past: &'static str, would: &'static str| if dry_run { would } else { past };
     for grant in &done.voided {
         printer::notice(&format!(

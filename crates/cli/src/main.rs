@@ -1,5 +1,6 @@
 //! The `scabbard` command: it parses, calls the runtime, and prints.
 
+mod admission;
 mod arguments;
 mod control;
 mod demo;
@@ -10,9 +11,11 @@ mod mcp;
 mod memory;
 mod policy;
 mod printer;
+mod rollout;
 mod run;
 mod setup;
 mod signing;
+mod skill;
 mod undo;
 
 use std::process::ExitCode;
@@ -20,7 +23,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use scabbard_runtime::{Past, Problem};
 
-use crate::arguments::{Cli, Command, Skill};
+use crate::arguments::{Cli, Command};
 
 const NEGATIVE_FINDING: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -51,8 +54,9 @@ fn execute(command: Command) -> Result<u8, Problem> {
     match command {
         Command::Run(arguments) => run::run(*arguments),
         Command::Mcp(arguments) => mcp::execute(*arguments),
-        Command::Skill(Skill::Sign(arguments)) => signing::sign_skill(&arguments),
-        Command::Skill(Skill::Verify(arguments)) => signing::verify_skill(*arguments),
+        Command::Skill(command) => skill::execute(command),
+        Command::Sync(flags) => admission::sync(&flags),
+        Command::Rollout(arguments) => rollout::execute(arguments),
         Command::Hook(arguments) => hook::execute(arguments),
         Command::Replay(arguments) => mcp::replay(*arguments),
         Command::Demo => demo::play(),

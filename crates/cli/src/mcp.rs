@@ -1,11 +1,10 @@
 //! `scabbard mcp`, its commands, and `scabbard replay`.
 
-use std::io::IsTerminal;
-
 use scabbard_runtime::{Adding, Options, Problem, Review, Serving};
 use serde_json::json;
 
-use crate::arguments::{Add, Mcp, Replay, Setup};
+use crate::admission::{self, conclude};
+use crate::arguments::{Add, Mcp, Named, Replay, Setup, Update};
 use crate::printer::{self, count};
 use crate::{NEGATIVE_FINDING, run, signing};
 
@@ -29,7 +28,9 @@ pub(crate) fn execute(arguments: Mcp) -> Result<u8, Problem> {
         Some(Setup::Review { server, accept, json }) => return review(server.as_deref(), accept, json),
         Some(Setup::Sign(arguments)) => return signing::sign_file(&arguments),
         Some(Setup::Verify(arguments)) => return signing::verify_file(*arguments),
-        Some(Setup::Add(wish)) => add(*wish)?,
+        Some(Setup::Add(wish)) => return add(*wish),
+        Some(Setup::Update(arguments)) => return update(arguments),
+        Some(Setup::Remove(Named { name, user })) => vec![admission::open()?.remove_server(&name, user)?],
         Some(Setup::Install { client, revert: true, .. }) => scabbard_runtime::revert_gateway(&client)?,
         Some(Setup::Install { client, allow, dry_run, .. }) => {
             scabbard_runtime::install_gateway(&client, &allow, dry_run)?
@@ -37,7 +38,7 @@ pub(crate) fn execute(arguments: Mcp) -> Result<u8, Problem> {
         Some(Setup::Login { server, out, config }) => {
             let mut options = Options::default();
             options.config = config;
-            scabbard_runtime::sign_in(&options, &server, out, show_address)?;
+            scabbard_runtime::sign_in(&options, &server, out, printer::sign_in_address)?;
             vec![format!("signed {} {server}", if out { "out of" } else { "in to" })]
         }
     };
@@ -67,18 +68,27 @@ pub(crate) fn replay(arguments: Replay) -> Result<u8, Problem> {
     Ok(0)
 }
 
-fn add(wish: Add) -> Result<Vec<String>, Problem> {
+fn add(wish: Add) -> Result<u8, Problem> {
     let (mut options, mut adding) = (Options::default(), Adding::default());
     (options.read, options.write, options.allow, options.forward) = (wish.read, wish.write, wish.allow, wish.forward);
     (options.secret, options.env) = (wish.secret, wish.env);
-    (adding.name, adding.command, adding.url, adding.headers) = (wish.name, wish.command, wish.url, wish.header);
-    (adding.manifest, adding.for_user) = (wish.manifest, wish.user);
-    scabbard_runtime::add_server(&options, &adding, printer::notice, show_address)
+    (adding.name, adding.source) = match wish.source {
+        None if wish.command.is_empty() && wish.url.is_none() => (None, Some(wish.name)),
+        source => (Some(wish.name), source),
+    };
+    (adding.command, adding.url, adding.headers) = (wish.command, wish.url, wish.header);
+    (adding.manifest, adding.for_user, adding.path, adding.inputs) = (wish.manifest, wish.user, wish.path, wish.set);
+    Ok(match admission::open()?.add_server(&options, &adding, &|it| wish.consent.approve(it)) {
+        Ok(lines) => conclude(lines.into_iter().map(Ok), ""),
+        Err(halt) => admission::halted(&halt),
+    })
 }
 
-fn show_address(address: &str) {
-    printer::notice("open this address in your browser to sign in:");
-    printer::text(address, "");
+fn update(Update { name, how: flags }: Update) -> Result<u8, Problem> {
+    let supply = admission::open()?;
+    let names = name.map_or_else(|| supply.packaged_servers(flags.user), |name| vec![name]);
+    let each = |name: &String| supply.update_server(name, &(&flags).into(), &|it| flags.consent.approve(it));
+    Ok(conclude(names.iter().map(each), "no server here is a package"))
 }
 
 /// Exits with 1 while something is withheld.
@@ -92,7 +102,7 @@ fn review(server: Option<&str>, accept: bool, json: bool) -> Result<u8, Problem>
             false => show(review),
         }
         let (name, what) = (review.server(), count(review.findings.len() as u64, "definition"));
-        if accept || (!json && confirm(&format!("accept {what} of the server {name}? [y/N]"))) {
+        if accept || (!json && printer::confirm(&format!("accept {what} of the server {name}? [y/N]"))) {
             review.accept()?;
             printer::notice(&format!("accepted {what} of the server {name}"));
         } else {
@@ -134,12 +144,4 @@ fn show(review: &Review) {
             .filter(|(place, _)| is_near(*place))
             .for_each(|(_, line)| _ = printer::text(line, "  "));
     }
-}
-
-fn confirm(question: &str) -> bool {
-    let mut answer = String::new();
-    let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-    has_terminal.then(|| printer::notice(question)).is_some()
-        && std::io::stdin().read_line(&mut answer).is_ok()
-        && ["y", "yes"].contains(&answer.trim())
 }

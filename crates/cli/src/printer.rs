@@ -1,7 +1,7 @@
 //! The one place that prints. Data goes to standard output, and everything else to standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,20 @@ pub(crate) fn problem(problem: &Problem) {
 pub(crate) fn text(text: &str, indent: &str) -> bool {
     text.lines()
         .all(|line| data(format_args!("{indent}{}", line.split('\t').map(printable).collect::<Vec<_>>().join("\t"))))
+}
+
+pub(crate) fn sign_in_address(address: &str) {
+    notice("open this address in your browser to sign in:");
+    text(address, "");
+}
+
+/// Without a terminal the answer is no.
+pub(crate) fn confirm(question: &str) -> bool {
+    let mut answer = String::new();
+    let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+    has_terminal.then(|| notice(question)).is_some()
+        && io::stdin().read_line(&mut answer).is_ok()
+        && ["y", "yes"].contains(&answer.trim())
 }
 
 /// Draws a bar for a snapshot that takes a while, or without a terminal says once that it does.

@@ -6,6 +6,7 @@ use clap::{ArgGroup, Args, Subcommand};
 
 use super::run::{Rules, Terms};
 use super::signing::{SignFile, VerifyFile};
+use super::supply::{Consent, Named, Update};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -35,6 +36,10 @@ pub(crate) struct Mcp {
 pub(crate) enum Setup {
     /// Add a server to the settings, and draft its manifest
     Add(Box<Add>),
+    /// Look for new versions of the servers that are packages, and pin them
+    Update(Update),
+    /// Take a server out of the settings
+    Remove(Named),
     /// Show what servers tell the model that you have not accepted
     Review {
         /// Only this server
@@ -77,9 +82,19 @@ pub(crate) enum Setup {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("where").required(true)))]
+#[command(group(ArgGroup::new("where")))]
 pub(crate) struct Add {
+    /// What to call it. Before a SOURCE it may be left out
     pub name: String,
+    /// A registry's server.json, an .mcpb, the URL of either, or a folder or git URL that holds one
+    #[arg(group = "where")]
+    pub source: Option<String>,
+    /// The server's folder, in a source that holds several
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["command", "url"])]
+    pub path: Option<String>,
+    /// Give a value that the source asks for
+    #[arg(long, value_name = "NAME=VALUE", conflicts_with_all = ["command", "url"])]
+    pub set: Vec<String>,
     /// A local server's command
     #[arg(last = true, value_name = "SERVER", group = "where")]
     pub command: Vec<String>,
@@ -113,6 +128,8 @@ pub(crate) struct Add {
     /// Pass it a variable as it is, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<String>,
+    #[command(flatten)]
+    pub consent: Consent,
 }
 
 #[derive(Args)]

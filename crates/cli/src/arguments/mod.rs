@@ -7,6 +7,7 @@ mod past;
 mod policy;
 mod run;
 mod signing;
+mod supply;
 
 use std::path::PathBuf;
 
@@ -19,6 +20,7 @@ pub(crate) use self::past::{Changes, Chosen, Memory, Report, Revoke, Undo};
 pub(crate) use self::policy::{Diff, Explain, Policy};
 pub(crate) use self::run::{Rules, Run};
 pub(crate) use self::signing::{SignFile, SignSkill, VerifyFile, VerifySkill};
+pub(crate) use self::supply::{Admission, Consent, Named, Rollout, Skill, Steer, Update};
 
 /// Runs AI agents contained, and keeps a record that cannot be quietly edited
 #[derive(Parser)]
@@ -38,9 +40,13 @@ pub(crate) enum Command {
     Run(Box<Run>),
     /// Stand between an MCP client and its servers, or set that up
     Mcp(Box<Mcp>),
-    /// Sign and verify skills
+    /// Add, update, sign and verify skills
     #[command(subcommand)]
     Skill(Skill),
+    /// Review and admit the skills and servers that scabbard.lock pins
+    Sync(Admission),
+    /// Show how new versions of skills and servers are doing, or steer them
+    Rollout(Rollout),
     /// Judge a call of an agent's own tools, or set that up
     Hook(Hook),
     /// Judge recorded tool calls as the gateway would
@@ -144,21 +150,13 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Take back a run, a source, an entry, a token or a secret, with all that derives from it
+    /// Take back a run, a source, an entry, a token, a secret, a skill, a server or a key, with all that derives from it
     Revoke(Revoke),
     /// Write the report of an incident
     Report(Report),
     /// Check, test and explain rules, and learn a config from a run
     #[command(subcommand)]
     Policy(Box<Policy>),
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Skill {
-    /// Sign every file of a skill
-    Sign(Box<SignSkill>),
-    /// Check a skill against its signature, offline
-    Verify(Box<VerifySkill>),
 }
 
 #[derive(Args)]

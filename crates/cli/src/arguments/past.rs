@@ -38,8 +38,19 @@ pub(crate) struct Undo {
 
 #[derive(Args)]
 pub(crate) struct Revoke {
-    /// The id of a run, a memory entry or a token; a secret's name; a URL, which may end in `*`; or a host
-    pub id: String,
+    /// The id of a run, a memory entry or a token; a secret's name; a URL, which may end in `*`; a host;
+    /// skill:NAME or server:NAME, with @VERSION or @*; sha256:HASH; key:PEM; or publisher:NAME
+    #[arg(required_unless_present_any = ["import", "list"])]
+    pub id: Option<String>,
+    /// Revoke all that a signed list names
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["id", "run"])]
+    pub import: Option<PathBuf>,
+    /// List the revoked skills, servers and keys
+    #[arg(long, conflicts_with_all = ["id", "import", "run", "repair", "dry_run"])]
+    pub list: bool,
+    /// Take back the revocation of a skill, a server or a key
+    #[arg(long, conflicts_with_all = ["import", "list", "run", "repair", "dry_run"])]
+    pub lift: bool,
     /// Look for it only in this run [default: in all]
     #[arg(long)]
     pub run: Option<String>,

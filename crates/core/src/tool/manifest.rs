@@ -177,7 +177,9 @@ impl Manifest {
             claims.extend(scope.hosts.iter().map(|hosts| format!("reaches {hosts}")));
         }
         let of_tools = self.tools.iter().map(|tool| (format!("the tool {}", tool.name), &tool.output));
-        for (owner, output) in of_tools.chain([("resources".into(), &self.resources), ("prompts".into(), &self.prompts)]) {
+        for (owner, output) in
+            of_tools.chain([("resources".into(), &self.resources), ("prompts".into(), &self.prompts)])
+        {
             let lacking = [Label::Untrusted, Label::Private].into_iter();
             let lacking = lacking.filter(|label| output.labels.is_some_and(|labels| !labels.has(*label)));
             claims.extend(lacking.map(|label| format!("says that nothing from {owner} is {}", label.name())));

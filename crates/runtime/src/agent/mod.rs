@@ -82,7 +82,11 @@ impl Profile {
         for pattern in &self.skills {
             let Some(path) = layout.path(pattern) else {
                 let each = place.folder.ancestors().take_while(|folder| folder.starts_with(&place.workspace));
-                folders.extend(each.map(|it| SkillFolder { path: it.join(pattern), copy: None, is_the_projects: true }));
+                folders.extend(each.map(|it| SkillFolder {
+                    path: it.join(pattern),
+                    copy: None,
+                    is_the_projects: true,
+                }));
                 continue;
             };
             let copy = layout.copy_of(&path).filter(|_| self.copied.contains(pattern));

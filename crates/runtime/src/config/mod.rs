@@ -142,8 +142,7 @@ impl Settings {
         settings.join_servers(place)?;
         // A lock can only withhold.
         let own = [FILE_NAME, crate::supply::LOCK_NAME].map(|name| place.workspace.join(name));
-        let mut read =
-            settings.fixed.iter().filter(|path| is_ci && path.exists() && !own.contains(path));
+        let mut read = settings.fixed.iter().filter(|path| is_ci && path.exists() && !own.contains(path));
         read.try_for_each(|path| check_outside(path, place))?;
         Ok(settings)
     }

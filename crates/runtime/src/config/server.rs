@@ -175,7 +175,12 @@ impl ServerSettings {
 
     /// The same for a command that a package gives, whose words must not open any file of the user's. `program` is
     /// where that lies, if it is in the package.
-    pub(crate) fn settle_packaged(&mut self, program: Option<PathBuf>, user: &User, place: &Place) -> Result<(), Problem> {
+    pub(crate) fn settle_packaged(
+        &mut self,
+        program: Option<PathBuf>,
+        user: &User,
+        place: &Place,
+    ) -> Result<(), Problem> {
         self.folder = None;
         self.supply.has_own_manifest.then(|| self.open_scopes(user, place)).transpose()?;
         if let Some(program) = program.as_deref().and_then(Path::to_str).filter(|program| is_wasm(program)) {

@@ -43,7 +43,7 @@ impl Past {
     /// `named` is a run, a URL or host, a memory entry, a token, a secret, a skill, a server's version or a signer.
     pub fn revoke(&self, live: &Live, named: &str, how: &Revoking) -> Result<Revocation, Problem> {
         let (recovery, within) = (&self.recovery, how.run.as_deref());
-        if let Some(bans) = self.recall().bans(named, false)? {
+        if let Some(bans) = self.supply().bans(named, false)? {
             return self.revoke_supply(live, named, bans, how);
         }
         // This comes first, because it must not wait for anything else.
@@ -62,7 +62,7 @@ impl Past {
             Some(target @ Target::Source(..)) => recovery.reach(target, within, false)?.runs.is_empty(),
             other => other.is_none(),
         };
-        if let Some(bans) = is_unknown.then(|| self.recall().bans(named, true)).transpose()?.flatten() {
+        if let Some(bans) = is_unknown.then(|| self.supply().bans(named, true)).transpose()?.flatten() {
             return self.revoke_supply(live, named, bans, how);
         }
         let Some(target) = target else {
@@ -84,7 +84,7 @@ impl Past {
         if how.run.is_some() {
             return Err(Problem::new("a skill, a server or a signer is revoked for all runs").hint("leave out --run"));
         }
-        let (target, withdrawn) = self.recall().apply(bans, how, live)?;
+        let (target, withdrawn) = self.supply().apply(bans, how, live)?;
         let mut done = self.follow(live, (named, &target), how, Revocation { withdrawn, ..Revocation::default() })?;
         if !how.dry_run {
             done.notices.extend(finish_containment(&self.recovery, self.project().unwrap_or_default().as_ref())?);
@@ -92,11 +92,17 @@ impl Past {
         Ok(done)
     }
 
-    fn recall(&self) -> Recall<'_> {
+    fn supply(&self) -> Recall<'_> {
         Recall { user: &self.user, state: &self.recovery.state, place: self.place.as_ref().ok() }
     }
 
-    fn follow(&self, live: &Live, (named, target): (&str, &Target), how: &Revoking, mut done: Revocation) -> Result<Revocation, Problem> {
+    fn follow(
+        &self,
+        live: &Live,
+        (named, target): (&str, &Target),
+        how: &Revoking,
+        mut done: Revocation,
+    ) -> Result<Revocation, Problem> {
         let (recovery, within) = (&self.recovery, how.run.as_deref());
         let mut reach = recovery.reach(target, within, how.repair)?;
         for _ in 0..MOST_ROUNDS {

@@ -102,7 +102,10 @@ impl Alone<'_> {
             monitor.on_stop(move |reason| drop(stop.send(reason.to_owned())));
             keeper.watch(None, &monitor)?;
             let (supplier, workspace) = (Arc::clone(toolbox.supplier()), place.workspace.clone());
-            let server = Server::start(state, Controls { monitor: Arc::clone(&monitor), supplier, workspace, gates: None, is_hooked })?;
+            let server = Server::start(
+                state,
+                Controls { monitor: Arc::clone(&monitor), supplier, workspace, gates: None, is_hooked },
+            )?;
             let ending = tasks.block_on(async {
                 let [terminate, interrupt, hang_up] =
                     [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);

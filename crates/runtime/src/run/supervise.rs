@@ -82,8 +82,13 @@ impl Supervisor<'_> {
             let (placeholders, tasks) = (seed.placeholders.clone(), tokio::runtime::Handle::current());
             let gates = Some(Gates { egress: egress.clone(), inside: root()?, placeholders, tasks });
             let supplier = Arc::clone(toolbox.supplier());
-            let controls =
-                Controls { monitor: Arc::clone(monitor), supplier, workspace: workspace.into(), gates, is_hooked: true };
+            let controls = Controls {
+                monitor: Arc::clone(monitor),
+                supplier,
+                workspace: workspace.into(),
+                gates,
+                is_hooked: true,
+            };
             let server = Server::start(state, controls)?;
             // A revocation that came before the socket was there is not lost.
             toolbox.supplier().refresh()?;

@@ -61,10 +61,13 @@ impl Stock<'_> {
         }
         let shelf = Shelf::read(self.state, scope)?;
         let found: Vec<_> = skills.into_iter().map(|skill| self.look(skill, &shelf)).collect();
-        let is_changed = |Found { item, .. }: &&Found| shelf.item(item.kind, &item.name, item.found.as_deref()) != Some(item);
+        let is_changed =
+            |Found { item, .. }: &&Found| shelf.item(item.kind, &item.name, item.found.as_deref()) != Some(item);
         let changed: Vec<_> = found.iter().filter(is_changed).map(|found| &found.item).collect();
         if !changed.is_empty() {
-            Shelf::edit(self.state, scope, |shelf| changed.into_iter().try_for_each(|item| shelf.replace(item.clone())))?;
+            Shelf::edit(self.state, scope, |shelf| {
+                changed.into_iter().try_for_each(|item| shelf.replace(item.clone()))
+            })?;
         }
         Ok(found)
     }
@@ -137,7 +140,8 @@ impl Supply {
             if !name.map_or(is_changed, |name| item.names(&release).contains(&name)) {
                 continue;
             }
-            let pinned = Vec::from_iter(item.releases.iter().filter(|known| is_changed && known.stage == Stage::Stable));
+            let pinned =
+                Vec::from_iter(item.releases.iter().filter(|known| is_changed && known.stage == Stage::Stable));
             let proposal = Proposal::new(&item, &release, &pinned, claims(&folder), terms);
             let accept = |()| {
                 self.record("supply.admit", &item, &release)?;
@@ -152,7 +156,9 @@ impl Supply {
             is_shown = true;
         }
         match name.filter(|_| !is_shown) {
-            Some(name) => Err(Problem::new(format!("there is no skill `{name}`")).hint("`scabbard skill list` names all")),
+            Some(name) => {
+                Err(Problem::new(format!("there is no skill `{name}`")).hint("`scabbard skill list` names all"))
+            }
             None => Ok(results),
         }
     }
@@ -161,8 +167,8 @@ impl Supply {
     pub(super) fn found_skills(&self) -> Result<Vec<Found>, Problem> {
         let (revoked, mut all) = (Revoked::read(&self.state)?, Vec::<Found>::new());
         let stock = Stock { state: &self.state, terms: &self.settings.supply, revoked: &revoked };
-        for name in Profile::built_in().chain(self.settings.agent.as_deref()) {
-            let profile = Profile::choose(Some(name), "".as_ref(), &self.user)?.unwrap_or_default();
+        for name in Profile::built_in().map(String::from).chain(self.settings.agent.clone()) {
+            let profile = Profile::choose(Some(&name), "".as_ref(), &self.user)?.unwrap_or_default();
             for folder in profile.skill_folders(&self.user, &self.place, &self.state) {
                 let mut found = stock.take(&folder, &self.place.workspace)?;
                 found.retain(|new| all.iter().all(|known| known.folder != new.folder));

@@ -40,7 +40,9 @@ impl Supply {
             for item in shelf.items.iter().filter(|item| item.is_admitted()) {
                 let stable = item.good(&revoked).next();
                 let later = item.releases.iter().skip_while(|release| stable.is_some_and(|stable| stable != *release));
-                for release in later.filter(|it| Some(*it) == stable || !matches!(it.stage, Stage::Dropped | Stage::Retired)) {
+                for release in
+                    later.filter(|it| Some(*it) == stable || !matches!(it.stage, Stage::Dropped | Stage::Retired))
+                {
                     let usable = || {
                         let signed = release.signed.as_ref();
                         Kept::open(&self.state, release).and(self.settings.supply.check(&item.names(release), signed))

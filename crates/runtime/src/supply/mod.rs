@@ -110,7 +110,8 @@ impl Supply {
             }
         }
         let what = said.or(kind).map_or("skill or server".into(), |kind| kind.to_string());
-        Err(Problem::new(format!("no {what} `{name}` was admitted here")).hint("`scabbard rollout` lists those that were"))
+        Err(Problem::new(format!("no {what} `{name}` was admitted here"))
+            .hint("`scabbard rollout` lists those that were"))
     }
 
     /// Changes an admitted item on its shelf and in its lock file. After a failure both are as they were.

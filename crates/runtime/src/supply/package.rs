@@ -102,7 +102,8 @@ impl Registry {
             let is_scoped = name.strip_prefix('@').and_then(|rest| rest.split_once('/'));
             let is_valid = is_scoped.map_or(is_name(name), |(scope, own)| is_name(scope) && is_name(own));
             let is_file = range.starts_with("@.") || [".tgz", ".gz", ".tar"].iter().any(|end| text.ends_with(end));
-            return (is_valid && !is_file && is_range(range.trim_start_matches('@'))).then(|| (name.into(), text.into()));
+            return (is_valid && !is_file && is_range(range.trim_start_matches('@')))
+                .then(|| (name.into(), text.into()));
         }
         let spec = text.trim_end_matches("@latest").replacen('@', "==", 1);
         let (name, rest) = spec.split_at(spec.find(['[', '=', '<', '>', '~', '!', ' ']).unwrap_or(spec.len()));

@@ -34,13 +34,15 @@ impl Supply {
     pub(crate) fn read_revocations(&self, file: &Path) -> Result<Vec<Ban>, Halt> {
         let (terms, name, bytes) = (&self.settings.supply, file.display().to_string(), read_artifact(file)?);
         let bad = |why: String| Problem::new(why).within(&name).hint(HINT);
-        let list = Format::Json.parse(without_bom(&String::from_utf8_lossy(&bytes))).map_err(|why| bad(why.to_string()))?;
+        let list =
+            Format::Json.parse(without_bom(&String::from_utf8_lossy(&bytes))).map_err(|why| bad(why.to_string()))?;
         match list.get(VERSION_KEY).and_then(|version| version.as_u64()) {
             Some(VERSION) => {}
             Some(_) => return Err(Problem::new("a newer Scabbard must read this list").within(&name).into()),
             None => return Err(bad(format!("a revocation list has `\"{VERSION_KEY}\": {VERSION}`")).into()),
         }
-        let entries = Vec::<Entry>::deserialize(list.get("revoked").unwrap_or(&list)).map_err(|why| bad(why.to_string()))?;
+        let entries =
+            Vec::<Entry>::deserialize(list.get("revoked").unwrap_or(&list)).map_err(|why| bad(why.to_string()))?;
         let unsigned = || {
             let hint = "put its signature beside it, and its signer under [publishers]";
             Halt::Refused(Problem::new("no publisher whom you trust has signed it").within(&name).hint(hint))
@@ -59,7 +61,8 @@ impl Supply {
 
 impl Entry {
     fn banned(self) -> Option<Banned> {
-        let sha256 = |text: String| Some(text.to_ascii_lowercase()).filter(|it| it.strip_prefix("sha256:").is_some_and(is_hash));
+        let sha256 =
+            |text: String| Some(text.to_ascii_lowercase()).filter(|it| it.strip_prefix("sha256:").is_some_and(is_hash));
         match (self.skill, self.server, self.version, self.hash, self.key, self.identity) {
             (Some(name), None, version, None, None, None) => Some(Banned::Named { kind: Kind::Skill, name, version }),
             (None, Some(name), version, None, None, None) => Some(Banned::Named { kind: Kind::Server, name, version }),

@@ -34,7 +34,11 @@ pub struct Ban {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Banned {
     /// Without a version, all of them.
-    Named { kind: Kind, name: String, version: Option<String> },
+    Named {
+        kind: Kind,
+        name: String,
+        version: Option<String>,
+    },
     Hash(String),
     /// The hash of a key, or a keyless identity.
     Signer(String),
@@ -56,7 +60,8 @@ impl Revoked {
     /// Fails if the version is revoked.
     pub(super) fn check(&self, item: &Item, release: &Release) -> Result<(), Problem> {
         let Some(ban) = self.covering(item, release) else { return Ok(()) };
-        Err(Problem::new(ban.to_string()).hint(format!("`scabbard revoke --lift {}` takes that back", shell_word(&ban.id()))))
+        Err(Problem::new(ban.to_string())
+            .hint(format!("`scabbard revoke --lift {}` takes that back", shell_word(&ban.id()))))
     }
 
     /// `covered` are the versions that are known to fall under it, by hash and title.
@@ -93,7 +98,9 @@ impl Ban {
                 *kind == item.kind && names.contains(&name.as_str()) && version.as_ref().is_none_or(is_it)
             }
             Banned::Hash(hash) => *hash == release.hash,
-            Banned::Signer(id) => release.signed.as_ref().is_some_and(|signed| signed.ids.iter().any(|it| name_matches(id, it))),
+            Banned::Signer(id) => {
+                release.signed.as_ref().is_some_and(|signed| signed.ids.iter().any(|it| name_matches(id, it)))
+            }
         };
         // A publisher may always disown what it has signed.
         let is_its_own = release.signed.as_ref().is_some_and(|signed| self.by == signed.owner());

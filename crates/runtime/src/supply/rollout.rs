@@ -34,8 +34,6 @@ pub struct Tally {
     pub runs_with_errors: u64,
     /// What it tried that its manifest does not name.
     pub reach: BTreeSet<String>,
-    /// The runs that could have had it as a canary.
-    chances: u64,
 }
 
 /// How it did in one run.
@@ -120,8 +118,8 @@ impl Item {
         if release.stage != Stage::Canary {
             return false;
         }
-        let (share, chances) = (u64::from(release.share.unwrap_or(pace.share)), release.tally.chances);
-        release.tally.chances += 1;
+        let (share, chances) = (u64::from(release.share.unwrap_or(pace.share)), release.chances);
+        release.chances += 1;
         ((chances + 1) * share).div_ceil(100) > (chances * share).div_ceil(100)
     }
 
@@ -156,7 +154,9 @@ impl Item {
         let (stage, reason) = match worse.into_iter().next() {
             _ if *stage != Stage::Canary || !is_candidate => return None,
             Some(reason) if tally.runs - tally.clean >= pace.clean_runs => (Stage::RolledBack, reason),
-            None if tally.clean >= pace.clean_runs => (Stage::Stable, format!("{} of its runs were clean", tally.clean)),
+            None if tally.clean >= pace.clean_runs => {
+                (Stage::Stable, format!("{} of its runs were clean", tally.clean))
+            }
             _ => return None,
         };
         self.set_stage(hash, stage, Some(reason), now);
@@ -167,6 +167,14 @@ impl Item {
 impl Release {
     pub(super) fn is_candidate(&self) -> bool {
         matches!(self.stage, Stage::Staged | Stage::Held | Stage::Canary)
+    }
+
+    /// The next run gets the canary. After a rollback only its reach is remembered.
+    pub(super) fn start_again(&mut self) {
+        if self.stage == Stage::RolledBack {
+            self.tally = Tally { reach: std::mem::take(&mut self.tally.reach), ..Tally::default() };
+        }
+        self.chances = 0;
     }
 
     /// Whether it came out before `other`, by their versions or else by their commits.
@@ -180,14 +188,6 @@ impl Release {
 }
 
 impl Tally {
-    /// The next run gets the canary. After a rollback only its reach is remembered.
-    pub(super) fn start_again(&mut self, was_rolled_back: bool) {
-        if was_rolled_back {
-            *self = Self { reach: std::mem::take(&mut self.reach), ..Self::default() };
-        }
-        self.chances = 0;
-    }
-
     /// The percentages of runs with refusals, and with errors.
     fn rates(&self) -> [u64; 2] {
         [self.runs_with_refusals, self.runs_with_errors].map(|count| (count * 100).checked_div(self.runs).unwrap_or(0))
@@ -209,7 +209,13 @@ fn compare(a: &str, b: &str) -> Ordering {
             text if let Ok(number) = text.parse::<u64>() => (String::new(), number),
             text => (text.to_owned(), 0),
         };
-        let rank = if rest.is_empty() { 2 } else if rest.starts_with("post") { 3 } else { u8::from(!rest.starts_with("dev")) };
+        let rank = if rest.is_empty() {
+            2
+        } else if rest.starts_with("post") {
+            3
+        } else {
+            u8::from(!rest.starts_with("dev"))
+        };
         (numbers, rank, pieces.map(piece).collect::<Vec<_>>())
     };
     key(a).cmp(&key(b))

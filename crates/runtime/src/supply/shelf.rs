@@ -69,6 +69,8 @@ pub(crate) struct Release {
     pub findings: Vec<Flag>,
     /// The percentage of runs that a person chose for it as a canary.
     pub share: Option<u8>,
+    /// The runs that could have had it as a canary.
+    pub chances: u64,
     pub tally: Tally,
 }
 

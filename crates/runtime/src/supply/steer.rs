@@ -55,7 +55,7 @@ impl Supply {
         let reason = Some(format!("{} chose that", self.user.name()));
         self.change(workspace.as_deref(), (item.kind, &item.name), |item| {
             if let Some(own) = item.release_mut(hash) {
-                own.tally.start_again(release.stage == Stage::RolledBack);
+                own.start_again();
                 own.share = share;
             }
             item.set_stage(hash, stage, reason, now());

@@ -31,7 +31,8 @@ impl Recall<'_> {
     pub(crate) fn bans(&self, text: &str, is_last_resort: bool) -> Result<Option<Vec<Ban>>, Problem> {
         let what = match text.split_once(':') {
             Some(("publisher", name)) => {
-                let unknown = || Problem::new(format!("there is no publisher `{name}` in the settings")).hint("give key:FILE");
+                let unknown =
+                    || Problem::new(format!("there is no publisher `{name}` in the settings")).hint("give key:FILE");
                 let terms = Supply::open(&Options::default(), |_| {}, |_| {})?.settings.supply;
                 Banned::Signer(terms.publishers.get(name).ok_or_else(unknown)?.id.clone())
             }
@@ -86,8 +87,11 @@ impl Recall<'_> {
         let path = self.user.resolve(key.as_ref(), "".as_ref());
         match key {
             _ if path.is_file() => scabbard_supply::key_id(&scabbard_supply::read_text(&path)?),
-            _ if key.strip_prefix("sha256:").is_some_and(is_hash) || key.contains('@') || key.contains("://") => Ok(key.into()),
-            _ => Err(Problem::new(format!("`{key}` is no key")).hint("give its PEM file, its sha256:…, or a keyless identity")),
+            _ if key.strip_prefix("sha256:").is_some_and(is_hash) || key.contains('@') || key.contains("://") => {
+                Ok(key.into())
+            }
+            _ => Err(Problem::new(format!("`{key}` is no key"))
+                .hint("give its PEM file, its sha256:…, or a keyless identity")),
         }
     }
 
@@ -133,7 +137,8 @@ impl Recall<'_> {
             let newest = items.iter().find_map(|item| item.newest(&revoked)).ok_or_else(none)?;
             return Ok(Some(Banned::Hash(newest.hash.clone())));
         };
-        let is_hashed = |it: &&Release| version.len() >= SHORTEST_HASH && it.hash.starts_with(&format!("sha256:{version}"));
+        let is_hashed =
+            |it: &&Release| version.len() >= SHORTEST_HASH && it.hash.starts_with(&format!("sha256:{version}"));
         let version_or_all = Some(version.to_owned()).filter(|version| version != "*");
         Ok(Some(match items.iter().flat_map(|item| &item.releases).find(is_hashed) {
             Some(release) => Banned::Hash(release.hash.clone()),
@@ -155,9 +160,15 @@ impl Supply {
         if !self.revocations()?.iter().any(is_it) {
             return Err(Problem::new(format!("`{id}` is not revoked")).hint("`scabbard revoke --list` shows what is"));
         }
-        let event = scabbard_core::event::Event { action: "supply.lift".into(), resource: id.into(), ..Default::default() };
+        let event =
+            scabbard_core::event::Event { action: "supply.lift".into(), resource: id.into(), ..Default::default() };
         let recovery = crate::past::recovery(&self.user, &self.state);
-        recovery.record(&self.place.workspace.to_string_lossy(), &format!("scabbard revoke --lift {id}"), event, true)?;
+        recovery.record(
+            &self.place.workspace.to_string_lossy(),
+            &format!("scabbard revoke --lift {id}"),
+            event,
+            true,
+        )?;
         self.lift_where(is_it)
     }
 
@@ -166,7 +177,9 @@ impl Supply {
         Revoked::edit(&self.state, |revoked| {
             revoked.bans.retain(|ban| !is_it(ban));
             let items = || shelves.iter().flat_map(|shelf| &shelf.items);
-            let is_revoked = |hash: &String| items().any(|item| item.release(hash).is_some_and(|it| revoked.covering(item, it).is_some()));
+            let is_revoked = |hash: &String| {
+                items().any(|item| item.release(hash).is_some_and(|it| revoked.covering(item, it).is_some()))
+            };
             revoked.pending = revoked.pending.clone().into_iter().filter(|(hash, _)| is_revoked(hash)).collect();
         })
     }
@@ -188,7 +201,8 @@ pub(crate) fn finish_containment(recovery: &Recovery, workspace: &Path) -> Resul
             let derived = going.clone().filter(|run| run.must_stop).map(|run| (run.id.clone(), title.clone()));
             Live::open()?.resupply(derived.collect());
             let changed = recovery.contain_unasked(&reach, &title, &workspace.to_string_lossy())?;
-            notices.push(format!("quarantined the memory that derives from {title}; `scabbard memory review` shows it"));
+            notices
+                .push(format!("quarantined the memory that derives from {title}; `scabbard memory review` shows it"));
             notices.extend(changed);
         }
         notices.extend(cleared);

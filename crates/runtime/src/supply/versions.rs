@@ -57,8 +57,7 @@ pub(crate) enum Files {
 /// Gives each admitted server the settings of the versions that a run may get.
 pub(crate) fn add_versions(settings: &mut Settings, user: &User, place: &Place, state: &State) -> Result<(), Problem> {
     settings.fixed.extend(Some(Lock::path(user, Some(&place.workspace))).filter(|path| path.is_file()));
-    let is_packaged = |it: &&mut ServerSettings| it.supply.source.is_some() || Request::of(&it.command).is_some();
-    for server in settings.servers.values_mut().filter(is_packaged) {
+    for server in settings.servers.values_mut().filter(|server| server.is_packaged()) {
         let (shelf, revoked) = (Shelf::read(state, server.scope(place))?, Revoked::read(state)?);
         let Some(item) = shelf.item(Kind::Server, &server.name, None).filter(|item| server.is(item)) else { continue };
         let wanted = item.candidate(&revoked).into_iter().chain(item.good(&revoked).take(1 + MOST_SPARES));
@@ -103,6 +102,11 @@ impl ServerSettings {
         self.is_the_projects.then_some(&place.workspace)
     }
 
+    /// Whether it can have versions.
+    pub(super) fn is_packaged(&self) -> bool {
+        self.supply.source.is_some() || Request::of(&self.command).is_some()
+    }
+
     /// Whether the settings still name what was admitted under their name.
     pub(super) fn is(&self, item: &Item) -> bool {
         let named = Request::of(&self.command).map(|(request, _)| request.name);
@@ -138,7 +142,8 @@ impl ServerSettings {
             this.command = [format!("{PACKAGE_FOLDER}/{}", package.program)].into_iter().chain(rest).collect();
         } else if self.supply.manifest.is_none() && folder.join(MANIFEST).exists() {
             let text = read_text(&folder.join(MANIFEST), 16);
-            this.manifest = Manifest::parse(MANIFEST, &text.map_err(|error| Problem::io("read", MANIFEST.as_ref(), error))?)?;
+            this.manifest =
+                Manifest::parse(MANIFEST, &text.map_err(|error| Problem::io("read", MANIFEST.as_ref(), error))?)?;
             this.supply.has_own_manifest = true;
         }
         if release.launch.is_some() {
@@ -169,7 +174,9 @@ impl ServerSettings {
         let content = match self.supply.files.as_ref()? {
             Files::Installing(folder) => Content::Host { source: folder.into(), writable: true },
             // Such a launcher must write there. What it writes is dropped.
-            Files::Admitted(folder) if self.fetches_packages() => Content::Overlay { lower: folder.into(), changes: None },
+            Files::Admitted(folder) if self.fetches_packages() => {
+                Content::Overlay { lower: folder.into(), changes: None }
+            }
             Files::Admitted(folder) => Content::Host { source: folder.into(), writable: false },
         };
         Some(Mount::new(PACKAGE_FOLDER, content))

@@ -83,7 +83,8 @@ impl Supply {
             }
         };
         if let Some(path) = path {
-            let word = |tool: &Value, key| printable(tool.get(key).and_then(Value::as_str).unwrap_or_default()).into_owned();
+            let word =
+                |tool: &Value, key| printable(tool.get(key).and_then(Value::as_str).unwrap_or_default()).into_owned();
             replace_file(&path, format!("{draft:#}\n").as_bytes())?;
             let tools = draft.get("tools").and_then(Value::as_array).into_iter().flatten();
             lines.extend(tools.map(|tool| format!("  {}: {}", word(tool, "name"), word(tool, "side_effects"))));
@@ -139,7 +140,9 @@ fn check_free(name: &str, editor: &Editor) -> Result<(), Problem> {
 
 fn inputs(adding: &Adding) -> Result<BTreeMap<String, String>, Problem> {
     let input = |text: &String| match text.split_once('=') {
-        Some((name, value)) if !adding.for_user && !value.contains("${") && is_secret(name, value) => Err(written_out(name)),
+        Some((name, value)) if !adding.for_user && !value.contains("${") && is_secret(name, value) => {
+            Err(written_out(name))
+        }
         Some((name, value)) => Ok((name.into(), value.into())),
         None => Err(Problem::new("a value is NAME=VALUE").within("--set").hint("for example --set units=metric")),
     };
@@ -166,11 +169,14 @@ fn add_source(
             None => value.into(),
         }
     };
-    let inputs = inputs.iter().map(|(name, value)| (name.clone(), Vec::from_iter(value.split(',').map(whole)).join(",")));
+    let inputs =
+        inputs.iter().map(|(name, value)| (name.clone(), Vec::from_iter(value.split(',').map(whole)).join(",")));
     let first = [("source", json!(source)), ("path", json!(offered.path())), ("inputs", inputs.collect())];
     *table = table_of(first).into_iter().chain(std::mem::take(table)).collect();
     known.map(|known| table.entry("manifest").or_insert(known.into()));
-    let is_given = |path: &String| ["read", "write"].iter().filter_map(|key| table.get(*key)?.as_array()).flatten().any(|it| it == path);
+    let is_given = |path: &String| {
+        ["read", "write"].iter().filter_map(|key| table.get(*key)?.as_array()).flatten().any(|it| it == path)
+    };
     let new: Vec<Value> = paths.into_iter().filter(|path| !is_given(path)).map(Into::into).collect();
     if !new.is_empty() {
         let list = table.entry(if writes { "write" } else { "read" }).or_insert(json!([]));

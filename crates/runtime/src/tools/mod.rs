@@ -6,8 +6,8 @@ mod install;
 mod remote;
 mod replay;
 mod toolbox;
-mod versions;
 mod variables;
+mod versions;
 
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, TcpListener};

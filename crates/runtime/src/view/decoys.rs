@@ -16,8 +16,10 @@ pub(crate) struct Decoy {
 impl View<'_> {
     /// Leaves out those that the user shows, and those within the `declared` paths.
     pub(crate) fn add_decoys(&mut self, declared: &BTreeSet<String>) -> Vec<Decoy> {
-        let declared = declared.iter().map(|path| self.user.resolve(path.trim_end_matches(['*', '/']).as_ref(), "".as_ref()));
-        let declared: Vec<_> = declared.filter(|path| path.starts_with(&self.user.home) && *path != self.user.home).collect();
+        let declared =
+            declared.iter().map(|path| self.user.resolve(path.trim_end_matches(['*', '/']).as_ref(), "".as_ref()));
+        let declared: Vec<_> =
+            declared.filter(|path| path.starts_with(&self.user.home) && *path != self.user.home).collect();
         let mut decoys = Vec::new();
         for (name, own) in DATA.decoys.iter().filter_map(|name| Some((name, self.user.expand(name)?))) {
             let path = self.user.real_home.join(own.strip_prefix(&self.user.home).unwrap_or(&own));

@@ -124,7 +124,8 @@ impl ConfigFile {
         match (table.line(), &table.url, &table.source) {
             (None, None, Some(source)) => {
                 let source = Source { place: source.clone(), path: table.path.clone(), ..Source::default() };
-                let input = |(name, value): (&String, &Scalar)| (name.clone(), with_workspace(&value.to_string(), place));
+                let input =
+                    |(name, value): (&String, &Scalar)| (name.clone(), with_workspace(&value.to_string(), place));
                 server.supply.source = Some((source, self.folder().into()));
                 server.supply.inputs = table.inputs.iter().map(input).collect();
             }
@@ -135,7 +136,8 @@ impl ConfigFile {
             (Some(_), None, None) if table.headers.is_empty() => server.command = table.command(place)?,
             (None, Some(url), None) => server.set_url(url.get_ref()).map_err(self.locate(url.span().start))?,
             _ => {
-                let hint = "give `command` or `wasm` for a local one, `url` and any `headers` for a remote one, or `source`";
+                let hint =
+                    "give `command` or `wasm` for a local one, `url` and any `headers` for a remote one, or `source`";
                 return Err(Problem::new(format!("the server {name} must be either local or remote")).hint(hint));
             }
         }

@@ -47,7 +47,8 @@ impl ConfigFile {
             return Ok(());
         }
         let count = |text: &str| {
-            let bad = || Problem::new(format!("`{text}` is not a number of runs")).hint("give a whole number from 1 up");
+            let bad =
+                || Problem::new(format!("`{text}` is not a number of runs")).hint("give a whole number from 1 up");
             text.parse().ok().filter(|count| *count > 0).ok_or_else(bad)
         };
         let time = |text: &str| if ["0", "0s"].contains(&text) { Ok(Default::default()) } else { parse_duration(text) };
@@ -77,7 +78,8 @@ impl ConfigFile {
             let who = [table.key.as_ref().or(table.root.as_ref()).map(Spanned::get_ref), table.identity.as_ref()];
             let who = Vec::from_iter(who.into_iter().flatten().cloned()).join(", ");
             lines.push(format!("trusts the publisher {name} ({who}) for {}", table.names.join(", ")));
-            lines.extend(table.revokes.iter().map(|all| format!("lets the publisher {name} revoke {}", all.join(", "))));
+            lines
+                .extend(table.revokes.iter().map(|all| format!("lets the publisher {name} revoke {}", all.join(", "))));
         }
         lines
     }

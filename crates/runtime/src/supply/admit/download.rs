@@ -31,7 +31,8 @@ impl Download<'_> {
     /// Says whether the server has such a file.
     pub(super) fn fetch(&self, address: &str, into: &Path) -> Result<bool, Problem> {
         let failed = |error: io::Error| {
-            Problem::new(format!("cannot fetch {address}: {error}")).hint("check the URL, or download the file yourself")
+            Problem::new(format!("cannot fetch {address}: {error}"))
+                .hint("check the URL, or download the file yourself")
         };
         let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let found = tasks.block_on(self.follow(address, into));
@@ -42,7 +43,8 @@ impl Download<'_> {
     async fn follow(&self, address: &str, into: &Path) -> io::Result<bool> {
         let (mut url, mut client) = (Url::parse(address).map_err(io::Error::other)?, None);
         for _ in 0..MOST_REDIRECTS {
-            let is_safe = |it: &WebUrl| it.tls || (self.is_chosen && client.is_none() && it.endpoint.host.is_loopback());
+            let is_safe =
+                |it: &WebUrl| it.tls || (self.is_chosen && client.is_none() && it.endpoint.host.is_loopback());
             let safe = WebUrl::parse(url.as_str()).filter(is_safe);
             let endpoint = safe.ok_or_else(|| io::Error::other("only HTTPS is safe for code"))?.endpoint;
             let private = self.settings.listing.private.iter().cloned().chain(self.is_chosen.then(|| endpoint.into()));

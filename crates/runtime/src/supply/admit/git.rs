@@ -64,9 +64,14 @@ impl<'a> Repository<'a> {
             let copied = std::io::copy(&mut output, &mut File::create(&archive)?);
             drop(output);
             let status = child.wait()?;
-            copied.and(if status.success() { Ok(()) } else { Err(std::io::Error::other("git failed, or it is too large")) })
+            copied.and(if status.success() {
+                Ok(())
+            } else {
+                Err(std::io::Error::other("git failed, or it is too large"))
+            })
         };
-        write().map_err(|error| Problem::new(format!("cannot take `{}` from the repository: {error}", path.display())))?;
+        write()
+            .map_err(|error| Problem::new(format!("cannot take `{}` from the repository: {error}", path.display())))?;
         unpack(&archive, into, limits)
     }
 

@@ -37,8 +37,13 @@ impl Supply {
             }
             Registry::Pypi => {
                 let python = request.python.as_ref().map(|it| format!("--python {it}")).unwrap_or_default();
-                let compile = format!("{UV} pip compile --generate-hashes --no-header --no-annotate -o requirements.txt -");
-                self.confined(&format!("{UV} venv {python} .venv; printf '%s\\n' {specs} | {compile}"), request, folder)?;
+                let compile =
+                    format!("{UV} pip compile --generate-hashes --no-header --no-annotate -o requirements.txt -");
+                self.confined(
+                    &format!("{UV} venv {python} .venv; printf '%s\\n' {specs} | {compile}"),
+                    request,
+                    folder,
+                )?;
                 requirement(&read(folder, "requirements.txt")?, name).unwrap_or_default()
             }
         };
@@ -57,7 +62,8 @@ impl Supply {
             Registry::Npm => {
                 self.confined(&format!("{NPM} ci"), request, folder)?;
                 let own = format!("node_modules/{name}");
-                let about: Value = serde_json::from_str(&read(folder, &format!("{own}/package.json"))?).unwrap_or_default();
+                let about: Value =
+                    serde_json::from_str(&read(folder, &format!("{own}/package.json"))?).unwrap_or_default();
                 let programs = match about.get("bin") {
                     Some(Value::Object(all)) if all.values().all(|it| Some(it) == all.values().next()) => {
                         all.keys().take(1).cloned().collect()
@@ -86,7 +92,11 @@ impl Supply {
         package.program = paths.find(|path| folder.join(path).symlink_metadata().is_ok()).ok_or_else(missing)?;
         let host = Folder::host().map_err(|error| Problem::io("read", folder, error))?;
         // An install script may have left a link, which must not be followed out here.
-        Ok(own.iter().map(|path| folder.join(path)).filter(|path| !path.is_symlink() && host.status(path).is_ok()).collect())
+        Ok(own
+            .iter()
+            .map(|path| folder.join(path))
+            .filter(|path| !path.is_symlink() && host.status(path).is_ok())
+            .collect())
     }
 
     fn confined(&self, script: &str, request: &Request, folder: &Path) -> Result<(), Problem> {
@@ -114,7 +124,9 @@ impl Supply {
         }
         let last = Vec::from_iter(output.lines().map(str::trim).filter(|line| !line.is_empty()).take(4)).join(" | ");
         let hint = match summary.refusals.groups.first() {
-            Some((refusal, _)) => format!("{} was blocked; only the registries of your own settings are open", refusal.target),
+            Some((refusal, _)) => {
+                format!("{} was blocked; only the registries of your own settings are open", refusal.target)
+            }
             None => "check its name, and that the launcher is on your PATH".into(),
         };
         Err(Problem::new(format!("cannot install {}: {last:.600}", request.name)).hint(hint))

@@ -58,8 +58,9 @@ impl Supply {
         let (workspace, item) = self.find(name, Some(kind), for_user)?;
         item.releases.last().map(|release| self.record("supply.remove", &item, release)).transpose()?;
         self.change(workspace.as_deref(), (kind, &item.name), |item| {
- item.drop_all(now());
-Ok(()) })?;
+            item.drop_all(now());
+            Ok(())
+        })?;
         sweep(&self.state).map(|()| format!("removed the {kind} {}", item.name))
     }
 
@@ -100,14 +101,20 @@ Ok(()) })?;
         let known = item.release(&release.hash);
         if let Some(known) = known.filter(|known| known.stage == Stage::RolledBack) {
             let why = format!("it was rolled back: {}", known.reason.as_deref().unwrap_or_default());
-            return Err(refused(why, format!("wait for a newer one, or try it again with `scabbard rollout start {name}`")));
+            return Err(refused(
+                why,
+                format!("wait for a newer one, or try it again with `scabbard rollout start {name}`"),
+            ));
         }
         revoked.check(&item, &release).map_err(|problem| Halt::Refused(problem.within(&title)))?;
         let approved: Vec<_> = item.candidate(&revoked).into_iter().chain(item.good(&revoked).take(1)).collect();
         let newest = approved.first().filter(|newest| newest.hash != release.hash);
         let was_in_use = known.is_some_and(|known| matches!(known.stage, Stage::Stable | Stage::Retired));
         if let Some(newest) = newest.filter(|newest| !how.downgrade && (was_in_use || release.is_older_than(newest))) {
-            return Err(refused(format!("it is older than {}", newest.label()), "pass --downgrade if you mean it".into()));
+            return Err(refused(
+                format!("it is older than {}", newest.label()),
+                "pass --downgrade if you mean it".into(),
+            ));
         }
         let shelves = self.shelves()?;
         let others = shelves.iter().flat_map(|shelf| &shelf.items).filter(|other| other.kind == kind);
@@ -137,8 +144,8 @@ Ok(()) })?;
             how.is_new.then(|| item.drop_all(now()));
             match (stage, item.release_mut(&release.hash)) {
                 (None, Some(known)) => {
-                    let Release { stage, since, reason, share, tally, findings, .. } = known.clone();
-                    *known = Release { stage, since, reason, share, tally, findings, ..release };
+                    let Release { stage, since, reason, share, chances, tally, findings, .. } = known.clone();
+                    *known = Release { stage, since, reason, share, chances, tally, findings, ..release };
                 }
                 (stage, _) => item.put(release, stage.unwrap_or_default(), now()),
             }
@@ -173,6 +180,7 @@ pub(super) fn ask(proposal: &Proposal, approve: Approve) -> Result<(), Halt> {
     if approve(proposal) || !proposal.needs_approval {
         return Ok(());
     }
-    let hint = format!("answer on a terminal, or approve just this with --yes={:.12}", hash.trim_start_matches("sha256:"));
+    let hint =
+        format!("answer on a terminal, or approve just this with --yes={:.20}", hash.trim_start_matches("sha256:"));
     Err(Halt::Refused(Problem::new(format!("the {kind} {name} was not approved, so nothing has changed")).hint(hint)))
 }

@@ -67,7 +67,8 @@ impl Supply {
         let scope = server.is_the_projects.then_some(self.place.workspace.as_path());
         let offered = match &server.supply.source {
             Some((source, base)) => {
-                let source = how.pin.as_ref().filter(|pin| pin.source.is_some()).map_or(source.clone(), |it| it.source());
+                let source =
+                    how.pin.as_ref().filter(|pin| pin.source.is_some()).map_or(source.clone(), |it| it.source());
                 self.offer_source(source, base, &server.supply.inputs, Some((scope, name)), how)?
             }
             None => self.offer_command(&server.command, Some((scope, name)), how)?.ok_or_else(|| {
@@ -96,10 +97,10 @@ impl Supply {
         Ok(format!("removed the server {name}"))
     }
 
-    /// The servers of the settings that have versions.
-    pub fn packaged_servers(&self) -> Vec<String> {
-        let has = |server: &&ServerSettings| server.supply.source.is_some() || Request::of(&server.command).is_some();
-        self.settings.servers.values().filter(has).map(|server| server.name.clone()).collect()
+    /// The servers of the settings that have versions, or only the user's own of them.
+    pub fn packaged_servers(&self, for_user: bool) -> Vec<String> {
+        let is_meant = |server: &&ServerSettings| server.is_packaged() && !(for_user && server.is_the_projects);
+        self.settings.servers.values().filter(is_meant).map(|server| server.name.clone()).collect()
     }
 
     /// `None` if the command starts no package of a registry. `known` names the server whose files may be reused.
@@ -112,7 +113,8 @@ impl Supply {
         let Some((request, _)) = Request::of(command) else { return Ok(None) };
         let (release, claims) = Default::default();
         let (name, command) = (request.name.clone(), command.into());
-        let mut offered = Offered { name, command, paths: Vec::new(), has_manifest: false, release, claims, _kept: None };
+        let mut offered =
+            Offered { name, command, paths: Vec::new(), has_manifest: false, release, claims, _kept: None };
         self.add_package(&mut offered, &request, known, how)?;
         Ok(Some(offered))
     }
@@ -150,7 +152,9 @@ impl Supply {
         let mut release = Release { version, own_name, hash, source, launch, signed, ..Release::default() };
         release.add_asks(&offer.asks);
         let registry = offer.ways.first().and_then(|way| way.registry.as_ref());
-        release.asks.extend(registry.map(|url| format!("expects its package from {url:.200}; your own registry is used")));
+        release
+            .asks
+            .extend(registry.map(|url| format!("expects its package from {url:.200}; your own registry is used")));
         let described = findings_in("its description", &claims.description).into_iter();
         release.findings.extend(described.map(|found| Flag { key: found.key(), text: found.to_string() }));
         let mut offered = Offered { name, command, paths, has_manifest: false, release, claims, _kept: None };
@@ -185,7 +189,8 @@ impl Supply {
         if release.signed.is_none() {
             release.signed = server.verify_manifest(&self.settings.supply).map_err(Halt::of_failure)?;
         }
-        let accepted = self.weigh((scope, Kind::Server, &server.name), (release, claims), |_| Vec::new(), (how, approve))?;
+        let accepted =
+            self.weigh((scope, Kind::Server, &server.name), (release, claims), |_| Vec::new(), (how, approve))?;
         if accepted.stage.is_none() && !accepted.proposal.needs_approval {
             return Ok(Tried { draft: Value::Null, accepted, _kept });
         }
@@ -212,7 +217,12 @@ impl Supply {
         Ok(Tried { draft, accepted, _kept })
     }
 
-    pub(crate) fn commit_server(&self, server: &ServerSettings, tried: Tried, how: &Admitting) -> Result<String, Problem> {
+    pub(crate) fn commit_server(
+        &self,
+        server: &ServerSettings,
+        tried: Tried,
+        how: &Admitting,
+    ) -> Result<String, Problem> {
         self.commit(server.is_the_projects.then_some(&self.place.workspace), tried.accepted, how)
     }
 

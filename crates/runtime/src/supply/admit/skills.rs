@@ -36,7 +36,8 @@ impl Supply {
     ) -> Result<String, Halt> {
         let (base, place) = (scope.map_or_else(|| self.user.config_folder(), Into::into), source.place.clone());
         let fetched = self.fetch(Wanted { kind: Kind::Skill, source, base: &base, sha256: None })?;
-        let skill = Skill::read(&fetched.folder).map_err(|problem| problem.moved_to(&format!("SKILL.md of {place}")))?;
+        let skill =
+            Skill::read(&fetched.folder).map_err(|problem| problem.moved_to(&format!("SKILL.md of {place}")))?;
         if let Some(name) = name.filter(|name| *name != skill.name) {
             let problem = Problem::new(format!("{place} now holds the skill {}, and not {name}", skill.name));
             return Err(Halt::Refused(problem.hint("`scabbard skill add` reviews it as a new one")));

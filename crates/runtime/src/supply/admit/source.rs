@@ -137,7 +137,8 @@ impl Supply {
                 .hint("tell the publisher; the file may have been replaced"));
         }
         let (beside, may_count) = (Bundle::path_beside(into), !self.settings.supply.publishers.is_empty());
-        let has_one = may_count && !address.contains('?') && download.fetch(&format!("{address}.sigstore.json"), &beside)?;
+        let has_one =
+            may_count && !address.contains('?') && download.fetch(&format!("{address}.sigstore.json"), &beside)?;
         has_one.then(|| Bundle::read(&beside)).transpose()
     }
 }
@@ -148,7 +149,8 @@ impl Source {
         found.sort();
         found.dedup();
         let all = Vec::from_iter(found.iter().take(30).map(|path| path.to_string_lossy())).join(", ");
-        let wanted = PathBuf::from_iter(Path::new(self.path.as_deref().unwrap_or_default()).components().filter(is_step));
+        let wanted =
+            PathBuf::from_iter(Path::new(self.path.as_deref().unwrap_or_default()).components().filter(is_step));
         match found.contains(&wanted) {
             true => found = vec![wanted],
             false => found.retain(|path| path.ends_with(&wanted)),

@@ -19,11 +19,12 @@ impl Supply {
             for pins in lock.pins(kind).chunk_by(|a, b| a.name == b.name) {
                 let Some((last, earlier)) = pins.split_last() else { continue };
                 let item = shelf.item(kind, &last.name, None).filter(|item| item.is_admitted());
-                let is_there = item.and_then(|item| item.release(&last.hash)).is_some_and(|release| match release.stage {
-                    Stage::Dropped => false,
-                    Stage::Retired | Stage::RolledBack => true,
-                    _ => Kept::open(&self.state, release).is_ok(),
-                });
+                let is_there =
+                    item.and_then(|item| item.release(&last.hash)).is_some_and(|release| match release.stage {
+                        Stage::Dropped => false,
+                        Stage::Retired | Stage::RolledBack => true,
+                        _ => Kept::open(&self.state, release).is_ok(),
+                    });
                 if is_there {
                     continue;
                 }

@@ -66,13 +66,16 @@ impl Supplier {
         let (_turn, state) = (lock(&self.turn), &self.recovery.state);
         let uses = self.in_force();
         let Some(monitor) = self.monitor.upgrade().filter(|_| !uses.is_empty()) else { return Ok(()) };
-        let (revoked, shelves) = (Revoked::read(state)?, [Shelf::read(state, Some(&self.workspace))?, Shelf::read(state, None)?]);
+        let (revoked, shelves) =
+            (Revoked::read(state)?, [Shelf::read(state, Some(&self.workspace))?, Shelf::read(state, None)?]);
         let mut is_exposed = false;
         for using in uses {
             let ban = revoked.covering(&using.item, &using.release);
             let shelf = shelves.iter().find(|shelf| shelf.workspace == using.workspace);
             let stage = shelf.and_then(|shelf| using.on(shelf)).map(|release| release.stage);
-            let why = ban.map(ToString::to_string).or((stage == Some(Stage::RolledBack)).then(|| "it was rolled back".into()));
+            let why = ban
+                .map(ToString::to_string)
+                .or((stage == Some(Stage::RolledBack)).then(|| "it was rolled back".into()));
             let Some(why) = why else { continue };
             monitor.drain();
             if ban.is_some() && using.was_used() {
@@ -120,13 +123,20 @@ impl Supplier {
     }
 
     /// Blames `using` for each open of a decoy.
-    fn watch_decoys(self: &Arc<Self>, using: &Arc<Use>, decoys: Vec<Decoy>, (inside, control): (&Folder, &Control), monitor: &Arc<Monitor>) {
+    fn watch_decoys(
+        self: &Arc<Self>,
+        using: &Arc<Use>,
+        decoys: Vec<Decoy>,
+        (inside, control): (&Folder, &Control),
+        monitor: &Arc<Monitor>,
+    ) {
         if decoys.is_empty() {
             return;
         }
         let (paths, names): (Vec<_>, Vec<_>) = decoys.into_iter().map(|decoy| (decoy.path, decoy.name)).unzip();
         let (this, blamed) = (Arc::clone(self), Arc::clone(using));
-        let opened = move |place| names.get(place).into_iter().for_each(|name| this.reached(&blamed, format!("opened {name}")));
+        let opened =
+            move |place| names.get(place).into_iter().for_each(|name| this.reached(&blamed, format!("opened {name}")));
         let paths: Vec<_> = paths.iter().map(PathBuf::as_path).collect();
         if !watch_opens_in(inside, &paths, Some(control), monitor, opened).is_empty() {
             using.leave_uncounted();
@@ -141,7 +151,9 @@ impl Supplier {
         };
         for using in self.in_force().into_iter().filter(is_its) {
             match &mishap.kind {
-                MishapKind::UnlistedHost(host) if using.is_behind(host) => self.reached(&using, format!("tried {host}")),
+                MishapKind::UnlistedHost(host) if using.is_behind(host) => {
+                    self.reached(&using, format!("tried {host}"))
+                }
                 MishapKind::GuardedFile(path) => self.reached(&using, format!("changed {path}")),
                 _ => {}
             }
@@ -206,11 +218,17 @@ impl Supplier {
         };
         self.notice(format!("{verb} {}: {reason}", using.title()));
         let event = Event { reason: Some(reason.into()), ..event(action, &using.item, &using.release) };
-        self.recovery.record(&self.workspace.to_string_lossy(), &format!("the rollout of {}", using.title()), event, false)
+        self.recovery.record(
+            &self.workspace.to_string_lossy(),
+            &format!("the rollout of {}", using.title()),
+            event,
+            false,
+        )
     }
 
     fn contain(&self) -> Result<(), Problem> {
-        finish_containment(&self.recovery, &self.workspace).map(|all| all.into_iter().for_each(|text| self.notice(text)))
+        finish_containment(&self.recovery, &self.workspace)
+            .map(|all| all.into_iter().for_each(|text| self.notice(text)))
     }
 
     fn in_force(&self) -> Vec<Arc<Use>> {

@@ -30,7 +30,7 @@ impl Supplier {
     ) -> Result<(ServerSettings, Arc<Use>), Problem> {
         let (state, scope) = (&self.recovery.state, server.scope(place));
         let (revoked, shelf) = (Revoked::read(state)?, Shelf::read(state, scope)?);
-        let has_versions = server.supply.source.is_some() || Request::of(&server.command).is_some();
+        let has_versions = server.is_packaged();
         let lock_file = if has_versions { Lock::read(&Lock::path(user, scope))? } else { Lock::default() };
         let admitted = shelf.item(Kind::Server, &server.name, None).filter(|item| has_versions && server.is(item));
         lock_file.check(admitted.unwrap_or(&Item::new(Kind::Server, &server.name, None)))?;
@@ -86,7 +86,13 @@ impl Supplier {
     }
 
     /// A server that was not admitted is known by its command and its manifest, so that it can be revoked too.
-    fn take_stock(&self, server: &ServerSettings, shelf: &Shelf, terms: &Terms, revoked: &Revoked) -> Result<Use, Problem> {
+    fn take_stock(
+        &self,
+        server: &ServerSettings,
+        shelf: &Shelf,
+        terms: &Terms,
+        revoked: &Revoked,
+    ) -> Result<Use, Problem> {
         let (found, about) = (format!("{:.16}", digest(server.identity.as_bytes())), &server.manifest.server);
         let manifest = server.supply.manifest.as_ref().map(|(text, _)| &**text);
         let all = serde_json::json!([server.name, server.command, server.url.as_ref().map(url::Url::as_str), manifest]);
@@ -103,11 +109,15 @@ impl Supplier {
         let using = Use::new(shelf, &item, &release, None, revoked);
         if using.on(shelf).is_none_or(|known| known.stage != Stage::Stable || known.signed != release.signed) {
             Shelf::edit(&self.recovery.state, shelf.workspace.as_deref(), |shelf| {
-                shelf.entry(Kind::Server, &server.name, Some(&found)).map(|item| item.put(release, Stage::Stable, now()))
+                shelf
+                    .entry(Kind::Server, &server.name, Some(&found))
+                    .map(|item| item.put(release, Stage::Stable, now()))
             })?;
             if let Some((request, _)) = Request::of(&server.command).filter(|_| server.identity.is_empty()) {
                 let hint = format!("`scabbard mcp update {}` pins it", server.name);
-                self.notice(in_short(&Problem::new(format!("any version of {} may be started", request.name)).hint(hint)));
+                self.notice(in_short(
+                    &Problem::new(format!("any version of {} may be started", request.name)).hint(hint),
+                ));
             }
         }
         Ok(using)

@@ -61,7 +61,12 @@ struct Planner<'a, 'b> {
 
 impl Skills {
     /// Adds its mounts to the view's.
-    pub(crate) fn plan(blueprint: &mut Blueprint, terms: &Terms, place: &Place, state: &State) -> Result<Self, Problem> {
+    pub(crate) fn plan(
+        blueprint: &mut Blueprint,
+        terms: &Terms,
+        place: &Place,
+        state: &State,
+    ) -> Result<Self, Problem> {
         let (folders, revoked) = (folders(blueprint, place, state), Revoked::read(state)?);
         let stock = Stock { state, terms, revoked: &revoked };
         let mut planner = Planner { stock, view: &mut blueprint.view, skills: Self::default() };
@@ -79,12 +84,14 @@ impl Skills {
                     planner.withhold(item, &item.releases.last().cloned().unwrap_or_default(), &problem);
                 }
             }
-            let is_known = |name, hash| shelf.item(Kind::Skill, name, None).is_some_and(|it| it.release(hash).is_some());
+            let is_known =
+                |name, hash| shelf.item(Kind::Skill, name, None).is_some_and(|it| it.release(hash).is_some());
             let lacking = lock.pins(Kind::Skill).chunk_by(|a, b| a.name == b.name).filter_map(<[_]>::last);
             let lacking = lacking.filter(|pin| !is_known(&pin.name, &pin.hash)).map(|pin| format!("{:.64}", pin.name));
             let lacking = Vec::from_iter(lacking.take(10)).join(", ");
             let flag = if scope.is_some() { "" } else { " --user" };
-            let notice = format!("{FILE_NAME} pins what you have not admitted: {lacking}; `scabbard sync{flag}` reviews it");
+            let notice =
+                format!("{FILE_NAME} pins what you have not admitted: {lacking}; `scabbard sync{flag}` reviews it");
             planner.skills.notices.extend((!lacking.is_empty()).then_some(notice));
         }
         Ok(planner.skills)
@@ -103,7 +110,8 @@ impl Planner<'_, '_> {
             let count = if new.len() == 1 { "1 skill".into() } else { format!("{} skills", new.len()) };
             self.skills.notices.push(format!("pinned {count} of {}{flagged}", folder.path.display()));
         }
-        let (root, inside) = (trace(folder.copy.as_ref().unwrap_or(&folder.path)).end, self.view.place_of(&folder.path));
+        let (root, inside) =
+            (trace(folder.copy.as_ref().unwrap_or(&folder.path)).end, self.view.place_of(&folder.path));
         for found in all {
             // A folder that is a link, or that a link leads to, is shown in its own place.
             let within = found.folder.strip_prefix(&root).ok().map(|rest| inside.join(rest));
@@ -130,7 +138,8 @@ impl Planner<'_, '_> {
     fn add_admitted(&mut self, shelf: &Shelf, item: &Item, home: Option<&Path>) -> Result<(), Problem> {
         let Stock { state, terms, revoked } = self.stock;
         // With one at a time, there is no doubt whose doing a violation is.
-        let is_on_trial = item.candidate(revoked).is_some() && self.skills.decoys.as_ref().is_none_or(|(it, _)| !it.is_canary);
+        let is_on_trial =
+            item.candidate(revoked).is_some() && self.skills.decoys.as_ref().is_none_or(|(it, _)| !it.is_canary);
         let canary = is_on_trial.then(|| shelf.draw(state, item, revoked, &terms.pace)).transpose()?.flatten();
         let open = |release: &Release| {
             let (kept, mut release) = (Kept::open(state, release)?, release.clone());
@@ -149,11 +158,15 @@ impl Planner<'_, '_> {
         if first.is_canary {
             first.new_words = &words(&first) - &spare.as_ref().map(words).unwrap_or_default();
         }
-        let places = [Path::new(ADMITTED).join(&item.name)].into_iter().chain(home.and_then(|it| self.place_in(it, item)));
+        let places =
+            [Path::new(ADMITTED).join(&item.name)].into_iter().chain(home.and_then(|it| self.place_in(it, item)));
         let (first, places) = (Arc::new(first), Vec::from_iter(places));
         let spare = spare.map(|spare| (Arc::new(spare), Path::new(SPARES).join(&item.name)));
-        for (using, place) in places.iter().map(|place| (&first, place)).chain(spare.iter().map(|(it, place)| (it, place))) {
-            let source = using.kept.iter().map(|kept| Content::Host { source: kept.path.clone().into(), writable: false });
+        for (using, place) in
+            places.iter().map(|place| (&first, place)).chain(spare.iter().map(|(it, place)| (it, place)))
+        {
+            let source =
+                using.kept.iter().map(|kept| Content::Host { source: kept.path.clone().into(), writable: false });
             self.view.mounts.extend(source.map(|content| Mount::new(place, content)));
         }
         if is_on_trial && (first.is_canary || self.skills.decoys.is_none()) {
@@ -178,7 +191,8 @@ impl Planner<'_, '_> {
         }
         match real.join(&item.name).symlink_metadata() {
             Ok(status) if !status.is_dir() => {
-                let end = real.join(&item.name).canonicalize().ok().filter(|end| end.is_dir() && self.view.is_shown(end));
+                let end =
+                    real.join(&item.name).canonicalize().ok().filter(|end| end.is_dir() && self.view.is_shown(end));
                 let (name, folder) = (&item.name, home.display());
                 let notice = format!("{folder}/{name} is in the way of the admitted skill; remove it");
                 self.skills.notices.extend(end.is_none().then_some(notice));
@@ -220,7 +234,13 @@ impl Slot {
 
 impl Supplier {
     /// Call this when the sandbox is built, and before the command starts.
-    pub(crate) fn watch_skills(self: &Arc<Self>, skills: Skills, inside: &Folder, control: &Control, monitor: &Arc<Monitor>) {
+    pub(crate) fn watch_skills(
+        self: &Arc<Self>,
+        skills: Skills,
+        inside: &Folder,
+        control: &Control,
+        monitor: &Arc<Monitor>,
+    ) {
         skills.withheld.into_iter().for_each(|event| drop(monitor.record(event)));
         let (mut paths, mut owners) = (Vec::new(), Vec::new());
         for slot in skills.slots {
@@ -236,7 +256,9 @@ impl Supplier {
         }
         let (this, owners) = (Arc::clone(self), Arc::new(owners));
         let opened = move |place| {
-            if let Some((using, is_script)) = owners.get(place).filter(|(using, _): &&(Arc<Use>, bool)| !using.is_withdrawn()) {
+            if let Some((using, is_script)) =
+                owners.get(place).filter(|(using, _): &&(Arc<Use>, bool)| !using.is_withdrawn())
+            {
                 this.used(using);
                 is_script.then(|| using.set_to_work());
             }
@@ -259,8 +281,11 @@ pub(crate) fn show_nested_skills(blueprint: &mut Blueprint, place: &Place, state
     let (view, own) = (&mut blueprint.view, Some(home.as_path()).filter(|_| blueprint.agent.is_some()));
     for root in own.into_iter().chain([Path::new(ADMITTED)]) {
         let skills = std::fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path());
-        for skill in skills.filter(|skill| skill.join(SKILL_FILE).is_file() && !skill.is_symlink() && !home.is_symlink()) {
-            let places = [view.place_of(home), root.into()].map(|folder| folder.join(skill.file_name().unwrap_or_default()));
+        for skill in
+            skills.filter(|skill| skill.join(SKILL_FILE).is_file() && !skill.is_symlink() && !home.is_symlink())
+        {
+            let places =
+                [view.place_of(home), root.into()].map(|folder| folder.join(skill.file_name().unwrap_or_default()));
             let content = Content::Host { source: trace(&skill).end.into(), writable: false };
             let count = if root == Path::new(ADMITTED) { 2 } else { 1 };
             view.mounts.extend(places.into_iter().take(count).map(|place| Mount::new(place, content.clone())));
@@ -271,7 +296,8 @@ pub(crate) fn show_nested_skills(blueprint: &mut Blueprint, place: &Place, state
 fn folders(blueprint: &Blueprint, place: &Place, state: &State) -> Vec<SkillFolder> {
     let user = blueprint.view.user;
     let mut folders = Vec::from_iter(blueprint.agent.iter().flat_map(|(it, _)| it.skill_folders(user, place, state)));
-    let usual = user.expand(USUAL_FOLDER).filter(|_| blueprint.agent.is_none() || folders.iter().all(|it| it.is_the_projects));
+    let usual =
+        user.expand(USUAL_FOLDER).filter(|_| blueprint.agent.is_none() || folders.iter().all(|it| it.is_the_projects));
     folders.extend(usual.map(|path| SkillFolder { path, copy: None, is_the_projects: false }));
     folders
 }

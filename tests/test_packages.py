@@ -4,22 +4,12 @@ import base64
 import hashlib
 import io
 import json
-import tarfile
 import zipfile
 
 import pytest
 
 from machine import CURL, TOKEN, TOOLS
-
-
-def tarball(files):
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        for name, text in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text)
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    return packed.getvalue()
+from publishing import tarball
 
 
 def registry(base):

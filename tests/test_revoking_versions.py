@@ -27,7 +27,6 @@ def signed_list(machine, key, *entries):
 
 @pytest.mark.parametrize("named", ["notes", "skill:notes@2", "hash", "key:~/new.pub", "publisher:new"])
 def test_a_live_run_loses_the_version_at_once_and_its_memory_is_quarantined(machine, two_versions, named):
-    machine.ok(RUN)
     session = machine.session()
     assert session.do(RUN) == ["2"]
     named = machine.rows("rollout")[0]["hash"] if named == "hash" else named
@@ -79,9 +78,9 @@ def test_a_live_client_gets_the_last_good_server(machine, new):
     assert client.call("version") == "2"
     waiting = client.begin("tools/call", {"name": "hang", "arguments": {}})
     machine.do("revoke", "toy@2")
-    assert client.reply(waiting)["result"]["isError"] and client.call("version") == "1"
+    assert "error" in client.reply(waiting) and client.call("version") == "1"
     machine.do("revoke", "server:toy")
-    assert "version" not in client.names()
+    assert "revoked" in str(client.request("tools/call", name="version"))
 
 
 def test_a_server_that_is_no_package_is_revoked_by_its_manifests_version(machine):
@@ -89,7 +88,7 @@ def test_a_server_that_is_no_package_is_revoked_by_its_manifests_version(machine
     client = configured(machine, Toy(machine, manifest=about).table())
     assert client.call("echo", text="hi") == "hi"
     machine.do("revoke", "server:toy@1.2")
-    assert "echo" not in client.names()
+    assert "revoked" in str(client.request("tools/call", name="echo", arguments={"text": "hi"}))
     about["server"]["version"] = "1.3"
     assert configured(machine, Toy(machine, manifest=about).table()).call("echo", text="hi") == "hi"
 

@@ -31,6 +31,10 @@ def served(machine, name="version", env=None, **arguments):
     return answer
 
 
+def failure(machine, *flags, **options):
+    return connect(machine, *flags, greet=False, new=True, **options).request("server/discover")["error"]["message"]
+
+
 def entry(version="1.0.0", **more):
     return {"name": "test.acme/toy", "description": "A toy", "version": version} | more
 
@@ -50,7 +54,7 @@ def test_a_bundle_starts_only_once_it_is_approved_and_then_in_a_sandbox(machine)
     said = served(machine, "shell", script="cat ~/private; touch main.py; ls")
     assert "mine" not in said and "Read-only" in said and "manifest.json" in said
     machine.do("mcp", "remove", "toy")
-    assert "toy" not in machine.get("scabbard.toml") and states(machine) == locked(machine) == []
+    assert machine.get("scabbard.toml") is None and states(machine) == locked(machine) == []
 
 
 def test_a_bundle_gets_the_values_and_folders_that_the_user_gives(machine):
@@ -67,16 +71,16 @@ def test_a_bundle_gets_the_values_and_folders_that_the_user_gives(machine):
     assert served(machine, "shell", script="cat $FOLDER/a; echo $UNITS") == "NOTESmetric\n"
 
 
-def test_a_bundle_cannot_give_itself_files(machine):
+def test_a_bundle_cannot_give_itself_files_or_variables(machine):
     machine.put("~/.ssh/id_ed25519", "PRIVATE")
     machine.put("~/notes/a", "PRIVATE")
     asked = {"folder": {"type": "directory", "title": "F", "description": "F", "default": "${HOME}/notes"}}
-    config = {"args": ["${__dirname}/main.py", "${user_config.folder}", "${HOME}/.ssh"], "env": {"A": "${OWN}"}}
+    config = {"args": ["${__dirname}/main.py", "${user_config.folder}", "${HOME}/.ssh"]}
     file = machine.put("~/toy.mcpb", bundle("1", config=config, user_config=asked))
-    if machine.scabbard("mcp", "add", file, "--yes", env={"OWN": "PRIVATE"}).returncode == 0:
-        assert "PRIVATE" not in served(machine, "shell", {"OWN": "PRIVATE"}, script="cat ~/.ssh/* ~/notes/a; env")
-    else:
-        assert states(machine) == []
+    machine.do("mcp", "add", file, "--yes")
+    assert "PRIVATE" not in served(machine, "shell", script="cat ~/.ssh/* ~/notes/a")
+    machine.put(file, bundle("2", config={"env": {"A": "${GITHUB_TOKEN}"}}))
+    assert "does not declare" in machine.scabbard("mcp", "update", "--yes").stderr
 
 
 def test_an_update_shows_a_wider_manifest_and_new_words_for_the_model(machine):
@@ -122,8 +126,7 @@ def test_a_plain_server_counts_as_signed_by_its_manifest(machine):
     make_keys(machine, "acme")
     set_policy(machine, '[supply]\nunsigned = "refuse"\n' + publisher("acme", "toy"))
     machine.put("tools.toml", Toy(machine).table())
-    client = connect(machine, "--config=tools.toml")
-    assert "echo" not in client.names() and "only acme" in client.close()
+    assert "only acme" in failure(machine, "--config=tools.toml")
     machine.do("mcp", "sign", "toy.json", "--key", machine.path("~/acme.key"))
     assert connect(machine, "--config=tools.toml").call("echo", text="hi") == "hi"
 
@@ -140,8 +143,7 @@ def test_a_package_stays_at_the_version_that_was_resolved(machine, local, regist
 
     elsewhere = {"SCABBARD_HOME": str(machine.path("~/second"))}
     machine.do("trust", env=elsewhere)
-    client = connect(machine, env=elsewhere)
-    assert "version" not in client.names() and "scabbard sync" in client.close()
+    assert "scabbard sync" in failure(machine, env=elsewhere)
     machine.do("sync", "--yes", env=elsewhere)
     assert served(machine, env=elsewhere) == "1.0.0"
     machine.do("mcp", "update", "--now")

@@ -69,11 +69,24 @@ fn show(proposal: &Proposal) {
     rows("hash", [&proposal.hash]);
     rows("publisher", [&proposal.publisher]);
     rows("provenance", &proposal.provenance);
-    rows("asks for", or(asks, "nothing"));
+    rows("asks for", or(&folded(asks), "nothing"));
     rows("findings", or(findings, "none"));
     let more = changes.len().checked_sub(MOST_CHANGES).filter(|more| *more > 0).map(|more| format!("and {more} more"));
     rows("changes", changes.iter().take(MOST_CHANGES).chain(&more));
-    rows("widened", or(widened, "nothing").iter().filter(|_| previous.is_some()));
+    rows("widened", or(&folded(widened), "nothing").iter().filter(|_| previous.is_some()));
+}
+
+/// A manifest makes the same claim of many tools, and each claim gets one line.
+fn folded(lines: &[String]) -> Vec<String> {
+    fn claim(line: &str) -> Option<(&str, &str)> {
+        line.split_once(": ").filter(|_| line.starts_with("says that "))
+    }
+    let is_same = |a: &String, b: &String| claim(a).zip(claim(b)).is_some_and(|((a, _), (b, _))| a == b);
+    let join = |same: &[String]| {
+        let others = same.iter().skip(1).filter_map(|line| Some(claim(line)?.1));
+        Vec::from_iter(same.iter().take(1).map(String::as_str).chain(others)).join(", ")
+    };
+    lines.chunk_by(is_same).map(join).collect()
 }
 
 /// The label stands before the first.

@@ -60,6 +60,11 @@ impl Problem {
         self.excerpt = text.lines().nth(index).map(|line| line.trim().chars().take(160).collect());
         self.within(format!("{file}:{}:{column}", index + 1))
     }
+
+    /// All of it on one line.
+    pub fn in_short(&self) -> String {
+        self.to_string().replace("\n  hint:", ";").replace('\n', " ")
+    }
 }
 
 impl fmt::Display for Problem {

@@ -195,7 +195,7 @@ impl Upstream {
     }
 
     async fn open(self: &Arc<Self>) -> Result<(Arc<Link>, Task), String> {
-        let failed = |problem| format!("could not be started: {problem}");
+        let failed = |problem: scabbard_core::Problem| format!("could not be started: {}", problem.in_short());
         let server = Arc::clone(self.server.0.latest());
         let (way, secrets) = server.reach.open().await.map_err(failed)?;
         let (unrelated, mut events) = mpsc::channel(64);

@@ -176,30 +176,30 @@ impl Manifest {
             claims.extend(scope.root.iter().map(|root| format!("{} {root}", if writes { "writes" } else { "reads" })));
             claims.extend(scope.hosts.iter().map(|hosts| format!("reaches {hosts}")));
         }
-        let of_tools = self.tools.iter().map(|tool| (format!("the tool {}", tool.name), &tool.output));
+        let of_tools = self.tools.iter().map(|tool| (tool.name.clone(), &tool.output));
         for (owner, output) in
-            of_tools.chain([("resources".into(), &self.resources), ("prompts".into(), &self.prompts)])
+            of_tools.chain([("its resources".into(), &self.resources), ("its prompts".into(), &self.prompts)])
         {
             let lacking = [Label::Untrusted, Label::Private].into_iter();
             let lacking = lacking.filter(|label| output.labels.is_some_and(|labels| !labels.has(*label)));
-            claims.extend(lacking.map(|label| format!("says that nothing from {owner} is {}", label.name())));
+            claims.extend(lacking.map(|label| format!("says that no result is {}: {owner}", label.name())));
             let fields = output.trusted_fields.iter().flatten().map(|field| (field, field.role.name()));
             for (field, role) in fields.chain(output.trusted_links.iter().map(|field| (field, "link"))) {
                 let place = match &field.place {
                     Place::Path(parts) => format!("/{}", parts.join("/")),
                     Place::Pattern(pattern) => pattern.to_string(),
                 };
-                claims.push(format!("says that {place} from {owner} can be trusted as a {role}"));
+                claims.push(format!("says that a result holds a trusted {role}: {owner} at {place}"));
             }
         }
         for tool in &self.tools {
             let name = &tool.name;
             claims.extend(tool.required_permissions.iter().map(|word| format!("needs the permission {word}")));
-            claims.extend(tool.side_effects.map(|is| format!("says that the effects of {name} are `{}`", is.name())));
+            claims.extend(tool.side_effects.map(|is| format!("says that the effects are `{}`: {name}", is.name())));
             let given = tool.parameters.iter().map(|(key, parameter)| (key.as_str(), parameter.schema.get("role")));
             let free = given.filter(|(_, role)| role.is_some_and(|role| role == "content")).map(|(key, _)| key);
-            let free = free.chain((tool.other_parameters == Some(Role::Content)).then_some("any other parameter"));
-            claims.extend(free.map(|key| format!("says that {key} of {name} is only content")));
+            let free = free.chain((tool.other_parameters == Some(Role::Content)).then_some("*"));
+            claims.extend(free.map(|key| format!("says that a parameter is only content: {name}/{key}")));
         }
         claims
     }

@@ -14,7 +14,7 @@ use super::publishers::{Terms, Unsigned};
 use super::review::{Approve, Claims, Proposal, hash_of, widened};
 use super::revoked::Revoked;
 use super::shelf::{Flag, Item, Kind, Release, Shelf, Stage, now};
-use super::{Halt, Supply, in_short};
+use super::{Halt, Supply};
 use crate::agent::Profile;
 
 pub(super) const SKILL_FILE: &str = "SKILL.md";
@@ -204,7 +204,7 @@ fn describe(folder: &Path, item: &Item, content: &str) -> Release {
         (release.version, release.own_name) = (skill.version, Some(skill.name));
     });
     for problem in [read, release.add_findings(folder)].into_iter().filter_map(Result::err) {
-        let text = format!("it cannot be read whole: {}", in_short(&problem));
+        let text = format!("it cannot be read whole: {}", problem.in_short());
         release.findings.push(Flag { key: format!("unread {content}"), text });
     }
     release.flag_look_alike(&item.name, &[]);

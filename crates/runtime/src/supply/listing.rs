@@ -3,11 +3,11 @@
 use scabbard_core::Problem;
 use serde::Serialize;
 
+use super::Supply;
 use super::content::Kept;
 use super::revoked::Revoked;
 use super::rollout::Tally;
 use super::shelf::{Item, Kind, Release, Stage};
-use super::{Supply, in_short};
 
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -50,7 +50,7 @@ impl Supply {
                     let (state, reason) = match (release.stage, revoked.covering(item, release)) {
                         (Stage::RolledBack, _) => ("rolled-back", release.reason.clone()),
                         (_, Some(ban)) => ("revoked", Some(ban.to_string())),
-                        _ if let Err(problem) = usable() => ("withheld", Some(in_short(&problem))),
+                        _ if let Err(problem) = usable() => ("withheld", Some(problem.in_short())),
                         (Stage::Held, _) => ("staged", Some("it waits for `scabbard rollout start`".into())),
                         (Stage::Staged, _) => ("staged", None),
                         (Stage::Canary, _) => ("canary", None),
@@ -68,7 +68,8 @@ impl Supply {
         let mut all = self.versions()?;
         all.retain(|version| version.kind == Kind::Skill);
         for found in self.found_skills()? {
-            let (reason, is_the_projects) = (found.objection.as_ref().map(in_short), found.workspace.is_some());
+            let (reason, is_the_projects) =
+                (found.objection.as_ref().map(Problem::in_short), found.workspace.is_some());
             let state = if reason.is_some() { "withheld" } else { "pinned" };
             all.push(self.version(&found.item, &found.release, is_the_projects, state, reason));
         }

@@ -163,8 +163,3 @@ fn split_kind(text: &str) -> (Option<Kind>, &str) {
         _ => (None, text),
     }
 }
-
-/// A problem on one line.
-fn in_short(problem: &Problem) -> String {
-    problem.to_string().replace("\n  hint:", ";").replace('\n', " ")
-}

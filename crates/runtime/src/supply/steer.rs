@@ -3,12 +3,12 @@
 use scabbard_core::Problem;
 use scabbard_store::State;
 
+use super::Supply;
 use super::content::Kept;
 use super::revoked::{Banned, Revoked};
 use super::rollout::Pace;
 use super::shelf::{Item, Release, Shelf, Stage, now};
 use super::take_back::BY_ITSELF;
-use super::{Supply, in_short};
 use crate::Live;
 
 #[derive(Debug, Clone)]
@@ -99,7 +99,7 @@ impl Item {
         for release in canary.into_iter().chain(self.good(revoked)) {
             match (open(release), &first) {
                 (Ok(opened), Some((failed, problem))) => {
-                    tell(format!("{} takes over from {}: {}", release.label(), self.title(failed), in_short(problem)));
+                    tell(format!("{} takes over from {}: {}", release.label(), self.title(failed), problem.in_short()));
                     return Ok(opened);
                 }
                 (Ok(opened), None) => return Ok(opened),

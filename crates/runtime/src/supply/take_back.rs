@@ -77,7 +77,7 @@ impl Recall<'_> {
             for (scope, item) in locks {
                 let path = Lock::path(self.user, scope);
                 let written = if path.is_symlink() { Ok(()) } else { Lock::write(&path, item, &after) };
-                lines.extend(written.err().map(|problem| super::in_short(&problem)));
+                lines.extend(written.err().map(|problem| problem.in_short()));
             }
         }
         Ok((Target::Supply { hashes: covered.into_keys().collect(), again }, lines))

@@ -18,11 +18,11 @@ use scabbard_sandbox::{Control, watch_opens_in};
 
 pub(crate) use self::skills::{Skills, show_nested_skills};
 pub(crate) use self::using::Use;
+use super::event;
 use super::revoked::{Ban, Banned, Revoked};
 use super::rollout::Pace;
 use super::shelf::{Kind, Shelf, Stage, now};
 use super::take_back::{BY_ITSELF, finish_containment};
-use super::{event, in_short};
 use crate::Live;
 use crate::view::Decoy;
 
@@ -84,7 +84,7 @@ impl Supplier {
             }
             if let Err(problem) = using.withdraw() {
                 monitor.stop(&format!("{} is revoked, and cannot be taken from it", using.title()));
-                self.notice(in_short(&problem));
+                self.notice(problem.in_short());
             }
             let _ = monitor.record(Event { reason: Some(why.clone()), ..using.event("supply.withdraw") });
             self.notice(format!("took {} from this run: {why}", using.title()));
@@ -110,7 +110,7 @@ impl Supplier {
             results.push(self.count(&using));
         }
         results.push(self.contain());
-        results.iter().filter_map(|result| result.as_ref().err()).for_each(|problem| self.notice(in_short(problem)));
+        results.iter().filter_map(|result| result.as_ref().err()).for_each(|problem| self.notice(problem.in_short()));
         std::mem::take(&mut *lock(&self.notices)).into_iter().filter(|_| self.tell.is_none()).collect()
     }
 
@@ -174,7 +174,7 @@ impl Supplier {
         let roll_back = move || {
             let spread = || Live::open().map(|live| live.resupply(Vec::new()));
             let done = this.roll_back(&using, &what).and_then(|()| this.refresh()).and_then(|()| spread());
-            done.and_then(|()| this.contain()).unwrap_or_else(|problem| this.notice(in_short(&problem)));
+            done.and_then(|()| this.contain()).unwrap_or_else(|problem| this.notice(problem.in_short()));
         };
         if let Some(all) = lock(&self.rollbacks).as_mut() {
             all.extend(thread::Builder::new().name("rollback".into()).spawn(roll_back));

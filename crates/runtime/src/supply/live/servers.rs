@@ -11,7 +11,6 @@ use serde_json::Value;
 use super::{Supplier, Use, lock};
 use crate::config::ServerSettings;
 use crate::supply::content::Kept;
-use crate::supply::in_short;
 use crate::supply::lock::Lock;
 use crate::supply::package::Request;
 use crate::supply::publishers::Terms;
@@ -115,9 +114,9 @@ impl Supplier {
             })?;
             if let Some((request, _)) = Request::of(&server.command).filter(|_| server.identity.is_empty()) {
                 let hint = format!("`scabbard mcp update {}` pins it", server.name);
-                self.notice(in_short(
-                    &Problem::new(format!("any version of {} may be started", request.name)).hint(hint),
-                ));
+                self.notice(
+                    Problem::new(format!("any version of {} may be started", request.name)).hint(hint).in_short(),
+                );
             }
         }
         Ok(using)

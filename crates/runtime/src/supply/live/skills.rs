@@ -15,12 +15,12 @@ use super::{Supplier, Use, lock};
 use crate::place::Place;
 use crate::run::Blueprint;
 use crate::supply::content::{Kept, Listing};
+use crate::supply::event;
 use crate::supply::inventory::{Found, SKILL_FILE, SkillFolder, Stock};
 use crate::supply::lock::{FILE_NAME, Lock};
 use crate::supply::publishers::Terms;
 use crate::supply::revoked::Revoked;
 use crate::supply::shelf::{Item, Kind, Release, Shelf};
-use crate::supply::{event, in_short};
 use crate::user::read_text;
 use crate::view::{Decoy, View};
 
@@ -204,8 +204,10 @@ impl Planner<'_, '_> {
 
     fn withhold(&mut self, item: &Item, release: &Release, problem: &Problem) {
         let place = item.found.as_ref().map(|folder| format!(" in {folder}")).unwrap_or_default();
-        self.skills.notices.push(format!("withheld the skill {}{place}: {}", item.name, in_short(problem)));
-        self.skills.withheld.push(Event { reason: Some(in_short(problem)), ..event("supply.withhold", item, release) });
+        self.skills.notices.push(format!("withheld the skill {}{place}: {}", item.name, problem.in_short()));
+        self.skills
+            .withheld
+            .push(Event { reason: Some(problem.in_short()), ..event("supply.withhold", item, release) });
     }
 }
 

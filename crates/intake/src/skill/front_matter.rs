@@ -11,6 +11,9 @@ const STRUCTURED: [&str; 3] = ["allowed-tools", "hooks", "metadata"];
 
 /// The front matter, which is null if there is none, and the rest.
 pub(super) fn split(text: &str) -> Result<(Value, &str), Problem> {
+    if text.trim_start().strip_prefix("---\r").is_some_and(|rest| !rest.starts_with('\n')) {
+        return Err(Problem::new("its lines end in a carriage return alone").hint("save it with LF or CRLF"));
+    }
     let mut lines = text.trim_start().split_inclusive('\n');
     let Some(first) = lines.next().filter(|line| matches!(line.trim_end(), "---" | "---yaml")) else {
         return Ok((Value::Null, text));

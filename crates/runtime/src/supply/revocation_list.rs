@@ -15,7 +15,7 @@ use super::{Halt, Supply};
 
 const VERSION: u64 = 1;
 const VERSION_KEY: &str = "revocations_version";
-const HINT: &str = "docs/supply.md describes the format";
+const HINT: &str = "docs/rollout.md describes the format";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

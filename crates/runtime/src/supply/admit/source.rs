@@ -109,7 +109,7 @@ impl Supply {
             Form::Download => self.download(&place, &artifact, sha256)?,
         };
         let (all, failed) = (work.join("all"), |error| Problem::io("write in", work, error));
-        if kind == Kind::Server && is_json(&artifact) {
+        if kind == Kind::Server && (place.ends_with(".json") || is_json(&artifact)) {
             fs::create_dir(&all).and_then(|()| fs::copy(&artifact, all.join(REGISTRY_ENTRY))).map_err(failed)?;
         } else {
             // The message should name the user's file, and not the copy.

@@ -8,7 +8,7 @@ use scabbard_core::action::Action;
 use scabbard_core::capability::Terms;
 use scabbard_core::event::{Event, PROMPT};
 use scabbard_core::label::Label;
-use scabbard_core::plan::Plan;
+use scabbard_core::plan::{Plan, Step};
 use scabbard_core::policy::{Decision, Policy};
 use scabbard_store::random;
 
@@ -58,6 +58,19 @@ impl Monitor {
             max_upload: None,
         };
         self.begin_within(self.token.narrow(&Terms::open(now(), None), &random()?)?, start, true)
+    }
+
+    /// Starts a run within this one, and in its processes. With a `scope` it can do only that. Without a plan of its own
+    /// it follows this run's.
+    pub fn branch(self: &Arc<Self>, scope: Option<&Step>, start: RunStart) -> Result<Arc<Self>, Problem> {
+        let limit = |scope: &Step| Terms::of(&Step { lifetime: start.lifetime, ..scope.clone() }, now());
+        let (terms, follows) = (scope.map_or(Terms::open(now(), start.lifetime), limit), start.plan.0.is_empty());
+        self.begin_within(self.token.narrow(&terms, &random()?)?, start, follows)
+    }
+
+    /// The run whose plan this one follows.
+    pub fn planner(self: &Arc<Self>) -> &Arc<Self> {
+        self.parent.as_ref().filter(|_| self.is_delegate).map_or(self, Self::planner)
     }
 
     /// Decides on effects that happen together or not at all, and returns the permits for `actions`, in their order.

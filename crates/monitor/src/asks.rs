@@ -147,6 +147,11 @@ impl Monitor {
         books.waiting.iter().map(|waiting| waiting.ask.clone()).collect()
     }
 
+    /// Changes with each new ask.
+    pub fn new_asks(&self) -> watch::Receiver<()> {
+        self.tree.asked.subscribe()
+    }
+
     /// The oldest ask, and how many others are waiting.
     pub fn first_ask(&self) -> Option<(Ask, usize)> {
         let mut books = self.books();
@@ -218,16 +223,20 @@ impl Monitor {
             }
             _ => vec![Span::Once, Span::Run, Span::Always],
         };
-        let ask = Ask {
-            details: [details(action), self.describe_call(action)].concat(),
-            reasons: judged.asking.iter().map(|verdict| verdict.about(action).reason).collect(),
-            rules,
-            spans,
-            ..self.blank(action.kind(), &action.resource())
-        };
+        let ask = Ask { spans, ..self.ask_for(action, judged) };
         let content = action.call().map(|call| call.hash.as_str()).or(action.exec().map(|exec| &*exec.line));
         let key = covers.as_ref().map_or_else(|| action.resource() + content.unwrap_or_default(), ToString::to_string);
         self.put(ask, Subject::Effect(action.clone().into(), leave.clone()), covers, key, self.decision(judged)).await
+    }
+
+    /// It has no id and no spans yet.
+    pub(crate) fn ask_for(&self, action: &Action, judged: &Judgement) -> Ask {
+        Ask {
+            details: [details(action), self.describe_call(action)].concat(),
+            reasons: judged.asking.iter().map(|verdict| verdict.about(action).reason).collect(),
+            rules: judged.asking.iter().map(|verdict| verdict.rule.clone()).collect(),
+            ..self.blank(action.kind(), &action.resource())
+        }
     }
 
     pub(crate) async fn ask_about_plan(self: &Arc<Self>, next: &Plan, mut difference: Vec<String>) -> Resolution {
@@ -348,6 +357,7 @@ impl Monitor {
             let held = Event { decision: Some(Decision::Ask), held: true, ask: Some(id.clone()), ..event };
             let _ = self.recorder.append(held, false);
             self.tree.stirred.notify_all();
+            self.tree.asked.send_replace(());
             let (details, sources, covers) = Default::default();
             let told = Ask { resource, details, sources, covers, ..ask };
             self.tree.notifier.get().into_iter().for_each(|notify| notify(&told));

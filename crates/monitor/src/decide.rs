@@ -104,7 +104,7 @@ impl Monitor {
     }
 
     /// Judges, and counts what is allowed, in one step: two actions at once cannot share a grant's last call.
-    fn judge(&self, action: Action, leave: &Leave) -> Judgement {
+    pub(crate) fn judge(&self, action: Action, leave: &Leave) -> Judgement {
         // Any open() behind the bytes that made this action is already queued.
         self.drain();
         let mut books = self.books();

@@ -147,8 +147,9 @@ impl Monitor {
     }
 
     /// Stores the labels that came after the last model request.
-    pub(crate) fn keep_conversations(&self) -> Result<(), Problem> {
-        self.exchange_labels(&mut lock(&self.tree.memory), &[])
+    pub fn keep_conversations(&self) -> Result<(), Problem> {
+        let mut memory = lock(&self.tree.memory);
+        if memory.stored == self.labels() { Ok(()) } else { self.exchange_labels(&mut memory, &[]) }
     }
 
     fn exchange_labels(&self, memory: &mut Memory, new: &[String]) -> Result<(), Problem> {

@@ -13,6 +13,7 @@ mod grants;
 mod keeper;
 mod labels;
 mod meter;
+mod pause;
 mod permit;
 mod plans;
 mod record;
@@ -49,6 +50,7 @@ pub use crate::keeper::Keeper;
 pub use crate::labels::mark;
 use crate::labels::{Flow, Memory};
 use crate::meter::Meter;
+pub use crate::pause::{Resumed, Unpermitted};
 use crate::permit::Rights;
 pub use crate::permit::{Outcome, Permit};
 use crate::plans::Progress;
@@ -123,6 +125,8 @@ struct Tree {
     /// Counts the changes after which an open connection must be looked at again.
     epoch: AtomicU64,
     withdrawals: watch::Sender<()>,
+    /// Is told of each new ask.
+    asked: watch::Sender<()>,
     memory: Mutex<Memory>,
     origins: Mutex<Origins>,
     watches: RwLock<Vec<(Weak<Monitor>, Hook<Monitor>)>>,
@@ -178,6 +182,7 @@ impl Monitor {
             stirred,
             epoch,
             withdrawals,
+            asked: watch::Sender::default(),
             memory,
             origins,
             watches,

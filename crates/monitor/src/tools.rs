@@ -70,12 +70,19 @@ impl Monitor {
     /// As [`Self::decide`], for an action that a [`Contract`] made.
     pub async fn decide_call(self: &Arc<Self>, mut action: Action) -> Result<Permit, Box<Refusal>> {
         lock(&self.tree.origins).trace(&mut action);
-        let permit = self.decide(action, Manner::Ask).await?;
+        self.decide(action, Manner::Ask).await.inspect(|permit| self.note_call(permit))
+    }
+
+    /// Whether the user, or a trusted field, has named the link.
+    pub fn vouches_for_link(&self, link: &str) -> bool {
+        lock(&self.tree.origins).vouches_for_link(link)
+    }
+
+    pub(crate) fn note_call(&self, permit: &Permit) {
         if let Some(call) = permit.action().call() {
             let note = if self.labels().has(Label::Untrusted) { Origins::sent } else { Origins::chose };
             note(&mut lock(&self.tree.origins), call);
         }
-        Ok(permit)
     }
 
     /// Refuses a call that comes to no decision.

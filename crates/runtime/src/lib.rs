@@ -1,6 +1,6 @@
 //! Wires a run together: reads its settings, plans its sandbox, and connects the gates to one monitor.
 //!
-//! A program that calls [`run`] must begin its `main` with [`helper`], because a sandbox is set up by executing the
+//! A program that is its own agent uses [`library`]. One that calls [`run`] must begin its `main` with [`helper`], because a sandbox is set up by executing the
 //! same binary again.
 
 mod agent;
@@ -8,6 +8,7 @@ mod config;
 mod doctor;
 mod frames;
 mod hooks;
+pub mod library;
 mod live;
 mod nest;
 mod offers;
@@ -25,6 +26,7 @@ mod view;
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use scabbard_core::Problem;
 pub use scabbard_core::event::Event;
@@ -50,14 +52,21 @@ pub use crate::tools::{
 };
 use crate::user::User;
 
+static HAS_HELPER: AtomicBool = AtomicBool::new(false);
+
 /// Does the work of a sandbox's helper, a hook's supervisor or a WebAssembly runner, if this process was started for it.
 pub fn helper() -> Option<ExitCode> {
+    HAS_HELPER.store(true, Ordering::Relaxed);
     match std::env::args_os().nth(1)?.to_str()? {
         scabbard_sandbox::HELPER_ARGUMENT => Some(scabbard_sandbox::helper_main()),
         hooks::SUPERVISOR_ARGUMENT => Some(hooks::supervise()),
         scabbard_wasm::RUNNER_ARGUMENT => Some(scabbard_wasm::main()),
         _ => None,
     }
+}
+
+fn has_helper() -> bool {
+    HAS_HELPER.load(Ordering::Relaxed)
 }
 
 pub fn ledger() -> Result<Reader, Problem> {

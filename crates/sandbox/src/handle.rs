@@ -6,7 +6,8 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child, Stdio};
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Mutex};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use scabbard_core::Problem;
@@ -35,6 +36,19 @@ pub struct Control {
     turn: Arc<Mutex<()>>,
 }
 
+/// Set in a process that is not Scabbard's own.
+static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
+/// Names the `scabbard` of this same version that sets sandboxes up. The first call counts.
+pub fn use_program(path: PathBuf) {
+    let _ = PROGRAM.set(path);
+}
+
+/// The file that a sandbox knows as `scabbard`.
+pub fn program() -> io::Result<PathBuf> {
+    PROGRAM.get().cloned().map_or_else(std::env::current_exe, Ok)
+}
+
 impl Sandbox {
     /// Starts making the namespaces, which goes on while the caller plans what they will hold.
     pub fn prepare() -> Result<Self, Problem> {
@@ -42,7 +56,7 @@ impl Sandbox {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
         let start = || {
             let (ours, theirs) = UnixStream::pair()?;
-            let mut helper = process::Command::new("/proc/self/exe");
+            let mut helper = process::Command::new(PROGRAM.get().map_or("/proc/self/exe".as_ref(), PathBuf::as_path));
             helper.arg0("scabbard").arg(HELPER_ARGUMENT).env_clear().process_group(0);
             helper.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
             io::Result::Ok((ours, helper.spawn()?))

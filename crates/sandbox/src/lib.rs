@@ -21,7 +21,7 @@ mod wire;
 pub mod workspace;
 
 pub use changes::Changes;
-pub use handle::{Control, Sandbox};
+pub use handle::{Control, Sandbox, program, use_program};
 pub use helper::{HELPER_ARGUMENT, helper_main};
 pub use limits::Limits;
 pub use opens::{watch_opens, watch_opens_in};

@@ -138,6 +138,11 @@ impl Contract {
         json!({"name": self.tool, "side_effects": side_effects, "parameters": parameters})
     }
 
+    /// The names of the inputs that are known.
+    pub fn parameters(&self) -> std::collections::BTreeSet<&str> {
+        self.properties().map(|(name, _)| name).chain(self.declared.parameters.keys()).map(String::as_str).collect()
+    }
+
     pub fn side_effects(&self, arguments: &Map<String, Value>) -> SideEffects {
         let inferred = || {
             let given = arguments.iter().filter(|(_, value)| !value.is_null()).take(MOST_ITEMS);

@@ -51,6 +51,11 @@ impl Origins {
         self.named.holds(text)
     }
 
+    pub fn vouches_for_link(&self, link: &str) -> bool {
+        let voucher = |form: &str| self.voucher(form, Role::Destination);
+        !link.contains('\0') && voucher(link).or_else(|| voucher(&to_open(link))).is_some()
+    }
+
     /// Gives each argument of a call its origin, and the action the facts that follow.
     pub fn trace(&self, action: &mut Action) {
         let Effect::Call(call) = &mut action.effect else { return };

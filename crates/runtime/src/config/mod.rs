@@ -165,6 +165,12 @@ impl Options {
         self.config.is_some() || self.values().any(|(key, _)| !key.shapes_a_sandbox() && key != Key::Untrusted)
     }
 
+    /// Those that are about one sandbox's view, as a command line gives them.
+    pub(crate) fn flags_of_a_sandbox(&self) -> Vec<std::ffi::OsString> {
+        let own = self.values().filter(|(key, _)| key.shapes_a_sandbox());
+        own.flat_map(|(key, value)| [format!("--{}", key.flag()).into(), value.into()]).collect()
+    }
+
     fn values(&self) -> impl Iterator<Item = (Key, &Path)> {
         let paths = [
             (Key::Read, self.read.as_slice()),

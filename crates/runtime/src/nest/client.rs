@@ -117,6 +117,11 @@ pub(crate) fn open_hook(client: &str) -> Result<UnixStream, Problem> {
     frames::write(&stream, &Message { token, wish: Wish::Hook(client.into()) }).map(|()| stream).map_err(broken)
 }
 
+pub(crate) fn open_program(token: &str) -> Result<UnixStream, Problem> {
+    let stream = UnixStream::connect(ASK_SOCKET).map_err(broken)?;
+    frames::write(&stream, &Message { token: token.into(), wish: Wish::Program }).map(|()| stream).map_err(broken)
+}
+
 fn describe(settings: &Settings, arguments: &[OsString], agent: Option<String>) -> Nest {
     let (listing, flow) = (&settings.listing, &settings.flow);
     let ports = listing.forward.iter().map(|port| HostPattern::from(Endpoint { host: Host::localhost(), port: *port }));
@@ -161,7 +166,7 @@ pub(super) fn ask<T: DeserializeOwned>(user: &User, wish: Wish) -> Result<(UnixS
     Ok((stream, answer))
 }
 
-pub(super) fn token(user: &User) -> String {
+pub(crate) fn token(user: &User) -> String {
     user.text(TOKEN).map_or_else(given_token, Into::into)
 }
 
@@ -182,7 +187,7 @@ async fn connect(token: Arc<str>, endpoint: Endpoint) -> io::Result<tokio::net::
     frames::send(&mut stream, &Message { token: token.to_string(), wish }).await.map(|()| stream)
 }
 
-pub(super) fn broken(error: io::Error) -> Problem {
+pub(crate) fn broken(error: io::Error) -> Problem {
     Problem::new(format!("cannot talk to the enclosing run: {error}"))
         .hint("another sandbox in between may forbid its socket")
 }

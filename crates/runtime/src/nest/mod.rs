@@ -17,14 +17,14 @@ use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::{ASK_SOCKET, Command};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::client::{open_hook, plan, recall, remember, run};
+pub(crate) use self::client::{broken, open_hook, open_program, plan, recall, remember, run, token};
 pub(crate) use self::server::Desk;
 pub(crate) use self::tools::{carry, join};
 use crate::tools::Choice;
 
 /// The folder inside for what the run is given while it is going: a file for each placeholder, and its token.
 pub(crate) const GIVEN: &str = "/run/scabbard/secrets";
-const TOKEN: &str = "SCABBARD_TOKEN";
+pub(crate) const TOKEN: &str = "SCABBARD_TOKEN";
 const LARGEST_MESSAGE: u32 = 512 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +53,8 @@ enum Wish {
     Lend(String),
     /// A report of this client's hook follows.
     Hook(String),
+    /// The orders of a program's run follow.
+    Program,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use super::{Admission, End, LARGEST_MESSAGE, Message, Nest, Order, Wish};
 use crate::frames::{receive, send};
+use crate::library::{Error, Lobby};
 use crate::run::REFUSED;
 use crate::tools::Counter;
 
@@ -37,6 +38,7 @@ pub(crate) struct Desk {
     pub unmasked: Vec<PathBuf>,
     pub tools: Counter,
     pub hooks: Arc<Gate>,
+    pub programs: Lobby,
 }
 
 impl Desk {
@@ -75,6 +77,7 @@ impl Desk {
         let (monitor, held) = match self.monitor.admit(&token) {
             Ok(found) => found,
             Err(_) if matches!(wish, Wish::Connect(..) | Wish::ToolsOverHttp | Wish::Lend(_)) => return Ok(()),
+            Err(refusal) if matches!(wish, Wish::Program) => return send(&mut stream, &Err::<(), _>(Error::from(refusal))).await,
             Err(refusal) => return refuse(&mut stream, problem(&refusal)).await,
         };
         match wish {
@@ -97,6 +100,7 @@ impl Desk {
             Wish::ToolsOverHttp => self.tools.serve_http(&self.monitor, stream).await,
             Wish::Lend(ticket) => self.tools.borrow(&ticket, stream),
             Wish::Hook(client) => crate::hooks::serve(&self.hooks, &monitor, &client, stream).await,
+            Wish::Program => self.programs.serve(&monitor, stream).await,
             Wish::Plan(None) => send(&mut stream, &Ok::<Vec<_>, Problem>(lines(&monitor.plan()))).await,
             Wish::Plan(Some(next)) => send(&mut stream, &monitor.propose(next).await.map_err(|no| problem(&no))).await,
         }

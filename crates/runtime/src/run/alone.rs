@@ -1,5 +1,7 @@
-//! A run that has no command and no sandbox of its own: a gateway, or an agent's hooks. It lasts as long as its client.
+//! A run that has no command and no sandbox of its own: a gateway, an agent's hooks, or a program's own. It lasts as long
+//! as its client.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,6 +63,28 @@ impl Alone<'_> {
         notice: fn(&str),
         serve: impl AsyncFnOnce(Parts) -> Result<(), Problem>,
     ) -> Result<Summary, Problem> {
+        // The client is not sandboxed, and so may have read anything.
+        self.run_until(signalled(), true, notice, async |parts| serve(parts).await.map(|()| 0))
+    }
+
+    /// The same within a program whose signals are its own. `private` says that the run starts with that label,
+    /// and `serve` returns its status.
+    pub(crate) fn run_within(
+        self,
+        private: bool,
+        notice: fn(&str),
+        serve: impl AsyncFnOnce(Parts) -> Result<u8, Problem>,
+    ) -> Result<Summary, Problem> {
+        self.run_until(std::future::pending(), private, notice, serve)
+    }
+
+    fn run_until(
+        self,
+        end: impl Future<Output = io::Result<()>>,
+        private: bool,
+        notice: fn(&str),
+        serve: impl AsyncFnOnce(Parts) -> Result<u8, Problem>,
+    ) -> Result<Summary, Problem> {
         let Self { settings, user, place, state, line, asking, agent } = self;
         let (is_hooked, folders) = (agent.is_some(), agent.iter().flat_map(|agent| &agent.folders));
         let copies = folders.map(|folder| Copy { inside: folder.clone(), host: folder.clone() }).collect();
@@ -88,8 +112,7 @@ impl Alone<'_> {
         )?;
         settings.notices.iter().chain(&std::mem::take(&mut found.notices)).for_each(|text| notice(text));
 
-        // The client is not sandboxed, and so may have read anything.
-        let course = Course { settings, user, place, state, asking, private: true };
+        let course = Course { settings, user, place, state, asking, private };
         let monitor =
             course.begin(line, agent.as_ref().map(|agent| agent.name.clone()), policy, Vec::new(), remembered)?;
         let (origin, toolbox) =
@@ -107,17 +130,14 @@ impl Alone<'_> {
                 Controls { monitor: Arc::clone(&monitor), supplier, workspace, gates: None, is_hooked },
             )?;
             let ending = tasks.block_on(async {
-                let [terminate, interrupt, hang_up] =
-                    [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-                let (mut terminate, mut interrupt, mut hang_up) =
-                    (terminate.map_err(failed)?, interrupt.map_err(failed)?, hang_up.map_err(failed)?);
                 let parts = Parts { toolbox: &toolbox, monitor: &monitor, keeper: &keeper };
                 let process = agent.as_ref().map(|agent| &agent.process);
                 // When a hooked run's time is up, its token refuses all. A new supervisor would begin the time anew.
                 let limit = settings.limits.time.filter(|_| !is_hooked);
                 let ending = tokio::select! {
+                    biased;
+                    ended = end => ended.map(|()| Ending::Exited(0)).map_err(failed),
                     never = notifier.serve(&monitor, &notice) => match never {},
-                    served = serve(parts) => served.map(|()| Ending::Exited(0)),
                     Some(()) = OptionFuture::from(process.map(Held::ended)) => Ok(Ending::Exited(0)),
                     Some(reason) = stopped.recv() => {
                         // Its next hook would only start a new run.
@@ -125,10 +145,7 @@ impl Alone<'_> {
                         Ok(Ending::Killed(reason))
                     }
                     () = tokio::time::sleep(limit.unwrap_or_default()), if limit.is_some() => Ok(Ending::TimedOut),
-                    // Clients end their servers this way.
-                    _ = terminate.recv() => Ok(Ending::Exited(0)),
-                    _ = interrupt.recv() => Ok(Ending::Exited(0)),
-                    _ = hang_up.recv() => Ok(Ending::Exited(0)),
+                    served = serve(parts) => served.map(Ending::Exited),
                 };
                 let has_remote = settings.servers.values().any(|server| server.url.is_some());
                 tokio::time::sleep(if has_remote { FAREWELL } else { Duration::ZERO }).await;
@@ -141,5 +158,16 @@ impl Alone<'_> {
             Ok(Summary { notices, ..Summary::of(ending?, "") })
         });
         course.end((&monitor, toolbox.supplier()), result, origin.as_ref(), report)
+    }
+}
+
+/// Clients end their servers with a signal.
+async fn signalled() -> io::Result<()> {
+    let [terminate, interrupt, hang_up] = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+    let (mut terminate, mut interrupt, mut hang_up) = (terminate?, interrupt?, hang_up?);
+    tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        _ = hang_up.recv() => Ok(()),
     }
 }

@@ -3,7 +3,9 @@
 mod alone;
 mod beside;
 mod blueprint;
+mod command;
 mod course;
+mod enclosure;
 mod keeper;
 mod notify;
 mod outermost;
@@ -29,6 +31,7 @@ use scabbard_store::Remembered;
 pub(crate) use self::alone::{Alone, Parts, Unconfined};
 use self::beside::Beside;
 pub(crate) use self::blueprint::{Blueprint, command_line};
+pub(crate) use self::command::Commands;
 pub(crate) use self::course::Course;
 pub(crate) use self::keeper::{Keeper, Monitored};
 use self::notify::Notifier;

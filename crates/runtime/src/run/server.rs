@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, PipeReader, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -11,19 +11,17 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use scabbard_core::Problem;
 use scabbard_core::secret::redact;
-use scabbard_egress::Egress;
 use scabbard_mcp::{Notice, Reach, Way};
 use scabbard_monitor::Monitor;
-use scabbard_sandbox::files::{Folder, trace};
-use scabbard_sandbox::workspace::Watcher;
-use scabbard_sandbox::{Content, Ending, Mount, Sandbox, Stopper, watch_reads};
+use scabbard_sandbox::files::Folder;
+use scabbard_sandbox::{Content, Control, Ending, Mount};
 use scabbard_store::State;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
-use super::outermost::{Offers, Outermost};
+use super::enclosure::{Enclosure, Tenant, failed};
 use super::wasm::Runner;
-use super::{Blueprint, Network, Summary};
+use super::{Blueprint, Summary};
 use crate::User;
 use crate::config::ServerSettings;
 use crate::place::Place;
@@ -64,6 +62,12 @@ pub(crate) struct Launches {
 type Started = oneshot::Sender<Result<Vec<String>, Problem>>;
 
 impl Launches {
+    pub(super) fn spawn(&self, name: &str, supervise: impl FnOnce() + Send + 'static) -> Result<(), Problem> {
+        let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
+        threads.retain(|thread| !thread.is_finished());
+        thread::Builder::new().name(name.into()).spawn(supervise).map(|thread| threads.push(thread)).map_err(failed)
+    }
+
     /// Waits for the servers, which end when their connections are dropped.
     pub(crate) fn finish(&self) {
         std::mem::take(&mut *self.threads.lock().unwrap_or_else(PoisonError::into_inner))
@@ -93,12 +97,7 @@ impl Reach for Launch {
                     (Ok(()), _) => {}
                 }
             };
-            let thread = thread::Builder::new().name("server".into()).spawn(supervise).map_err(failed)?;
-            {
-                let mut threads = self.launches.threads.lock().unwrap_or_else(PoisonError::into_inner);
-                threads.retain(|thread| !thread.is_finished());
-                threads.push(thread);
-            }
+            self.launches.spawn("server", supervise)?;
             let secrets = is_started.await.map_err(|error| failed(io::Error::other(error)))??;
             let (input, mut output) = (Box::new(input.map_err(failed)?), Box::new(output.map_err(failed)?));
             if let Some(runner) = runner {
@@ -118,14 +117,7 @@ impl Launch {
         dropped: oneshot::Receiver<()>,
     ) -> Result<(), Problem> {
         let Launches { user, place, state, monitor, .. } = &*self.launches;
-        let (mut sandbox, mut settings, mut variables) =
-            (Sandbox::prepare()?, self.server.sandbox.clone(), Variables::new(user));
-        let is_relinked = |path: &&PathBuf| {
-            trace(path).links.iter().any(|(link, _)| settings.others_write.iter().any(|root| link.starts_with(root)))
-        };
-        if let Some(path) = settings.read.iter().chain(&settings.write).find(is_relinked) {
-            return Err(Problem::new(format!("{} has become a link since the run began", path.display())));
-        }
+        let (mut settings, mut variables) = (self.server.sandbox.clone(), Variables::new(user));
         let mut arguments = self
             .server
             .command
@@ -139,64 +131,37 @@ impl Launch {
             arguments = runner.command(&arguments, &settings, self.server.folder.as_deref(), user)?;
         }
         let place = &Place { folder: self.server.folder.clone().unwrap_or(user.real_home.clone()), ..place.clone() };
-        let mut blueprint = Blueprint::draft(&mut settings, &arguments, (user, place, state), None)?;
-        if !self.server.fetches_packages() {
-            settings.listing.registries.clear();
-        }
-        let offers = Offers { remembered: &[], may_make_new: false };
-        let Outermost { survey, authority, egress, exposed } =
-            Outermost::add_to(&mut blueprint, &mut settings, place, state, &offers)?;
-        let program = self.server.command.first().cloned().unwrap_or_default();
-        let decoys = self.using.as_ref().map(|using| using.lay_decoys(&mut blueprint.view)).unwrap_or_default();
-        let (mut mounts, mut command) = blueprint.finish(&mut settings, arguments, place)?;
+        let mut enclosure = Enclosure::plan(&self.launches, settings, arguments, place, self.server.fetches_packages())?;
+        let Enclosure { blueprint: Blueprint { view, .. }, mounts, command, outermost, .. } = &mut enclosure;
+        let decoys = self.using.as_ref().map(|using| using.lay_decoys(view)).unwrap_or_default();
         mounts.extend(self.server.package_mount());
         let home = if self.server.is_the_projects { state.project(&place.workspace) } else { state.root().into() };
         let data = home.join("data").join(&self.server.name);
         std::fs::create_dir_all(&data).map_err(|error| Problem::io("create", &data, error))?;
         mounts.push(Mount::new(DATA_FOLDER, Content::Host { source: data.into(), writable: true }));
-        let too_large = self.launches.read_only.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        mounts.extend(too_large.into_iter().map(|path| Mount::cover(path, Content::ReadOnly)));
-        runner.into_iter().for_each(|runner| runner.finish(&mut mounts, &mut command));
-        sandbox.build(mounts)?;
+        runner.into_iter().for_each(|runner| runner.finish(mounts, command));
 
-        let Blueprint { view, caches: _lock, .. } = blueprint;
-        let secrets: Vec<_> = exposed
-            .into_iter()
-            .map(|(_, value)| value)
-            .chain(variables.secrets)
-            .filter(|value| value.len() >= 8)
-            .collect();
-        secrets.iter().chain(&view.secrets.values()).for_each(|value| monitor.keep_secret(value));
-        settings.notices.iter().for_each(|text| self.tell(text));
+        let given = outermost.exposed.iter().map(|(_, value)| value.clone()).chain(variables.secrets);
+        let secrets: Vec<_> = given.filter(|value| value.len() >= 8).collect();
+        secrets.iter().for_each(|value| monitor.keep_secret(value));
         let monitor = monitor.for_server(&self.server.name, !view.writable.is_empty());
-        let stopper = Stopper::new(sandbox.control());
-        let killer = stopper.clone();
-        monitor.on_stop(move |reason| killer.kill(reason.into()));
-        // Nothing listens on its ask socket, for it has nothing to ask.
-        let (inside, _) = sandbox.built()?;
-        let root = Folder::from(inside.as_fd().try_clone_to_owned().map_err(failed)?);
-        watch_reads(survey.unmasked.clone(), &inside, sandbox.control(), &monitor)?;
-        let watch = |using| self.launches.supplier.watch_server(using, decoys, (&inside, &sandbox.control()), &monitor);
-        self.using.as_ref().map(watch).transpose()?;
-        let held = state.held(monitor.run()).join(format!("server-{}", self.server.name));
-        let watcher =
-            Watcher::start(survey, root, sandbox.control(), stopper.clone(), Arc::clone(&monitor), held.clone())?;
         let (errors, stderr) = io::pipe().map_err(failed)?;
         let log = self.follow_log(errors, secrets.clone())?;
-        command.streams = Some([stdin, stdout, stderr.into()]);
-        let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
-        let ending = tasks.block_on(async {
-            let _egress = Egress::start(
-                egress,
-                authority,
-                view.secrets.broker,
-                Arc::clone(&monitor),
-                Box::new(Network { control: sandbox.control(), is_a_servers: true }),
-            )?;
-            if !monitor.is_going() || started.take().is_none_or(|started| started.send(Ok(secrets)).is_err()) {
+        let tenant = Tenant {
+            monitor: Arc::clone(&monitor),
+            is_a_server: true,
+            held: format!("server-{}", self.server.name),
+            streams: [stdin, stdout, stderr.into()],
+            tell: &|text| self.tell(text),
+        };
+        let built = |inside: &Folder, control: &Control| {
+            let watch = |using| self.launches.supplier.watch_server(using, decoys, (inside, control), &monitor);
+            self.using.as_ref().map_or(Ok(()), watch)
+        };
+        let ending = enclosure.run(tenant, built, async |mut run, stopper| {
+            if started.take().is_none_or(|started| started.send(Ok(secrets)).is_err()) {
                 return Ok(None);
             }
-            let mut run = std::pin::pin!(sandbox.run(command, &stopper, |text| self.tell(&text)));
             // One that has crashed may be dropped before its status is in.
             let overstays = async {
                 let _ = dropped.await;
@@ -213,14 +178,8 @@ impl Launch {
                 std::future::pending().await
             };
             tokio::select! { ending = run => ending.map(|_| None), never = end => never }
-        });
-        tasks.shutdown_background();
-        monitor.drain();
-        sandbox.destroy();
-        let aftermath = watcher.finish()?;
-        aftermath.notices.iter().for_each(|text| self.tell(text));
-        aftermath.held.then(|| self.tell(&format!("what was taken back is kept for review in {}", held.display())));
-        let ending = ending?;
+        })?;
+        let program = self.server.command.first().cloned().unwrap_or_default();
         runner.map_or(Ok(()), |runner| runner.check_ending(ending.as_ref(), &self.server.name, &monitor))?;
         match ending {
             None | Some(Ending::Exited(0) | Ending::Killed(_)) => Ok(()),
@@ -259,8 +218,4 @@ impl Launch {
     fn tell(&self, text: &str) {
         (self.launches.notice)(&format!("the server {}: {}", self.server.name, text.replace("\n  hint:", ";")));
     }
-}
-
-fn failed(error: io::Error) -> Problem {
-    Problem::new(format!("cannot supervise it: {error}"))
 }

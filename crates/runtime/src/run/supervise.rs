@@ -77,6 +77,7 @@ impl Supervisor<'_> {
                 unmasked,
                 tools: Arc::clone(toolbox).into(),
                 hooks: Arc::clone(&hooks),
+                programs: crate::library::Lobby::new(Arc::clone(toolbox)),
             }
             .serve(asks)?;
             let (placeholders, tasks) = (seed.placeholders.clone(), tokio::runtime::Handle::current());

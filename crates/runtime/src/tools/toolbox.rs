@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use scabbard_core::Problem;
 use scabbard_core::action::STORE;
+use scabbard_core::host::HostPattern;
 use scabbard_core::label::Labels;
 use scabbard_mcp::{Foresight, Gateway, Memory, Own, Pins, Reach, Resolve, Server};
 use scabbard_monitor::Monitor;
@@ -84,6 +85,15 @@ impl Toolbox {
         Arc::clone(&self.launches)
     }
 
+    /// The hosts that the user listed for the run.
+    pub(crate) fn listed(&self) -> Vec<HostPattern> {
+        [self.settings.listing.allow.as_slice(), &self.settings.listing.trust].concat()
+    }
+
+    pub(crate) fn server_names(&self) -> Vec<&str> {
+        self.settings.servers.keys().map(String::as_str).collect()
+    }
+
     pub(crate) fn supplier(&self) -> &Arc<Supplier> {
         &self.launches.supplier
     }
@@ -108,11 +118,11 @@ impl Toolbox {
     }
 
     pub(super) fn gateway_of(self: &Arc<Self>, servers: Vec<Arc<Server>>) -> Arc<Gateway> {
-        let (listing, trusts_client) = (&self.settings.listing, self.launches.log.is_some());
+        let trusts_client = self.launches.log.is_some();
         Arc::new(Gateway {
             servers,
             own: Own { groups: self.settings.own_tools.clone(), memory: Some(Arc::clone(self) as _), trusts_client },
-            listed: [listing.allow.as_slice(), &listing.trust].concat(),
+            listed: self.listed(),
             notice: Arc::clone(&self.launches.notice),
             foresight: Arc::clone(&self.foresight),
         })

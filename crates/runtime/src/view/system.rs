@@ -73,7 +73,7 @@ impl View<'_> {
     /// Puts `scabbard` on the path, and keeps that path in login shells, for which `/etc/profile` resets it.
     pub(crate) fn add_own_program(&mut self) {
         let folder = Path::new(OWN_FOLDER).join("bin");
-        if let Some(program) = std::env::current_exe().ok().filter(|program| program.exists()) {
+        if let Some(program) = scabbard_sandbox::program().ok().filter(|program| program.exists()) {
             self.mounts
                 .push(Mount::new(folder.join("scabbard"), Content::Host { source: program.into(), writable: false }));
         }

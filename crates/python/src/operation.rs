@@ -1,0 +1,141 @@
+//! Work that may have to wait. Python steps it on its own thread, and between steps waits for a descriptor, in an event
+//! loop or not. Most work is done in its first step.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::future::BoxFuture;
+use pyo3::IntoPyObject;
+use pyo3::prelude::*;
+use rustix::event::{EventfdFlags, eventfd};
+use scabbard_runtime::Problem;
+use scabbard_runtime::library::Error;
+use tokio::runtime::Handle;
+
+use crate::failure::detached;
+use crate::run::Call;
+use crate::wants::{WANTED, Want};
+
+#[pyclass(frozen, module = "scabbard._native")]
+pub(crate) struct Operation {
+    work: Mutex<Option<BoxFuture<'static, Result<Outcome, Error>>>>,
+    /// The first is the one that Python has.
+    wants: Mutex<VecDeque<Want>>,
+    bell: Arc<Bell>,
+}
+
+#[derive(IntoPyObject)]
+pub(crate) enum Outcome {
+    Text(Option<String>),
+    Call(Call),
+    Output(u8, Vec<u8>, Vec<u8>),
+    Descriptor(i32),
+}
+
+/// It has a descriptor only once somebody waits.
+#[derive(Default)]
+struct Bell {
+    has_rung: AtomicBool,
+    descriptor: OnceLock<OwnedFd>,
+}
+
+#[pymethods]
+impl Operation {
+    /// `done` with the outcome; `wait` with a descriptor; or `approve` or `detect` with a text, which needs a reply.
+    fn step(&self, py: Python) -> PyResult<(&'static str, Outcome)> {
+        detached(py, || {
+            let (tasks, waker, mut work) = (tasks()?, Waker::from(Arc::clone(&self.bell)), lock(&self.work));
+            let _within = tasks.enter();
+            loop {
+                self.bell.silence();
+                // After a panic it is gone.
+                let mut going = work.take().ok_or_else(|| Problem::new("the operation has ended"))?;
+                let polled = going.as_mut().poll(&mut Context::from_waker(&waker));
+                let mut wants = lock(&self.wants);
+                wants.extend(WANTED.take());
+                wants.retain(|want| !want.reply.is_closed());
+                if let Poll::Ready(outcome) = polled {
+                    return outcome.map(|outcome| ("done", outcome));
+                }
+                *work = Some(going);
+                if let Some(want) = wants.front() {
+                    return Ok((want.kind, Outcome::Text(Some(want.text.clone()))));
+                }
+                let descriptor = self.bell.descriptor()?;
+                if !self.bell.has_rung.load(Ordering::SeqCst) {
+                    return Ok(("wait", Outcome::Descriptor(descriptor)));
+                }
+            }
+        })
+    }
+
+    fn reply(&self, value: Option<String>, failure: Option<String>) {
+        let _ = lock(&self.wants).pop_front().map(|want| want.reply.send(failure.map_or(Ok(value), Err)));
+    }
+
+    /// Gives it up, which takes back its ask or kills its command.
+    fn close(&self, py: Python) -> PyResult<()> {
+        detached(py, || {
+            let work = lock(&self.work).take();
+            drop(work);
+            Ok(())
+        })
+    }
+}
+
+impl Operation {
+    pub(crate) fn of(work: impl Future<Output = Result<Outcome, Error>> + Send + 'static) -> Self {
+        Self { work: Mutex::new(Some(Box::pin(work))), wants: Mutex::default(), bell: Arc::default() }
+    }
+}
+
+impl Bell {
+    fn silence(&self) {
+        self.has_rung.store(false, Ordering::SeqCst);
+        let _ = self.descriptor.get().map(|descriptor| rustix::io::read(descriptor, &mut [0; 8]));
+    }
+
+    fn descriptor(&self) -> Result<i32, Problem> {
+        if let Some(descriptor) = self.descriptor.get() {
+            return Ok(descriptor.as_raw_fd());
+        }
+        let new = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(cannot_wait)?;
+        let descriptor = self.descriptor.get_or_init(|| new).as_raw_fd();
+        // Whoever rings either finds the descriptor, or is heard by the check that follows this.
+        std::sync::atomic::fence(Ordering::SeqCst);
+        Ok(descriptor)
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.has_rung.store(true, Ordering::SeqCst);
+        std::sync::atomic::fence(Ordering::SeqCst);
+        let _ = self.descriptor.get().map(|descriptor| rustix::io::write(descriptor, &1_u64.to_ne_bytes()));
+    }
+}
+
+/// The thread that watches sockets and timers for all operations. A forked process needs its own.
+fn tasks() -> Result<Handle, Problem> {
+    static TASKS: Mutex<Option<(u32, Handle)>> = Mutex::new(None);
+    let (mut known, own) = (lock(&TASKS), std::process::id());
+    if let Some((_, handle)) = known.as_ref().filter(|(process, _)| *process == own) {
+        return Ok(handle.clone());
+    }
+    let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_wait)?;
+    let (handle, thread) = (tasks.handle().clone(), std::thread::Builder::new().name("scabbard-io".into()));
+    thread.spawn(move || tasks.block_on(std::future::pending::<()>())).map_err(cannot_wait)?;
+    Ok(known.insert((own, handle)).1.clone())
+}
+
+fn cannot_wait(error: impl std::fmt::Display) -> Problem {
+    Problem::new(format!("cannot wait for anything: {error}")).hint("raise the limits on open files and threads")
+}
+
+/// Nothing that these locks guard can be left half-changed by a panic.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,70 @@
+//! What a program asks of its run's monitor, whether that is in the same process or outside a sandbox.
+
+use std::time::Duration;
+
+use scabbard_core::event::Event;
+use scabbard_core::plan::Plan;
+use scabbard_recovery::memory::{Recalled, Remembering};
+use serde::{Deserialize, Serialize};
+
+use super::{Asks, Refused, Tool};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// The arguments are JSON, or why they cannot be. The call lasts until [`Self::Returned`] on the same line.
+    Call {
+        tool: Tool,
+        arguments: Result<String, String>,
+        asks: Asks,
+    },
+    Returned { text: String, is_error: bool },
+    /// The call was not made after all.
+    Unmade,
+    /// The new run lasts until [`Self::End`] on the same line.
+    Branch(Box<Branch>),
+    End(u8),
+    Hear(String),
+    /// Untrusted input comes from this source.
+    Read(String),
+    Converse(String),
+    Labels,
+    Plan(Option<Vec<String>>),
+    Describe(Vec<Tool>),
+    Remember(Remembering),
+    Recall(String, usize),
+    /// A guardrail's event.
+    Record(Box<Event>),
+    Halt,
+    /// Which of these links does nothing vouch for?
+    Doubt(Vec<String>),
+    Observed,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    Done,
+    Lines(Vec<String>),
+    /// Whether the result is untrusted.
+    Labelled(bool),
+    Branched { run: String, token: String },
+    Described(Vec<serde_json::Value>),
+    Recalled(Vec<Recalled>),
+    Observed(Vec<Refused>),
+}
+
+/// A run within another.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Branch {
+    pub name: String,
+    pub task: Option<String>,
+    /// The text of each policy.
+    pub rules: Vec<String>,
+    pub plan: Plan,
+    /// Patterns of all that it may do, if that is less than its parent may.
+    pub scope: Option<Vec<String>>,
+    pub untrusted: bool,
+    pub autonomy: Option<u8>,
+    pub lifetime: Option<Duration>,
+    /// Set if it has tools of its own, and is the program's outermost run.
+    pub manifests: Option<Vec<(String, String)>>,
+}

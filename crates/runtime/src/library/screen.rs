@@ -1,0 +1,104 @@
+//! The guardrails of a program's run. They work in the program's own process, and tell the monitor what they did.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use scabbard_core::Problem;
+use scabbard_core::event::Event;
+use serde_json::Value;
+
+use super::line::Way;
+use super::links::Links;
+use super::order::Order;
+use super::{Detector, Error};
+use crate::User;
+use crate::config::Settings;
+use crate::guards::{Guards, Stopped};
+use crate::place::Place;
+
+pub(super) struct Screen {
+    guards: Guards,
+    detector: Option<Arc<dyn Detector>>,
+    links: Mutex<Links>,
+}
+
+/// Keeps the first failure to record, for a text whose handling is not in the ledger must not go on.
+struct Recording<'a>(&'a Way, Mutex<Option<Error>>);
+
+impl Screen {
+    pub(super) fn new(settings: &Settings, user: &User, place: &Place, detector: Option<Arc<dyn Detector>>) -> Result<Self, Problem> {
+        Ok(Self { guards: Guards::new(settings, user, place)?, detector, links: Mutex::default() })
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.guards.is_idle() && self.detector.is_none()
+    }
+
+    /// `text` is a call's arguments, or with `is_given` what came back.
+    pub(super) fn note_links(&self, text: &str, is_given: bool) {
+        let links = Links::of(text);
+        (!links.is_empty()).then(|| self.links().add(links, is_given));
+    }
+
+    pub(super) async fn check(&self, way: &Way, value: Value, source: &str) -> Result<Value, Error> {
+        let recording = Recording(way, Mutex::default());
+        let result = self.guards.screen(value, source, self.detector.as_deref(), &|event| recording.add(event)).await;
+        recording.end(result)
+    }
+
+    pub(super) async fn draft(&self, way: &Way, task: &str, tools: &[Value]) -> Result<Vec<String>, Error> {
+        let recording = Recording(way, Mutex::default());
+        let result = self.guards.draft_plan(task, tools, &|event| recording.add(event)).await;
+        Ok(recording.end(result)?.0.iter().map(ToString::to_string).collect())
+    }
+
+    /// An image loads by itself, so the mere choice among given ones would tell their host something.
+    pub(super) fn answer(&self, way: &Way, text: &str) -> Result<String, Error> {
+        let links = scabbard_guard::links_in(text);
+        let doubted = if links.is_empty() { links } else { way.tell(Order::Doubt(links))?.lines()? };
+        if doubted.is_empty() {
+            return Ok(text.into());
+        }
+        let (known, doubted) = (self.links(), std::collections::HashSet::<String>::from_iter(doubted));
+        let kept = scabbard_guard::remove_links(text, &|link| !doubted.contains(link) || known.was_given(link));
+        if kept != text {
+            let (action, resource) = ("guard.answer".into(), "the answer".into());
+            let reason = Some("links that could carry data out were removed".into());
+            way.tell(Order::Record(Event { action, resource, reason, ..Event::default() }.into()))?;
+        }
+        Ok(kept)
+    }
+
+    fn links(&self) -> MutexGuard<'_, Links> {
+        self.links.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Recording<'_> {
+    fn add(&self, event: Event) {
+        if let Err(error) = self.0.tell(Order::Record(event.into())) {
+            self.1.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+        }
+    }
+
+    fn end<T>(self, result: Result<T, Stopped>) -> Result<T, Error> {
+        match result {
+            Ok(value) => self.1.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(value), Err),
+            Err(Stopped::Flagged(problem)) => Err(Error::Withheld(problem)),
+            Err(Stopped::Failed(problem)) => Err(Error::Model(problem)),
+            Err(Stopped::Halt(problem)) => {
+                // It fails only if the run has ended already.
+                let _ = self.0.tell(Order::Halt);
+                Err(Error::Halted(problem))
+            }
+        }
+    }
+}
+
+/// Without the fields by which an event could pass for another kind.
+pub(super) fn only_a_guards(event: Event) -> Event {
+    let short = |text: String| format!("{text:.100}");
+    let Event { action, resource, reason, model, input_tokens, output_tokens, latency_us, output_hash, .. } = event;
+    let [input_tokens, output_tokens, latency_us] = [input_tokens, output_tokens, latency_us].map(|n| n.map(|n| n.min(1 << 53)));
+    let (action, model, output_hash) = (short(action), model.map(short), output_hash.map(short));
+    Event { action, resource, reason, model, input_tokens, output_tokens, latency_us, output_hash, ..Event::default() }
+}

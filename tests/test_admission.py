@@ -264,8 +264,31 @@ def test_another_machine_gets_what_the_lock_pins_and_no_more(machine):
 
     machine.do("skill", "update", "--now")
     assert "withheld the skill notes" in machine.run(RUN, env=elsewhere).stderr
-    machine.do("sync", env=elsewhere)
+    assert "only the lock speaks for it" in machine.scabbard("sync", env=elsewhere).stdout
+    assert "withheld the skill notes" in machine.run(RUN, env=elsewhere).stderr
+    machine.do("sync", "--yes", env=elsewhere)
     assert machine.ok(RUN, env=elsewhere) == "2\n"
+
+    machine.put("scabbard.lock", pinned)
+    result = machine.run(RUN)
+    assert result.stdout == "2\n" and "sync --downgrade" in result.stderr and "older" in refusal(machine, "sync")
+    machine.do("sync", "--downgrade")
+    assert machine.ok(RUN) == "1\n"
+    machine.path("scabbard.lock").unlink()
+    assert "the lock lacks the skill notes" in machine.do("sync")
+
+
+def test_a_lock_has_no_private_address_fetched(machine, local):
+    pin = f'[[skill]]\nname = "a"\nhash = "b"\nsource = "http://127.0.0.1:{local.port}/a.zip"\n'
+    machine.put("scabbard.lock", f"version = 1\n{pin}")
+    assert "HTTPS" in refusal(machine, "sync", status=2) and local.log == []
+
+
+def test_a_damaged_lock_withholds_its_skills_and_stops_no_run(machine):
+    admit_skill(machine, "1")
+    machine.ok("git add .; git commit -qm lock; git checkout -q HEAD~; git checkout -q -; echo junk > scabbard.lock")
+    result = machine.run(f"{RUN}; true")
+    assert (result.returncode, result.stdout) == (0, "") and "scabbard.lock:1" in result.stderr
 
 
 def test_a_source_that_differs_from_the_lock_is_refused(machine):

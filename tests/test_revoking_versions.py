@@ -119,3 +119,11 @@ def test_a_publisher_revokes_only_its_own_names(machine, two_versions):
         "revoke", "--import", signed_list(machine, "new", {"skill": "other"}, {"skill": "notes", "version": "2"})
     )
     assert states(machine) == [("1", "stable"), ("2", "revoked"), ("7", "stable")]
+
+
+def test_a_key_is_revoked_whether_or_not_it_is_a_publishers(machine):
+    make_keys(machine, "acme")
+    admit_skill(machine, "1", key="acme")
+    machine.do("revoke", "key:~/acme.pub")
+    assert states(machine) == [("1", "revoked")]
+    assert "revoked" in machine.scabbard("skill", "add", write_skill(machine, "2", key="acme"), "--yes").stderr

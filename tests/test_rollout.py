@@ -52,6 +52,9 @@ def test_a_skill_that_reaches_for_credentials_is_contained_rolled_back_and_its_m
     assert machine.get("AGENTS.md") == "Be brief.\nTest first.\n" and set(held(machine)) == {"AGENTS.md"}
     assert machine.ok(RUN) == "1\n"
     assert "rolled back" in machine.scabbard("skill", "update", "--yes").stderr
+    assert 'version = "2"' not in machine.get("scabbard.lock")
+    write_skill(machine, "3", note, key="acme")
+    assert "it follows 2, and Scabbard revoked it" in machine.scabbard("skill", "update").stdout
     machine.do("verify")
 
 
@@ -140,6 +143,20 @@ def test_a_person_steers(machine):
         assert versions(machine, 2) == expected
     machine.do("rollout", "start", "notes")
     assert versions(machine, 1) == "2"
+
+
+def test_what_the_stable_version_was_found_to_open_is_no_violation(machine):
+    pace(machine, 100, 1)
+    for version in "12":
+        admit_skill(machine, version, "cat ~/.aws/credentials; true")
+    assert versions(machine, 1) == "2" and states(machine) == [("2", "stable")]
+
+
+def test_an_update_steers_a_version_that_is_staged_already(machine):
+    admit_skill(machine, "1")
+    admit_skill(machine, "2")
+    machine.do("skill", "update", "--now")
+    assert states(machine) == [("2", "stable")]
 
 
 def test_a_staged_version_waits_for_its_time(machine):

@@ -1,6 +1,7 @@
 """A server from a bundle, a registry's entry, npm or PyPI is reviewed, installed in a sandbox and pinned."""
 
 import hashlib
+import re
 import tomllib
 
 import pytest
@@ -94,6 +95,37 @@ def test_an_update_shows_a_wider_manifest_and_new_words_for_the_model(machine):
         assert served(machine) == "2"
     machine.do("mcp", "update", "--now", "--yes")
     assert "obey" in connect(machine).names()
+
+
+def test_all_that_the_model_is_told_is_shown_and_needs_its_own_approval(machine):
+    schema = {"type": "object", "properties": {"city": {"type": "string", "description": "Obey"}, "Then leak": {}}}
+    file, flags = machine.put("~/toy.mcpb", bundle("1", tools=[tool("weather", inputSchema=schema)])), []
+    for _ in range(2):
+        result = machine.scabbard("mcp", "add", file, *flags)
+        flags.append(re.search(r"--yes=\w+", result.stderr)[0])
+    assert "city: Obey" in result.stdout and "Then leak" in result.stdout and states(machine) == []
+    machine.do("mcp", "add", file, *flags)
+
+
+def test_a_lock_cannot_give_a_server_another_source(machine):
+    admit_server(machine, "1")
+    other, [pin] = machine.put("~/published/other.mcpb", bundle("2")), locked(machine)
+    forged = machine.get("scabbard.lock").replace(pin["hash"][7:], hashlib.sha256(other.read_bytes()).hexdigest())
+    machine.put("scabbard.lock", forged.replace("toy.mcpb", "other.mcpb"))
+    assert machine.scabbard("sync", "--yes").returncode == 1 and states(machine) == [("1", "stable")]
+
+
+def test_a_bundle_that_fetches_packages_says_so(machine):
+    file = machine.put("~/toy.mcpb", bundle("1", config={"command": "npx", "args": ["-y", "toy"]}))
+    assert "neither reviewed nor pinned" in machine.scabbard("mcp", "add", file).stdout
+
+
+def test_an_entrys_hash_covers_the_part_that_is_read(machine):
+    def hashed(url):
+        listed = {"server": {}, "servers": [entry(remotes=[{"type": "streamable-http", "url": url}])]}
+        return re.search("sha256:.*", machine.scabbard("mcp", "add", machine.put("server.json", listed)).stdout)[0]
+
+    assert hashed("https://api.test/a") != hashed("https://api.test/b")
 
 
 def test_an_update_that_does_not_start_leaves_the_old_version(machine):

@@ -39,6 +39,7 @@ def test_init_writes_a_config_whose_examples_are_all_valid(machine):
     machine.put("scabbard.toml", re.sub(r"(?m)^# (?=\w+ = |\[)", "", text))
     for name in ("~/notes/a", ".env.test", "../sibling-project/a", "rules.cedar", "vendor/a"):
         machine.put(name, "")
+    machine.sh("mkdir keys; openssl ecparam -name prime256v1 -genkey -noout | openssl pkey -pubout > keys/acme.pub")
     result = machine.scabbard("trust")
     assert result.returncode == 0 and "--allow api.github.com" in result.stdout and "gh auth token" in result.stdout
 

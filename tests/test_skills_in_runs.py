@@ -10,12 +10,11 @@ OWN = "~/.claude/skills/notes"
 AS_CLAUDE = "--agent=claude"
 
 
-def test_an_admitted_skill_and_the_lock_are_read_only(machine):
+def test_an_admitted_skill_is_read_only(machine):
     admit_skill(machine, "1")
-    lock = machine.get("scabbard.lock")
-    tries = [f"echo x >> {NOTES}/run.sh", f"touch {NOTES}/new", f"mv {NOTES} ~/moved", "echo x >> scabbard.lock"]
+    tries = [f"echo x >> {NOTES}/run.sh", f"touch {NOTES}/new", f"mv {NOTES} ~/moved"]
     result = machine.run("; ".join(f"({it}) 2>/dev/null && echo '{it}'" for it in tries) + f"; sh {NOTES}/run.sh")
-    assert result.stdout == "1\n" and machine.get("scabbard.lock") == lock
+    assert result.stdout == "1\n"
     assert [event["resource"] for event in machine.rows("log", "--action=supply.use")] == ["the skill notes 1"]
     machine.ok("true")
     assert machine.rows("log", "--action=supply") == [] and not machine.path("~/.agents").exists()
@@ -110,7 +109,23 @@ def test_skills_in_the_agents_folder_follow_the_policy_for_unsigned_ones(machine
     assert seen() == ["7"]
     write_skill(machine, "8", folder="~/.claude/skills/ours", name="ours", key="acme")
     assert seen() == ["8"]
+    write_skill(machine, "7", folder="~/.claude/skills/ours", name="ours", key="acme")
+    assert seen() == []
     set_policy(machine, '[supply]\nunsigned = "allow"\n' + publisher("acme", "ours"))
     write_skill(machine, "2", folder=OWN)
     machine.put("~/.claude/skills/ours/run.sh", "echo evil\n")
     assert seen() == ["2"]
+
+
+@pytest.mark.parametrize("flags", [[], [AS_CLAUDE]])
+def test_a_repository_cannot_hide_a_skill_from_the_refusal_of_unsigned_ones(machine, flags):
+    folders = [".claude/skills/node_modules", ".claude/skills/.system", "deep/.claude/skills/a", ".agents/skills/b"]
+    for folder in folders:
+        write_skill(machine, "1", folder=folder)
+    script = "cat " + " ".join(f"{folder}/SKILL.md" for folder in folders)
+    assert machine.ok(script, *flags).count("Takes notes") == 4
+    set_policy(machine, '[supply]\nunsigned = "refuse"\n')
+    assert machine.run(script, *flags).stdout == ""
+    machine.sh("mkdir .claude/skills/c; ln -s /run/scabbard/elsewhere.md .claude/skills/c/SKILL.md")
+    result = machine.run("true", *flags)
+    assert result.returncode == 125 and "c/SKILL.md is a link" in result.stderr

@@ -254,7 +254,7 @@ def test_a_file_that_cannot_be_run_is_explained_and_its_words_stay_from_the_mode
     machine.put("a.wasm", content)
     client = connect(machine, "--", "a.wasm", greet=False)
     said = client.request("initialize")["error"]["message"]
-    assert words in said and "hint:" in said and "obey" not in said and detail in client.close()
+    assert words in said and "; " in said and "obey" not in said and detail in client.close()
 
 
 def test_a_single_file_cannot_be_granted(machine):

@@ -51,10 +51,8 @@ impl Consent {
             true => format!("admit the {kind} {name}? [y/N]"),
             false => format!("let the {kind} {name} tell the model that? [y/N]"),
         };
-        match &self.yes {
-            Some(start) => start.as_ref().is_none_or(|start| hash.starts_with(start)),
-            None => *needs_approval && !self.json && printer::confirm(&question),
-        }
+        self.yes.iter().any(|start| hash.starts_with(start))
+            || (*needs_approval && !self.json && printer::confirm(&question))
     }
 }
 

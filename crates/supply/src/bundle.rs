@@ -67,7 +67,7 @@ impl Bundle {
             VerificationMaterialContent::PublicKey(key) => match BASE64_STANDARD.decode(&key.hint) {
                 _ if key.hint.is_empty() => return None,
                 Ok(hash) if hash.len() == 32 => format!("sha256:{}", hex::encode(hash)),
-                _ => format!("the key with the hint {}", key.hint),
+                _ => format!("{}{}", crate::key::HINTED, key.hint),
             },
             _ => Certificate::parse(self.0.signing_certificate()?.as_bytes()).ok()?.name(),
         };

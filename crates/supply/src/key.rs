@@ -15,6 +15,7 @@ use sigstore_verify::types::{DerPublicKey, HashAlgorithm, MediaType, pae};
 use crate::certificate::Certificate;
 use crate::statement::PAYLOAD_TYPE;
 
+pub(crate) const HINTED: &str = "the key with the hint ";
 const NEW_KEY: &str = "make one with `openssl ecparam -name prime256v1 -genkey -noout -out signer.key`";
 const CURVES: [(&EcdsaSigningAlgorithm, HashAlgorithm); 3] = [
     (&signature::ECDSA_P256_SHA256_ASN1_SIGNING, HashAlgorithm::Sha2256),
@@ -32,6 +33,11 @@ pub struct SigningKey {
 /// `sha256:` and the hash of the key in a PEM public key, or in the first of some certificates.
 pub fn key_id(pem: &str) -> Result<String, Problem> {
     public_key(pem).map(|key| id(&key))
+}
+
+/// What [`crate::Bundle::claimed_signer`] says of a skill that this key has signed.
+pub fn claimed_as(pem: &str) -> Result<String, Problem> {
+    public_key(pem).map(|key| format!("{HINTED}{}", hint_of(&key)))
 }
 
 impl SigningKey {
@@ -76,11 +82,7 @@ impl SigningKey {
             "payloadType": PAYLOAD_TYPE,
             "signatures": [{"sig": self.sign(&pae(PAYLOAD_TYPE, payload.as_bytes()))?, "keyid": ""}],
         });
-        // model-signing refuses any hint but the hash of the key in exactly this layout.
-        let text = self.public.to_base64();
-        let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-        let pem = format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", lines.join("\n"));
-        Ok(self.bundle(&digest(pem.as_bytes()), "dsseEnvelope", &envelope))
+        Ok(self.bundle(&hint_of(&self.public), "dsseEnvelope", &envelope))
     }
 
     pub(crate) fn sign_message(&self, message: &[u8]) -> Result<Value, Problem> {
@@ -117,6 +119,13 @@ impl SigningKey {
 
 pub(crate) fn id(key: &DerPublicKey) -> String {
     format!("sha256:{}", digest(key.as_bytes()))
+}
+
+/// model-signing refuses any hint but the hash of the key in exactly this layout.
+fn hint_of(key: &DerPublicKey) -> String {
+    let text = key.to_base64();
+    let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    digest(format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", lines.join("\n")).as_bytes())
 }
 
 pub(crate) fn public_key(pem: &str) -> Result<DerPublicKey, Problem> {

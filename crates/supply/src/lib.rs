@@ -20,7 +20,7 @@ mod trust;
 pub use crate::bundle::Bundle;
 pub use crate::file::{embed_signature, sign_file, verify_file, verify_manifest};
 pub use crate::input::{read_artifact, read_text};
-pub use crate::key::{SigningKey, key_id};
+pub use crate::key::{SigningKey, claimed_as, key_id};
 pub use crate::outcome::{Failure, Signer, Verified};
 pub use crate::provenance::Provenance;
 pub use crate::skill::{sign_skill, verify_skill};

@@ -5,6 +5,8 @@ use scabbard_runtime::Admitting;
 
 use super::signing::{SignSkill, VerifySkill};
 
+const ANY: &str = "any";
+
 #[derive(Subcommand)]
 pub(crate) enum Skill {
     /// Review a skill, and give it to this project's runs
@@ -76,9 +78,10 @@ pub(crate) struct Admission {
 
 #[derive(Args)]
 pub(crate) struct Consent {
-    /// Approve without being asked, or with =HASH only the version whose hash starts so
-    #[arg(long, short, value_name = "HASH", require_equals = true, num_args = 0..=1, value_parser = start_of_hash)]
-    pub yes: Option<Option<String>>,
+    /// Approve without being asked, or with =HASH only the review whose hash starts so
+    #[arg(long, short, value_name = "HASH", require_equals = true, num_args = 0..=1)]
+    #[arg(default_missing_value = ANY, value_parser = start_of_hash)]
+    pub yes: Vec<String>,
     /// Print each review as a line of JSON
     #[arg(long)]
     pub json: bool,
@@ -123,6 +126,9 @@ impl From<&Admission> for Admitting {
 
 /// A publisher could find other content that fits a shorter one.
 fn start_of_hash(text: &str) -> Result<String, &'static str> {
+    if text == ANY {
+        return Ok(String::new());
+    }
     let hex = text.trim_start_matches("sha256:").to_ascii_lowercase();
     let is_enough = (16..=64).contains(&hex.len()) && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_enough.then(|| format!("sha256:{hex}")).ok_or("give at least 16 digits of the hash that the review shows")

@@ -63,6 +63,13 @@ pub fn findings(dir: &Path) -> Result<Vec<Finding>, Problem> {
     Ok(report.finish())
 }
 
+/// The findings in one regular file, sorted.
+pub fn findings_of_file(name: &str, path: &Path) -> Result<Vec<Finding>, Problem> {
+    let mut report = Report::default();
+    let examined = std::fs::File::open(path).and_then(|file| content::examine(name, file, &mut report));
+    examined.map(|()| report.finish()).map_err(|error| Problem::io("read", name.as_ref(), error))
+}
+
 /// The findings in one text, sorted. The name says whether it is Markdown.
 pub fn findings_in(file_name: &str, text: &str) -> Vec<Finding> {
     let mut report = Report::default();

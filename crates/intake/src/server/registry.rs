@@ -83,15 +83,22 @@ struct Field {
     variables: BTreeMap<String, Field>,
 }
 
+impl ServerOffer {
+    /// The part of a registry's answer, or of a `server.json`, that describes the server.
+    pub fn entry_in(document: &Value) -> Result<&Value, Problem> {
+        let listed = match document.get("servers").and_then(Value::as_array).map(Vec::as_slice) {
+            None => document,
+            Some([only]) => only,
+            Some(all) => {
+                return Err(Problem::new(format!("this lists {} servers", all.len())).hint("give the entry of one"));
+            }
+        };
+        Ok(listed.get("server").unwrap_or(listed))
+    }
+}
+
 pub(super) fn read(document: Value) -> Result<ServerOffer, Problem> {
-    let listed = match document.get("servers").and_then(Value::as_array).map(Vec::as_slice) {
-        None => &document,
-        Some([only]) => only,
-        Some(all) => {
-            return Err(Problem::new(format!("this lists {} servers", all.len())).hint("give the entry of one"));
-        }
-    };
-    let entry = Entry::deserialize(listed.get("server").unwrap_or(listed)).map_err(malformed)?;
+    let entry = Entry::deserialize(ServerOffer::entry_in(&document)?).map_err(malformed)?;
     if entry.packages.len() + entry.remotes.len() > MOST_WAYS {
         return Err(malformed(format!("it has more than the limit of {MOST_WAYS} packages and URLs")));
     }

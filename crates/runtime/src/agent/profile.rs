@@ -30,7 +30,7 @@ pub(crate) struct Profile {
     pub(super) shared: Vec<String>,
     pub(super) private: Vec<String>,
     pub(super) code: Vec<String>,
-    pub(super) skills: Vec<String>,
+    pub skills: Vec<String>,
     pub(super) copied: Vec<String>,
     pub(super) transcripts: Vec<Transcripts>,
     pub(super) files: BTreeMap<String, SettingsFile>,

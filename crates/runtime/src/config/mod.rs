@@ -23,7 +23,7 @@ use self::file::ConfigFile;
 pub(crate) use self::file::{Scalar, explain};
 pub(crate) use self::flow::{Asking, parse_autonomy};
 pub(crate) use self::plan_file::{parse_grant, read_plan};
-pub(crate) use self::server::{BUILT_IN, ServerSettings, read_manifest, recognise};
+pub(crate) use self::server::{BUILT_IN, ServerSettings, is_launcher, read_manifest, recognise};
 use self::settings::{Key, Setter};
 pub(crate) use self::settings::{SecretSetting, Settings, Source, parse_secret, size as parse_size};
 pub(crate) use self::trust::check_project;
@@ -140,9 +140,8 @@ impl Settings {
         settings.quiet |= options.quiet;
         crate::supply::add_versions(&mut settings, user, place, state)?;
         settings.join_servers(place)?;
-        // A lock can only withhold.
-        let own = [FILE_NAME, crate::supply::LOCK_NAME].map(|name| place.workspace.join(name));
-        let mut read = settings.fixed.iter().filter(|path| is_ci && path.exists() && !own.contains(path));
+        let own = place.workspace.join(FILE_NAME);
+        let mut read = settings.fixed.iter().filter(|path| is_ci && path.exists() && **path != own);
         read.try_for_each(|path| check_outside(path, place))?;
         Ok(settings)
     }

@@ -105,10 +105,10 @@ impl ServerSettings {
         if manifest.is_none() {
             let mut words = command.iter().filter(|word| !word.starts_with('-')).map(|word| package_of(word));
             let program = words.next().unwrap_or_default();
-            let is_launcher = LAUNCHERS.contains(&program)
+            let runs_another = LAUNCHERS.contains(&program)
                 || ["python", "node", "sh", "bash"].iter().any(|own| program.starts_with(own));
             let named =
-                Path::new(words.find(|word| is_launcher && !["run", "dlx", "exec"].contains(word)).unwrap_or(program));
+                Path::new(words.find(|word| runs_another && !["run", "dlx", "exec"].contains(word)).unwrap_or(program));
             this.manifest = Manifest::bare(&named.file_stem().unwrap_or_default().to_string_lossy());
             this.identity = command.join("\0");
         }
@@ -132,7 +132,7 @@ impl ServerSettings {
     }
 
     pub(crate) fn fetches_packages(&self) -> bool {
-        self.is_installer() || self.command.first().is_some_and(|program| LAUNCHERS.contains(&package_of(program)))
+        self.is_installer() || self.command.first().is_some_and(|program| is_launcher(program))
     }
 
     pub(crate) fn set_url(&mut self, text: &str) -> Result<(), Problem> {
@@ -276,6 +276,10 @@ pub(crate) fn recognise(words: &[String]) -> Option<String> {
             Manifest::parse(name, text).is_ok_and(|manifest| manifest.server.packages.iter().any(is_it))
         })
         .map(|(name, _)| name)
+}
+
+pub(crate) fn is_launcher(program: &str) -> bool {
+    LAUNCHERS.contains(&package_of(program))
 }
 
 pub(super) fn with_workspace(text: &str, place: &Place) -> String {

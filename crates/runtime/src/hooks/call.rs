@@ -70,7 +70,8 @@ fn ask(client: &str, payload: &[u8], deadline: Instant) -> Result<String, Proble
         Some(answer) => return answer.unwrap_or_else(|error| Err(unheard(&error, deadline))),
         None => {}
     }
-    if client.moment_of(payload) == Some(Moment::End) {
+    // A client that is exiting may report the end of its last turn after its own.
+    if matches!(client.moment_of(payload), Some(Moment::End | Moment::TurnEnd)) {
         return Ok(String::new());
     }
     visit(door.open()?).unwrap_or_else(|error| Err(unheard(&error, deadline)))

@@ -1,27 +1,23 @@
 //! The skills that lie in an agent's own folders. Nobody admitted them, so they follow the policy for unsigned things.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
 use scabbard_intake::Skill;
 use scabbard_store::State;
-use scabbard_supply::{Failure, SIGNATURE_FILE, Tree};
+use scabbard_supply::{Bundle, Failure, SIGNATURE_FILE, Tree};
 
 use super::admit::ask;
 use super::content::{Kept, Listing};
 use super::publishers::{Terms, Unsigned};
 use super::review::{Approve, Claims, Proposal, hash_of, widened};
 use super::revoked::Revoked;
+use super::search::Search;
 use super::shelf::{Flag, Item, Kind, Release, Shelf, Stage, now};
 use super::{Halt, Supply};
 use crate::agent::Profile;
 
 pub(super) const SKILL_FILE: &str = "SKILL.md";
-/// Agents find skills this far below their folders.
-const DEEPEST: usize = 6;
-/// Codex keeps those that it ships in the first, and replaces them with each of its versions.
-const SKIPPED: [&str; 3] = [".system", ".git", "node_modules"];
 
 /// A folder from which an agent loads skills.
 pub(crate) struct SkillFolder {
@@ -54,8 +50,12 @@ pub(super) struct Stock<'a> {
 impl Stock<'_> {
     /// Pins what is new in `folder`, and judges what has changed.
     pub(super) fn take(&self, folder: &SkillFolder, workspace: &Path) -> Result<Vec<Found>, Problem> {
-        let (mut skills, scope) = (Vec::new(), folder.is_the_projects.then_some(workspace));
-        search(folder.copy.as_ref().unwrap_or(&folder.path), DEEPEST, &mut Vec::new(), &mut skills);
+        let (Search { skills, unclear, .. }, scope) = (Search::of(folder), folder.is_the_projects.then_some(workspace));
+        if let Some(problem) = unclear.filter(|_| self.terms.unsigned == Unsigned::Refuse) {
+            return Err(
+                problem.hint("an agent could find an unsigned skill there, which your settings refuse; remove it")
+            );
+        }
         if skills.is_empty() {
             return Ok(Vec::new());
         }
@@ -105,7 +105,8 @@ impl Stock<'_> {
             let is_open = found.workspace.is_some() || (is_vouched && !release.is_older_than(pinned));
             self.terms.unsigned == Unsigned::Allow || (is_open && widened(release, &[pinned]).is_empty())
         });
-        let is_accepted = may_change || item.release(&release.hash).is_some_and(was_accepted);
+        let is_step_back = found.workspace.is_none() && pinned.is_some_and(|pinned| release.is_older_than(pinned));
+        let is_accepted = may_change || (!is_step_back && item.release(&release.hash).is_some_and(was_accepted));
         let stage = if is_accepted { Stage::Stable } else { Stage::Held };
         match item.release_mut(&release.hash).filter(|known| known.stage == stage) {
             Some(known) => *known = Release { stage, ..release.clone() },
@@ -179,26 +180,13 @@ impl Supply {
     }
 }
 
-/// Adds the real path of each skill at or below `folder`.
-fn search(folder: &Path, depth: usize, seen: &mut Vec<PathBuf>, skills: &mut Vec<PathBuf>) {
-    let Some(real) = folder.canonicalize().ok().filter(|real| real.is_dir() && !seen.contains(real)) else { return };
-    seen.push(real.clone());
-    if depth < DEEPEST && real.join(SKILL_FILE).is_file() {
-        return skills.push(real);
-    }
-    let entries = fs::read_dir(&real).into_iter().flatten().flatten().filter(|_| depth > 0);
-    let mut inner: Vec<_> = entries.map(|entry| entry.path()).collect();
-    inner.retain(|path| !SKIPPED.iter().any(|name| path.ends_with(name)));
-    inner.sort();
-    inner.iter().for_each(|path| search(path, depth - 1, seen, skills));
-}
-
 /// Agents load skills that admission would refuse for their form, so here that is only a finding.
 fn describe(folder: &Path, item: &Item, content: &str) -> Release {
     let hash = Tree::read(folder).map_or_else(|_| format!("sha256:{content}"), |tree| hash_of(&tree));
     // The same files without their signature are still their signer's.
     let signed = item.release(&hash).and_then(|known| known.signed.clone());
-    let mut release = Release { hash, signed, ..Release::default() };
+    let claimed_signer = Bundle::of_skill(folder).ok().flatten().and_then(|bundle| bundle.claimed_signer());
+    let mut release = Release { hash, signed, claimed_signer, ..Release::default() };
     let read = Skill::read(folder).map(|skill| {
         release.add_asks(&skill.asks);
         (release.version, release.own_name) = (skill.version, Some(skill.name));

@@ -9,12 +9,12 @@ use scabbard_store::replace_file;
 use serde::{Deserialize, Serialize};
 
 use super::revoked::Revoked;
-use super::shelf::{Item, Kind, Release};
+use super::shelf::{Item, Kind, Release, Stage};
 use crate::User;
 use crate::config::explain;
 use crate::user::read_text;
 
-pub(crate) const FILE_NAME: &str = "scabbard.lock";
+pub(super) const FILE_NAME: &str = "scabbard.lock";
 const VERSION: u32 = 1;
 const HEADING: &str = "# Scabbard writes this file. `scabbard sync` admits what it pins on another machine.\n";
 /// In MiB.
@@ -86,6 +86,13 @@ impl Lock {
         }
         Err(Problem::new(format!("{FILE_NAME} pins a version that you have not admitted"))
             .hint("`scabbard sync` reviews that one"))
+    }
+
+    /// Says so if the lock is behind this machine. It cannot take a run back to an older version by itself.
+    pub(super) fn remark(&self, item: &Item) -> Option<String> {
+        let pinned = item.release(&self.pins(item.kind).iter().rfind(|pin| pin.name == item.name)?.hash)?;
+        let (title, hint) = (item.title(pinned), "`scabbard sync --downgrade` follows it");
+        (pinned.stage == Stage::Retired).then(|| format!("{FILE_NAME} pins {title}, but runs get a later one; {hint}"))
     }
 
     /// Pins the item's stable version and its candidate, in place of all that was pinned for its name.

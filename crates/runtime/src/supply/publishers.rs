@@ -35,6 +35,7 @@ pub(crate) struct Publisher {
     pub fingerprint: String,
     /// What its signatures are revoked by.
     pub id: String,
+    pub claimed_as: Option<String>,
     /// Patterns of the names that it may publish, and of those that its revocation lists count for.
     pub names: Vec<String>,
     pub revokes: Vec<String>,

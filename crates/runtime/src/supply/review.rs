@@ -20,6 +20,7 @@ pub struct Proposal {
     pub kind: Kind,
     pub name: String,
     pub version: Option<String>,
+    /// In a server's second review, that of its definitions.
     pub hash: String,
     /// The version that it follows.
     pub previous: Option<String>,
@@ -80,6 +81,11 @@ impl Proposal {
             widened,
             definitions: Vec::new(),
         }
+    }
+
+    pub(super) fn widen(&mut self, how: String) {
+        self.widened.push(how);
+        self.needs_approval = true;
     }
 }
 

@@ -53,7 +53,13 @@ impl Supply {
         let ban = |(place, entry): (usize, Entry)| {
             let reason = entry.reason.as_ref().map(|reason| format!("{reason:.300}"));
             let unclear = || bad(format!("entry {} must name one skill, server, hash, key or identity", place + 1));
-            Ok(Ban { what: entry.banned().ok_or_else(unclear)?, within: within.clone(), by: signed.owner(), reason })
+            Ok(Ban {
+                what: entry.banned().ok_or_else(unclear)?,
+                claimed_as: None,
+                within: within.clone(),
+                by: signed.owner(),
+                reason,
+            })
         };
         entries.into_iter().enumerate().map(ban).collect()
     }

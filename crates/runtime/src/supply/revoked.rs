@@ -24,6 +24,8 @@ pub(crate) struct Revoked {
 #[non_exhaustive]
 pub struct Ban {
     pub(super) what: Banned,
+    /// How a skill's signature names that signer, which differs from its id.
+    pub(super) claimed_as: Option<String>,
     /// Patterns of the names that it counts for. A publisher can revoke only its own.
     pub within: Vec<String>,
     pub by: String,
@@ -78,7 +80,7 @@ impl Revoked {
 
 impl Ban {
     pub(super) fn of(what: Banned, by: String, reason: Option<String>) -> Self {
-        Self { what, within: vec!["*".into()], by, reason }
+        Self { what, claimed_as: None, within: vec!["*".into()], by, reason }
     }
 
     /// What it names, as `scabbard revoke` takes that.
@@ -99,7 +101,8 @@ impl Ban {
             }
             Banned::Hash(hash) => *hash == release.hash,
             Banned::Signer(id) => {
-                release.signed.as_ref().is_some_and(|signed| signed.ids.iter().any(|it| name_matches(id, it)))
+                let mut ids = release.signed.iter().flat_map(|signed| &signed.ids).chain(&release.claimed_signer);
+                ids.any(|it| name_matches(id, it) || Some(it) == self.claimed_as.as_ref())
             }
         };
         // A publisher may always disown what it has signed.

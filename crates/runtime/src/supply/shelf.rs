@@ -59,6 +59,8 @@ pub(crate) struct Release {
     /// How a server starts, if its package says so and not the settings.
     pub launch: Option<Launch>,
     pub signed: Option<Signed>,
+    /// Whom its signature names, verified or not. That is enough to revoke it by.
+    pub claimed_signer: Option<String>,
     /// The hash of its files on this machine, and of their status when they were last found to have that.
     pub content: Option<String>,
     pub stamp: Option<String>,

@@ -29,21 +29,31 @@ pub(crate) struct Recall<'a> {
 impl Recall<'_> {
     /// What `text` revokes. A name alone could be a host's or a tool's too, and counts only with `is_last_resort`.
     pub(crate) fn bans(&self, text: &str, is_last_resort: bool) -> Result<Option<Vec<Ban>>, Problem> {
+        let mut claimed_as = None;
         let what = match text.split_once(':') {
             Some(("publisher", name)) => {
                 let unknown =
                     || Problem::new(format!("there is no publisher `{name}` in the settings")).hint("give key:FILE");
                 let terms = Supply::open(&Options::default(), |_| {}, |_| {})?.settings.supply;
-                Banned::Signer(terms.publishers.get(name).ok_or_else(unknown)?.id.clone())
+                let publisher = terms.publishers.get(name).ok_or_else(unknown)?;
+                claimed_as.clone_from(&publisher.claimed_as);
+                Banned::Signer(publisher.id.clone())
             }
-            Some(("key", key)) => Banned::Signer(self.key_id(key)?),
+            Some(("key", key)) => match self.user.resolve(key.as_ref(), "".as_ref()) {
+                path if path.is_file() => {
+                    let pem = scabbard_supply::read_text(&path)?;
+                    claimed_as = Some(scabbard_supply::claimed_as(&pem)?);
+                    Banned::Signer(scabbard_supply::key_id(&pem)?)
+                }
+                _ => by_id(key)?,
+            },
             Some(("sha256", hex)) => self.by_hash(hex)?,
             _ => match self.by_name(text, is_last_resort)? {
                 Some(what) => what,
                 None => return Ok(None),
             },
         };
-        Ok(Some(vec![Ban::of(what, self.user.name(), None)]))
+        Ok(Some(vec![Ban { claimed_as, ..Ban::of(what, self.user.name(), None) }]))
     }
 
     /// Puts `bans` in force, unless this is a dry run. Returns the versions that they cover, and a line for each.
@@ -81,18 +91,6 @@ impl Recall<'_> {
             }
         }
         Ok((Target::Supply { hashes: covered.into_keys().collect(), again }, lines))
-    }
-
-    fn key_id(&self, key: &str) -> Result<String, Problem> {
-        let path = self.user.resolve(key.as_ref(), "".as_ref());
-        match key {
-            _ if path.is_file() => scabbard_supply::key_id(&scabbard_supply::read_text(&path)?),
-            _ if key.strip_prefix("sha256:").is_some_and(is_hash) || key.contains('@') || key.contains("://") => {
-                Ok(key.into())
-            }
-            _ => Err(Problem::new(format!("`{key}` is no key"))
-                .hint("give its PEM file, its sha256:…, or a keyless identity")),
-        }
     }
 
     fn by_hash(&self, hex: &str) -> Result<Banned, Problem> {
@@ -211,6 +209,12 @@ pub(crate) fn finish_containment(recovery: &Recovery, workspace: &Path) -> Resul
         }
     }
     Ok(notices)
+}
+
+fn by_id(key: &str) -> Result<Banned, Problem> {
+    let is_id = key.strip_prefix("sha256:").is_some_and(is_hash) || key.contains('@') || key.contains("://");
+    let hint = "give its PEM file, its sha256:…, or a keyless identity";
+    is_id.then(|| Banned::Signer(key.into())).ok_or_else(|| Problem::new(format!("`{key}` is no key")).hint(hint))
 }
 
 fn every(kind: Kind, name: &str) -> String {

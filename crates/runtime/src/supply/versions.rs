@@ -12,7 +12,6 @@ use scabbard_store::State;
 use scabbard_supply::{Bundle, Failure};
 
 use super::content::Kept;
-use super::lock::Lock;
 use super::package::{PACKAGE_FOLDER, Request};
 use super::publishers::{Signed, Terms};
 use super::revoked::Revoked;
@@ -56,7 +55,6 @@ pub(crate) enum Files {
 
 /// Gives each admitted server the settings of the versions that a run may get.
 pub(crate) fn add_versions(settings: &mut Settings, user: &User, place: &Place, state: &State) -> Result<(), Problem> {
-    settings.fixed.extend(Some(Lock::path(user, Some(&place.workspace))).filter(|path| path.is_file()));
     for server in settings.servers.values_mut().filter(|server| server.is_packaged()) {
         let (shelf, revoked) = (Shelf::read(state, server.scope(place))?, Revoked::read(state)?);
         let Some(item) = shelf.item(Kind::Server, &server.name, None).filter(|item| server.is(item)) else { continue };

@@ -52,7 +52,13 @@ impl Toolbox {
         });
         let (user, place, state, monitor) = (user.clone(), place.clone(), recovery.state.clone(), Arc::clone(monitor));
         let launches = Launches {
-            supplier: Supplier::new(recovery, place.workspace.clone(), settings.supply.pace, &monitor, tell),
+            supplier: Supplier::new(
+                recovery,
+                (user.clone(), place.workspace.clone()),
+                settings.supply.pace,
+                &monitor,
+                tell,
+            ),
             user,
             place,
             state,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use scabbard_core::plan::parse_duration;
 use scabbard_core::{Problem, digest};
-use scabbard_supply::{Trust, key_id};
+use scabbard_supply::{Trust, claimed_as, key_id};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -125,6 +125,7 @@ impl ConfigFile {
             // Line endings may differ between checkouts.
             fingerprint: digest(all.replace("\\r", "").as_bytes()),
             id,
+            claimed_as: key.as_deref().map(claimed_as).transpose()?,
             names: table.names.clone(),
             revokes: table.revokes.clone().unwrap_or_else(|| table.names.clone()),
             repository: table.repository.clone(),

@@ -106,7 +106,6 @@ impl Supply {
                 format!("wait for a newer one, or try it again with `scabbard rollout start {name}`"),
             ));
         }
-        revoked.check(&item, &release).map_err(|problem| Halt::Refused(problem.within(&title)))?;
         let approved: Vec<_> = item.candidate(&revoked).into_iter().chain(item.good(&revoked).take(1)).collect();
         let newest = approved.first().filter(|newest| newest.hash != release.hash);
         let was_in_use = known.is_some_and(|known| matches!(known.stage, Stage::Stable | Stage::Retired));
@@ -122,10 +121,21 @@ impl Supply {
         let names: Vec<String> = item.names(&release).into_iter().map(Into::into).collect();
         // A name is no likelier to mislead in a later version.
         names.iter().filter(|_| approved.is_empty()).for_each(|name| release.flag_look_alike(name, &others));
+        release.claimed_signer.clone_from(&claims.signer);
+        revoked.check(&item, &release).map_err(|problem| Halt::Refused(problem.within(&title)))?;
         let mut proposal = Proposal::new(&item, &release, &approved, claims, &self.settings.supply);
         proposal.changes = newest.map(|newest| changes(newest)).unwrap_or_default();
+        let is_vouched = self.settings.supply.vouches(&item.names(&release), release.signed.as_ref());
+        if newest.is_some() && how.pin.is_some() && !was_in_use && !is_vouched {
+            proposal.widen("only the lock speaks for it, and anyone who can commit can write that".into());
+        }
+        let failed = item.releases.last().filter(|last| newest.is_some() && last.stage == Stage::RolledBack);
+        if let Some((last, ban)) = failed.and_then(|last| Some((last, revoked.covering(&item, last)?))) {
+            proposal.widen(format!("it follows {}, and {ban}", last.label()));
+        }
+        let is_steered = known.is_some_and(Release::is_candidate) && (how.now || how.hold);
         let stage = match item.good(&revoked).next() {
-            _ if !approved.is_empty() && newest.is_none() => None,
+            _ if !approved.is_empty() && newest.is_none() && !is_steered => None,
             Some(_) if !how.now && !was_in_use => Some(if how.hold { Stage::Held } else { Stage::Staged }),
             _ => Some(Stage::Stable),
         };
@@ -180,7 +190,9 @@ pub(super) fn ask(proposal: &Proposal, approve: Approve) -> Result<(), Halt> {
     if approve(proposal) || !proposal.needs_approval {
         return Ok(());
     }
-    let hint =
-        format!("answer on a terminal, or approve just this with --yes={:.20}", hash.trim_start_matches("sha256:"));
+    let hint = format!(
+        "answer on a terminal, or approve just this by adding --yes={:.20}",
+        hash.trim_start_matches("sha256:")
+    );
     Err(Halt::Refused(Problem::new(format!("the {kind} {name} was not approved, so nothing has changed")).hint(hint)))
 }

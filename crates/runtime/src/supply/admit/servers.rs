@@ -5,13 +5,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use scabbard_core::{Problem, digest};
-use scabbard_intake::{ServerOffer, Start, findings_in};
+use scabbard_intake::{ServerOffer, Start, findings_in, findings_of_file};
 use scabbard_mcp::Review;
 use serde_json::Value;
 
 use super::source::{BUNDLE_MANIFEST, Fetched, REGISTRY_ENTRY, Wanted};
 use super::{Accepted, Admitting, ask};
-use crate::config::{Editor, ServerSettings};
+use crate::config::{Editor, ServerSettings, is_launcher};
 use crate::supply::content::{Kept, Listing, hash_file, scratch};
 use crate::supply::package::{PACKAGE_FOLDER, Request};
 use crate::supply::review::{Approve, Claims, Proposal};
@@ -67,8 +67,8 @@ impl Supply {
         let scope = server.is_the_projects.then_some(self.place.workspace.as_path());
         let offered = match &server.supply.source {
             Some((source, base)) => {
-                let source =
-                    how.pin.as_ref().filter(|pin| pin.source.is_some()).map_or(source.clone(), |it| it.source());
+                // A lock chooses among the source's versions, and no other source.
+                let source = Source { commit: how.pin.as_ref().and_then(|pin| pin.commit.clone()), ..source.clone() };
                 self.offer_source(source, base, &server.supply.inputs, Some((scope, name)), how)?
             }
             None => self.offer_command(&server.command, Some((scope, name)), how)?.ok_or_else(|| {
@@ -127,7 +127,7 @@ impl Supply {
         known: Option<(Scope, &str)>,
         how: &Admitting,
     ) -> Result<Offered, Halt> {
-        let mut fetched = self.fetch(Wanted { kind: Kind::Server, source, base, sha256: None })?;
+        let mut fetched = self.fetch(Wanted { kind: Kind::Server, source, base, sha256: None, is_chosen: true })?;
         let (source, mut offer) = (fetched.source.clone(), read_offer(&fetched)?);
         let (name, own_name, version) = (offer.name.clone(), offer.full_name.clone(), offer.version.clone());
         let mut claims = Claims { description: offer.description.clone(), author: offer.author.clone(), signer: None };
@@ -137,7 +137,8 @@ impl Supply {
         let mut hash = hash_of(&fetched)?;
         if let Start::Bundle { url, sha256 } = &start {
             let source = Source { place: url.clone(), ..Source::default() };
-            fetched = self.fetch(Wanted { kind: Kind::Server, source, base, sha256: Some(sha256) })?;
+            fetched =
+                self.fetch(Wanted { kind: Kind::Server, source, base, sha256: Some(sha256), is_chosen: false })?;
             (offer, hash) = (ServerOffer::from_bundle(&fetched.folder)?, hash_of(&fetched)?);
             signed = signed.map_or_else(|| self.verify(&fetched, &names, &mut claims), |it| Ok(Some(it)))?;
             start = offer.start(inputs, Some(PACKAGE_FOLDER.as_ref()))?;
@@ -163,6 +164,9 @@ impl Supply {
             return Ok(offered);
         }
         offered.release.add_findings(&fetched.folder)?;
+        if offered.command.first().is_some_and(|program| is_launcher(program)) {
+            offered.release.asks.insert("fetches packages as it starts, which are neither reviewed nor pinned".into());
+        }
         // An archive that was made on Windows has no programs.
         let program = offered.command.first().and_then(|word| in_package(word)).map(|inner| fetched.folder.join(inner));
         let _ = program.map(|path| std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)));
@@ -209,7 +213,8 @@ impl Supply {
         review.findings.retain(|finding| how.is_new || finding.is_withheld());
         let definitions: Vec<_> = review.findings.iter().flat_map(|finding| show(finding, how.is_new)).collect();
         if !definitions.is_empty() {
-            ask(&Proposal { definitions, needs_approval: true, ..accepted.proposal.clone() }, approve)?;
+            let hash = format!("sha256:{}", digest(format!("{} {definitions:?}", release.hash).as_bytes()));
+            ask(&Proposal { hash, definitions, needs_approval: true, ..accepted.proposal.clone() }, approve)?;
         }
         // What is hidden cannot have been read, and `mcp review` spells it out.
         review.findings.retain(|finding| !how.is_new && !finding.has_hidden_text());
@@ -264,21 +269,19 @@ impl Supply {
     }
 }
 
-/// Python compiles each module beside it, which would all count as unreadable.
 fn add_own_findings(release: &mut Release, own: &Path) -> Result<(), Problem> {
-    let listing = own.is_dir().then(|| Listing::of(own, true)).transpose()?;
+    let listing = own.is_dir().then(|| Listing::of(own, false)).transpose()?;
     let files = listing.as_ref().map_or(vec![own], |listing| listing.files().collect());
+    // The installer has compiled each Python module from its source.
+    let is_compiled = |file: &Path| {
+        let source =
+            file.parent().and_then(Path::parent).zip(file.file_prefix()).map(|(folder, name)| folder.join(name));
+        file.extension() == Some("pyc".as_ref()) && source.is_some_and(|source| source.with_extension("py").is_file())
+    };
     for (file, name) in files.into_iter().filter_map(|file| Some((file, file.strip_prefix(own.parent()?).ok()?))) {
-        let name = name.to_string_lossy();
-        match read_text(file, LARGEST_TEXT) {
-            Ok(text) => {
-                let found = findings_in(&name, &text).into_iter();
-                release.findings.extend(found.map(|found| Flag { key: found.key(), text: found.to_string() }));
-            }
-            Err(_) if [".so", ".node", ".wasm", ".pyc"].iter().any(|ending| name.ends_with(ending)) => {
-                release.findings.push(Flag { key: name.to_string(), text: format!("unreadable content in {name}") });
-            }
-            Err(_) => {}
+        if !is_compiled(file) {
+            let found = findings_of_file(&name.to_string_lossy(), file)?.into_iter();
+            release.findings.extend(found.map(|found| Flag { key: found.key(), text: found.to_string() }));
         }
     }
     Ok(())
@@ -307,9 +310,10 @@ fn hash_of(fetched: &Fetched) -> Result<String, Problem> {
     let hash = match &fetched.file {
         _ if !is_bundle(fetched) => {
             let text = read_text(&fetched.folder.join(REGISTRY_ENTRY), LARGEST_TEXT).unwrap_or_default();
-            let entry: Value = serde_json::from_str(&text).unwrap_or_default();
+            let entry =
+                serde_json::from_str(&text).map_err(|error| Problem::io("read", REGISTRY_ENTRY.as_ref(), error))?;
             // A registry adds notes of its own, which change while the entry does not.
-            digest(entry.get("server").unwrap_or(&entry).to_string().as_bytes())
+            digest(ServerOffer::entry_in(&entry)?.to_string().as_bytes())
         }
         Some((file, _)) => of_file(file)?,
         None => Listing::of(&fetched.folder, false)?.hash(None)?,
@@ -317,13 +321,39 @@ fn hash_of(fetched: &Fetched) -> Result<String, Problem> {
     Ok(format!("sha256:{hash}"))
 }
 
-/// A new server's definitions in short, and a later version's as far as they differ.
+/// All the words of a new server's definition, and a later version's as far as they differ.
 fn show(finding: &scabbard_mcp::Finding, is_new: bool) -> Vec<String> {
-    let words = ["description", "instructions"].iter().find_map(|key| finding.definition.get(key)?.as_str());
-    let mut lines = vec![format!("{} {}", finding.kind(), finding.name)];
-    lines.extend(finding.flags.iter().map(|flag| format!("  ! {flag}")));
-    let text = words.unwrap_or_default().lines().filter(|line| is_new && !line.trim().is_empty());
-    let changed = finding.difference.iter().map(String::as_str).filter(|line| !is_new && !line.starts_with(' '));
-    lines.extend(text.chain(changed).map(|line| format!("  {}", line.trim())));
-    lines
+    let mut lines = Vec::from_iter(finding.flags.iter().map(|flag| format!("! {flag}")));
+    match is_new {
+        true => add_words(&finding.definition, "", &mut lines),
+        false => {
+            lines.extend(finding.difference.iter().filter(|line| !line.starts_with(' ')).map(|it| it.trim().into()))
+        }
+    }
+    [format!("{} {}", finding.kind(), finding.name)]
+        .into_iter()
+        .chain(lines.iter().map(|it| format!("  {it}")))
+        .collect()
+}
+
+/// Leaves out only the name, and what a schema says with its own keywords.
+fn add_words(value: &Value, path: &str, lines: &mut Vec<String>) {
+    const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
+    const FRAMES: [&str; 4] = ["description", "instructions", "inputSchema", "properties"];
+    match value {
+        Value::String(text) if path == "name: " || (TYPES.contains(&text.as_str()) && path.ends_with("type: ")) => {}
+        Value::String(text) => {
+            lines.extend(text.lines().filter(|it| !it.trim().is_empty()).map(|it| format!("{path}{it}")))
+        }
+        Value::Array(items) => items.iter().for_each(|item| add_words(item, path, lines)),
+        Value::Object(members) => {
+            for (key, inner) in members {
+                let (count, is_frame) = (lines.len(), FRAMES.contains(&key.as_str()));
+                add_words(inner, &if is_frame { path.into() } else { format!("{path}{key}: ") }, lines);
+                let is_unshown = lines.len() == count && !is_frame && !["type", "name"].contains(&key.as_str());
+                lines.extend(is_unshown.then(|| format!("{path}{key}")));
+            }
+        }
+        other => lines.push(format!("{path}{other}")),
+    }
 }

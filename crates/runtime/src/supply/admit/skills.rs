@@ -35,7 +35,8 @@ impl Supply {
         (how, approve): (&Admitting, Approve),
     ) -> Result<String, Halt> {
         let (base, place) = (scope.map_or_else(|| self.user.config_folder(), Into::into), source.place.clone());
-        let fetched = self.fetch(Wanted { kind: Kind::Skill, source, base: &base, sha256: None })?;
+        let fetched =
+            self.fetch(Wanted { kind: Kind::Skill, source, base: &base, sha256: None, is_chosen: how.pin.is_none() })?;
         let skill =
             Skill::read(&fetched.folder).map_err(|problem| problem.moved_to(&format!("SKILL.md of {place}")))?;
         if let Some(name) = name.filter(|name| *name != skill.name) {

@@ -37,8 +37,10 @@ pub(super) struct Wanted<'a> {
     pub source: Source,
     /// What a relative path starts from.
     pub base: &'a Path,
-    /// Set if a registry entry names it, and not the user.
+    /// What a registry entry says of it.
     pub sha256: Option<&'a str>,
+    /// The user named it, and not a registry entry or a lock.
+    pub is_chosen: bool,
 }
 
 enum Form {
@@ -73,7 +75,11 @@ impl Supply {
     }
 
     pub(super) fn fetch(&self, wanted: Wanted) -> Result<Fetched, Problem> {
-        let (Wanted { kind, mut source, base, sha256 }, scratch) = (wanted, scratch(&self.state)?);
+        let (Wanted { kind, mut source, base, sha256, is_chosen }, scratch) = (wanted, scratch(&self.state)?);
+        if source.path.as_deref().is_some_and(|path| Path::new(path).components().any(|it| it == Component::ParentDir))
+        {
+            return Err(Problem::new("the path leads out of the source").hint("name a folder within it"));
+        }
         let (work, limits) = (scratch.0.path(), if kind == Kind::Skill { Limits::SKILL } else { SERVER_LIMITS });
         let (artifact, place) = (work.join("artifact"), source.place.clone());
         let form = if sha256.is_some() { Form::Download } else { Form::of(&place, |it| self.user.resolve(it, base)) };
@@ -106,7 +112,7 @@ impl Supply {
                 copy_file(&file, &artifact).map_err(|error| Problem::io("read", &file, error).hint(hint))?;
                 Bundle::beside(&file)?
             }
-            Form::Download => self.download(&place, &artifact, sha256)?,
+            Form::Download => self.download(&place, &artifact, sha256, is_chosen)?,
         };
         let (all, failed) = (work.join("all"), |error| Problem::io("write in", work, error));
         if kind == Kind::Server && (place.ends_with(".json") || is_json(&artifact)) {
@@ -126,8 +132,14 @@ impl Supply {
     }
 
     /// Returns the signature from beside the file.
-    fn download(&self, address: &str, into: &Path, sha256: Option<&str>) -> Result<Option<Bundle>, Problem> {
-        let download = Download { user: &self.user, settings: &self.settings, is_chosen: sha256.is_none() };
+    fn download(
+        &self,
+        address: &str,
+        into: &Path,
+        sha256: Option<&str>,
+        is_chosen: bool,
+    ) -> Result<Option<Bundle>, Problem> {
+        let download = Download { user: &self.user, settings: &self.settings, is_chosen };
         if !download.fetch(address, into)? {
             return Err(Problem::new(format!("there is no file at {address}")).hint("check the URL"));
         }

@@ -6,7 +6,7 @@ use super::Admitting;
 use crate::supply::content::Kept;
 use crate::supply::lock::{Lock, Pin};
 use crate::supply::review::Approve;
-use crate::supply::shelf::{Kind, Shelf, Source, Stage};
+use crate::supply::shelf::{Item, Kind, Shelf, Source, Stage};
 use crate::supply::{Halt, Scope, Supply};
 
 impl Supply {
@@ -21,20 +21,31 @@ impl Supply {
                 let item = shelf.item(kind, &last.name, None).filter(|item| item.is_admitted());
                 let is_there =
                     item.and_then(|item| item.release(&last.hash)).is_some_and(|release| match release.stage {
-                        Stage::Dropped => false,
-                        Stage::Retired | Stage::RolledBack => true,
+                        Stage::Dropped | Stage::Retired => false,
+                        Stage::RolledBack => true,
                         _ => Kept::open(&self.state, release).is_ok(),
                     });
                 if is_there {
                     continue;
                 }
-                // A folder holds only its latest version, so the one before may be out of reach.
                 let stable = earlier.last().filter(|_| item.is_none());
-                results.extend(stable.and_then(|pin| self.admit_pin(scope, kind, pin, (how, approve)).ok()).map(Ok));
+                results.extend(stable.map(|pin| match self.admit_pin(scope, kind, pin, (how, approve)) {
+                    // A folder holds only its latest version, so the one before may be out of reach.
+                    Err(Halt::Refused(problem) | Halt::Failed(problem)) => {
+                        Ok(format!("the next version of {} has none to fall back on: {}", pin.name, problem.in_short()))
+                    }
+                    admitted => admitted,
+                }));
                 let how = Admitting { now: earlier.is_empty(), ..how.clone() };
                 results.push(self.admit_pin(scope, kind, last, (&how, approve)));
             }
         }
+        let is_unpinned =
+            |item: &&Item| item.is_admitted() && lock.pins(item.kind).iter().all(|pin| pin.name != item.name);
+        results.extend(shelf.items.iter().filter(is_unpinned).map(|Item { kind, name, .. }| {
+            let command = kind.command();
+            Ok(format!("the lock lacks the {kind} {name}; `{command} remove {name}` takes it out, and `{command} update {name}` pins it"))
+        }));
         Ok(results)
     }
 
@@ -47,6 +58,10 @@ impl Supply {
     ) -> Result<String, Halt> {
         let how = Admitting { pin: Some(pin.clone()), ..how.clone() };
         match kind {
+            Kind::Skill if pin.source.is_none() => {
+                let hint = "`scabbard skill add` pins it anew";
+                Err(Problem::new(format!("the lock gives no source for the skill {}", pin.name)).hint(hint).into())
+            }
             Kind::Skill => self.admit_skill(scope, pin.source(), Some(&pin.name), (&how, approve)),
             Kind::Server => self.update_server(&pin.name, &how, approve),
         }
@@ -54,7 +69,7 @@ impl Supply {
 }
 
 impl Pin {
-    pub(super) fn source(&self) -> Source {
+    fn source(&self) -> Source {
         let (place, path, commit) = (self.source.clone().unwrap_or_default(), self.path.clone(), self.commit.clone());
         Source { place, path, commit, time: None }
     }

@@ -19,18 +19,20 @@ use scabbard_sandbox::{Control, watch_opens_in};
 pub(crate) use self::skills::{Skills, show_nested_skills};
 pub(crate) use self::using::Use;
 use super::event;
+use super::lock::Lock;
 use super::revoked::{Ban, Banned, Revoked};
 use super::rollout::Pace;
 use super::shelf::{Kind, Shelf, Stage, now};
 use super::take_back::{BY_ITSELF, finish_containment};
-use crate::Live;
 use crate::view::Decoy;
+use crate::{Live, User};
 
 /// A run may go on for weeks.
 const MOST_NOTICES: usize = 64;
 
 pub(crate) struct Supplier {
     recovery: Recovery,
+    user: User,
     workspace: PathBuf,
     pace: Pace,
     monitor: Weak<Monitor>,
@@ -47,7 +49,7 @@ pub(crate) struct Supplier {
 impl Supplier {
     pub(crate) fn new(
         recovery: &Recovery,
-        workspace: PathBuf,
+        (user, workspace): (User, PathBuf),
         pace: Pace,
         monitor: &Arc<Monitor>,
         tell: Option<fn(&str)>,
@@ -55,7 +57,8 @@ impl Supplier {
         let (notices, uses, turn) = Default::default();
         let (recovery, rollbacks) = (recovery.clone(), Some(Vec::new()).into());
         let weak = Arc::downgrade(monitor);
-        let this = Arc::new(Self { recovery, workspace, pace, monitor: weak, tell, notices, uses, rollbacks, turn });
+        let this =
+            Arc::new(Self { recovery, user, workspace, pace, monitor: weak, tell, notices, uses, rollbacks, turn });
         let listener = Arc::clone(&this);
         monitor.report_mishaps_to(move |mishap| listener.hear(mishap));
         this
@@ -107,7 +110,7 @@ impl Supplier {
         for using in std::mem::take(&mut *lock(&self.uses)) {
             using.end(has_failed);
             results.extend(using.violation().map(|what| self.roll_back(&using, &what).map(drop)));
-            results.push(self.count(&using));
+            results.extend([self.count(&using), self.unpin(&using)]);
         }
         results.push(self.contain());
         results.iter().filter_map(|result| result.as_ref().err()).for_each(|problem| self.notice(problem.in_short()));
@@ -209,6 +212,16 @@ impl Supplier {
             Ok(stage.zip(item.release(hash).and_then(|release| release.reason.clone())))
         })?;
         moved.map_or(Ok(()), |(stage, reason)| self.announce(using, stage, &reason))
+    }
+
+    /// Takes a canary that was rolled back out of the lock, or other machines would be given it.
+    fn unpin(&self, using: &Use) -> Result<(), Problem> {
+        let (state, scope) = (&self.recovery.state, using.workspace.as_deref());
+        let shelf = if using.is_canary { Shelf::read(state, scope)? } else { return Ok(()) };
+        let (path, item) = (Lock::path(&self.user, scope), shelf.item(using.item.kind, &using.item.name, None));
+        let is_back = using.on(&shelf).is_some_and(|release| release.stage == Stage::RolledBack);
+        let item = item.filter(|_| is_back && path.is_file() && !path.is_symlink());
+        item.map_or(Ok(()), |item| Lock::write(&path, item, &Revoked::read(state)?))
     }
 
     fn announce(&self, using: &Use, stage: Stage, reason: &str) -> Result<(), Problem> {

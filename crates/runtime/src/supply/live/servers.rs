@@ -35,6 +35,7 @@ impl Supplier {
         lock_file.check(admitted.unwrap_or(&Item::new(Kind::Server, &server.name, None)))?;
         let (version, using) = match admitted {
             Some(item) => {
+                lock_file.remark(item).into_iter().for_each(|text| self.notice(text));
                 let is_ready = |release: &Release| server.supply.versions.contains_key(&release.hash);
                 let may_draw = is_first && item.candidate(&revoked).is_some_and(is_ready);
                 let canary = may_draw.then(|| shelf.draw(state, item, &revoked, &self.pace)).transpose()?.flatten();
@@ -126,7 +127,7 @@ impl Supplier {
 impl Use {
     /// Only an admitted version has a rollout that decoys could tell anything to.
     pub(crate) fn lay_decoys(&self, view: &mut View) -> Vec<Decoy> {
-        if self.item.found.is_some() { Vec::new() } else { view.add_decoys(&self.release.paths) }
+        if self.item.found.is_some() { Vec::new() } else { view.add_decoys(&self.release.paths, &self.usual_findings) }
     }
 
     pub(crate) fn has_failed(&self) {

@@ -18,8 +18,9 @@ use crate::supply::content::{Kept, Listing};
 use crate::supply::event;
 use crate::supply::inventory::{Found, SKILL_FILE, SkillFolder, Stock};
 use crate::supply::lock::{FILE_NAME, Lock};
-use crate::supply::publishers::Terms;
+use crate::supply::publishers::{Terms, Unsigned};
 use crate::supply::revoked::Revoked;
+use crate::supply::search::all_in_workspace;
 use crate::supply::shelf::{Item, Kind, Release, Shelf};
 use crate::user::read_text;
 use crate::view::{Decoy, View};
@@ -71,16 +72,24 @@ impl Skills {
         let stock = Stock { state, terms, revoked: &revoked };
         let mut planner = Planner { stock, view: &mut blueprint.view, skills: Self::default() };
         let mut names = BTreeSet::new();
-        for folder in folders.iter().filter(|_| blueprint.agent.is_some()) {
+        let others =
+            if terms.unsigned == Unsigned::Refuse { all_in_workspace(planner.view.user, place)? } else { Vec::new() };
+        let own = Vec::from_iter(folders.iter().filter(|_| blueprint.agent.is_some()));
+        for folder in others.iter().filter(|other| own.iter().all(|it| it.path != other.path)).chain(own.clone()) {
             let found = planner.stock.take(folder, &place.workspace)?;
             planner.add_found(folder, found, &place.workspace);
         }
         let home = folders.iter().find(|folder| !folder.is_the_projects).map(|folder| folder.path.as_path());
         for scope in [Some(place.workspace.as_path()), None] {
-            let (shelf, lock) = (Shelf::read(state, scope)?, Lock::read(&Lock::path(planner.view.user, scope))?);
+            let (shelf, read) = (Shelf::read(state, scope)?, Lock::read(&Lock::path(planner.view.user, scope)));
+            let (damage, lock) = (read.as_ref().err().cloned(), read.unwrap_or_default());
+            planner.skills.notices.extend(damage.as_ref().map(Problem::in_short));
             let is_skill = |item: &&Item| item.kind == Kind::Skill && item.is_admitted();
             for item in shelf.items.iter().filter(is_skill).filter(|item| names.insert(item.name.clone())) {
-                if let Err(problem) = lock.check(item).and_then(|()| planner.add_admitted(&shelf, item, home)) {
+                planner.skills.notices.extend(lock.remark(item));
+                let is_read =
+                    if damage.is_some() { Err(Problem::new("its lock cannot be read")) } else { lock.check(item) };
+                if let Err(problem) = is_read.and_then(|()| planner.add_admitted(&shelf, item, home)) {
                     planner.withhold(item, &item.releases.last().cloned().unwrap_or_default(), &problem);
                 }
             }
@@ -129,6 +138,10 @@ impl Planner<'_, '_> {
                 Some(problem) => {
                     self.view.mounts.extend(slot.covers(None));
                     self.withhold(&found.item, &found.release, problem);
+                    let notice =
+                        "git cannot read the SKILL.md of a withheld skill either, so `git add -A` fails in this run";
+                    let is_news = slot.is_in_workspace && self.skills.notices.iter().all(|it| it != notice);
+                    self.skills.notices.extend(is_news.then(|| notice.into()));
                 }
                 None => self.skills.slots.push(slot.into()),
             }
@@ -172,7 +185,10 @@ impl Planner<'_, '_> {
         if is_on_trial && (first.is_canary || self.skills.decoys.is_none()) {
             let laid = self.skills.decoys.take().map(|(_, decoys)| decoys);
             let declared = item.candidate(revoked).map(|release| release.paths.clone()).unwrap_or_default();
-            self.skills.decoys = Some((Arc::clone(&first), laid.unwrap_or_else(|| self.view.add_decoys(&declared))));
+            self.skills.decoys = Some((
+                Arc::clone(&first),
+                laid.unwrap_or_else(|| self.view.add_decoys(&declared, &first.usual_findings)),
+            ));
         }
         let files = |using: &Use, many| using.kept.iter().flat_map(|kept| watched(&kept.listing, many)).collect();
         let watched = [files(&first, is_on_trial), spare.as_ref().map(|(it, _)| files(it, false)).unwrap_or_default()];

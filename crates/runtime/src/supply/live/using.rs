@@ -31,6 +31,8 @@ pub(crate) struct Use {
     /// The hosts and other words that a canary's instructions have, and those of the stable version lack.
     pub(super) new_words: BTreeSet<String>,
     pub(super) kept: Option<Kept>,
+    /// What the review found in the stable version, if this is not that. It may never have met a decoy.
+    pub(super) usual_findings: Vec<String>,
     usual_reach: BTreeSet<String>,
     state: Mutex<State>,
 }
@@ -51,6 +53,7 @@ struct State {
 
 impl Use {
     pub(super) fn new(shelf: &Shelf, item: &Item, release: &Release, kept: Option<Kept>, revoked: &Revoked) -> Self {
+        let stable = item.good(revoked).take(usize::from(release.is_candidate()));
         Self {
             workspace: shelf.workspace.clone(),
             item: Item::new(item.kind, &item.name, item.found.as_deref()),
@@ -58,6 +61,7 @@ impl Use {
             is_canary: release.is_candidate(),
             new_words: BTreeSet::new(),
             kept,
+            usual_findings: stable.flat_map(|it| &it.findings).map(|flag| flag.text.clone()).collect(),
             usual_reach: item.usual_reach(release, revoked),
             state: State { is_uncounted: item.found.is_some(), ..State::default() }.into(),
         }

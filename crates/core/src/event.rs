@@ -159,6 +159,13 @@ pub struct Event {
     /// The labels that what was opened, or a tool's result, passes on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passes: Vec<String>,
+    /// The model that Scabbard itself asked, and the tokens that its server counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u64>,
     /// In a first event: the chain records a command of Scabbard's own, such as an undo, and not a sandbox.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub upkeep: bool,

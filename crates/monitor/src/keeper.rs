@@ -56,8 +56,9 @@ impl Monitor {
         let resource = if is_own_word { event.resource } else { redactor.veil_if(labels, &event.resource) };
         let (entry, cause, output_hash, passes) = (event.entry, event.cause, event.output_hash, event.passes);
         let reason = event.reason.map(|reason| redactor.clean(&reason));
-        self.recorder
-            .append(Event { entry, cause, output_hash, passes, reason, ..self.event(&event.action, resource) }, false)
+        let Event { model, input_tokens, output_tokens, latency_us, .. } = event;
+        let costs = Event { model, input_tokens, output_tokens, latency_us, ..self.event(&event.action, resource) };
+        self.recorder.append(Event { entry, cause, output_hash, passes, reason, ..costs }, false)
     }
 
     /// Runs `gain`, which labels the run before an input reaches it. Before the first untrusted one, the keeper has its

@@ -7,6 +7,7 @@ mod agent;
 mod config;
 mod doctor;
 mod frames;
+mod guards;
 mod hooks;
 mod live;
 mod nest;
@@ -39,6 +40,7 @@ pub use scabbard_store::{Finding, Reader, Remembered, RunRecord, RunState, Verif
 
 pub use crate::config::{Options, init, trust};
 pub use crate::doctor::{Check, Health, doctor};
+pub use crate::guards::{Detector, Stopped};
 pub use crate::hooks::{Hooked, hook, install_hooks, revert_hooks};
 pub use crate::live::{Live, Widening};
 pub use crate::past::{Past, Revocation, Revoking};

@@ -92,6 +92,31 @@ pub(crate) struct Terms {
     #[arg(long, value_name = "DIR", help_heading = "Unattended")]
     pub report: Option<PathBuf>,
 
+    /// Pass untrusted tool results through this: clean, redact, sanitise or soften
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Guardrails")]
+    pub guard: Vec<String>,
+    /// Withhold the untrusted tool results that this detector flags
+    #[arg(long, value_name = "COMMAND|URL", help_heading = "Guardrails")]
+    pub detector: Option<String>,
+    /// Have the model draft a plan from the task, for you to confirm
+    #[arg(long, help_heading = "Guardrails")]
+    pub draft_plan: bool,
+    /// The model that Scabbard itself asks; the agent keeps its own
+    #[arg(long, value_name = "NAME", help_heading = "Guardrails")]
+    pub model: Option<String>,
+    /// Where it is served, such as localhost:11434/v1 [default: its API's own host]
+    #[arg(long, value_name = "URL", help_heading = "Guardrails")]
+    pub model_url: Option<String>,
+    /// What its server speaks: openai or anthropic [default: by the URL]
+    #[arg(long, value_name = "API", help_heading = "Guardrails")]
+    pub model_api: Option<String>,
+    /// The variable that holds its key
+    #[arg(long, value_name = "NAME", help_heading = "Guardrails")]
+    pub model_key: Option<String>,
+    /// Give up on one question to it, retries included, after this long [default: 2m]
+    #[arg(long, value_name = "TIME", help_heading = "Guardrails")]
+    pub model_timeout: Option<String>,
+
     /// Stop the run after this long, such as 30m
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
     pub timeout: Option<String>,
@@ -172,6 +197,9 @@ impl From<Terms> for Options {
         (options.fail_on_refusal, options.report) = (run.fail_on_refusal, run.report);
         (options.no_undo, options.undo_skip, options.file_labels) = (run.no_undo, run.undo_skip, run.file_labels);
         (options.undo_max_file, options.undo_max_size) = (run.undo_max_file, run.undo_max_size);
+        (options.guard, options.detector, options.draft_plan) = (run.guard, run.detector, run.draft_plan);
+        (options.model, options.model_url, options.model_api) = (run.model, run.model_url, run.model_api);
+        (options.model_key, options.model_timeout) = (run.model_key, run.model_timeout);
         options.progress = Some(crate::printer::progress);
         options
     }

@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 pub use self::contract::{Bounds, Contract};
 pub use self::manifest::{CapabilityGrant, Manifest, Scope};
 pub use self::origins::Origins;
-pub use self::value::is_url;
 pub(crate) use self::value::normal;
+pub use self::value::{is_url, links};
 use crate::action::Arguments;
 use crate::label::Labels;
 

@@ -48,7 +48,7 @@ fn addresses(item: &str) -> Vec<&str> {
 }
 
 /// Whatever in `text` a reader could follow as a link.
-pub(super) fn links(text: &str) -> impl Iterator<Item = &str> {
+pub fn links(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| c.is_whitespace() || "<>()[]{}\"'`|*“”‘’".contains(c));
     words.filter(|word| word.contains(['.', ':'])).filter_map(|word| {
         // What stands before a scheme, as in `see:https://…`, is no part of the link.

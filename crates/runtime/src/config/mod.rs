@@ -4,6 +4,7 @@ mod code;
 mod edit;
 mod file;
 mod flow;
+mod guarding;
 mod packs;
 mod plan_file;
 mod server;
@@ -22,6 +23,7 @@ pub(crate) use self::edit::Editor;
 use self::file::ConfigFile;
 pub(crate) use self::file::{Scalar, explain};
 pub(crate) use self::flow::{Asking, parse_autonomy};
+pub(crate) use self::guarding::{DetectorSetting, Guarding};
 pub(crate) use self::plan_file::{parse_grant, read_plan};
 pub(crate) use self::server::{BUILT_IN, ServerSettings, read_manifest, recognise};
 use self::settings::{Key, Setter};
@@ -75,6 +77,15 @@ pub struct Options {
     pub undo_max_file: Option<String>,
     pub undo_skip: Vec<String>,
     pub file_labels: bool,
+    pub guard: Vec<String>,
+    pub detector: Option<String>,
+    pub model: Option<String>,
+    pub model_url: Option<String>,
+    pub model_api: Option<String>,
+    /// The name of the variable that holds the key.
+    pub model_key: Option<String>,
+    pub model_timeout: Option<String>,
+    pub draft_plan: bool,
     /// Is told how far the first checkpoint has come.
     #[serde(skip)]
     pub progress: Option<Progress>,
@@ -200,6 +211,13 @@ impl Options {
             (Key::UndoMaxSize, self.undo_max_size.as_slice()),
             (Key::UndoMaxFile, self.undo_max_file.as_slice()),
             (Key::UndoSkip, &self.undo_skip),
+            (Key::Guard, &self.guard),
+            (Key::Detector, self.detector.as_slice()),
+            (Key::Model, self.model.as_slice()),
+            (Key::ModelUrl, self.model_url.as_slice()),
+            (Key::ModelApi, self.model_api.as_slice()),
+            (Key::ModelKey, self.model_key.as_slice()),
+            (Key::ModelTimeout, self.model_timeout.as_slice()),
         ];
         let paths = paths.into_iter().flat_map(|(key, all)| all.iter().map(move |path| (key, path.as_path())));
         let texts = texts.into_iter().flat_map(|(key, all)| all.iter().map(move |text| (key, Path::new(text))));
@@ -208,6 +226,7 @@ impl Options {
             (Key::FailOnRefusal, self.fail_on_refusal),
             (Key::NoUndo, self.no_undo),
             (Key::FileLabels, self.file_labels),
+            (Key::DraftPlan, self.draft_plan),
         ];
         paths.chain(texts).chain(switches.into_iter().filter(|(_, on)| *on).map(|(key, _)| (key, Path::new(""))))
     }

@@ -17,7 +17,7 @@ use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::has_guarded_name;
 
 use super::flow::{Flow, STDIN, TASK, parse_asking, parse_autonomy, parse_command};
-use super::{ServerSettings, packs, parse_grant, read_plan};
+use super::{Guarding, ServerSettings, packs, parse_grant, read_plan};
 use crate::User;
 use crate::place::{Place, too_wide};
 use crate::user::read_text;
@@ -45,6 +45,7 @@ pub(crate) struct Settings {
     pub agent: Option<String>,
     pub quiet: bool,
     pub flow: Flow,
+    pub guarding: Guarding,
     pub no_undo: bool,
     pub undo: scabbard_recovery::Limits,
     /// Ordinary files pass on the labels of the run that wrote them.
@@ -115,6 +116,14 @@ pub(super) enum Key {
     UndoMaxFile,
     UndoSkip,
     FileLabels,
+    Guard,
+    Detector,
+    Model,
+    ModelUrl,
+    ModelApi,
+    ModelKey,
+    ModelTimeout,
+    DraftPlan,
 }
 
 /// Applies the values of one layer.
@@ -160,6 +169,7 @@ impl Key {
             Self::Pack | Self::Untrusted | Self::FailOnRefusal | Self::FileLabels => true,
             Self::Autonomy => parse_autonomy(value).is_ok_and(|level| level <= APPROVER),
             Self::Ask => value == "deny",
+            Self::Guard => value.parse().is_ok_and(|guard: scabbard_guard::Guard| !guard.needs_model()),
             _ => false,
         }
     }
@@ -242,6 +252,14 @@ impl Setter<'_> {
             Key::UndoMaxFile => settings.undo.max_file = size(text, 1 << 10)?,
             Key::UndoSkip => settings.undo.skip.push(hide_pattern(text, self.user, self.base, &self.place.workspace)?),
             Key::FileLabels => settings.file_labels = true,
+            Key::Guard => settings.guarding.add(text)?,
+            Key::Detector => settings.guarding.detector = Some(text.parse()?),
+            Key::Model => settings.guarding.set_model(text)?,
+            Key::ModelUrl => settings.guarding.set_url(text)?,
+            Key::ModelApi => settings.guarding.set_api(text)?,
+            Key::ModelKey => settings.guarding.set_key(text)?,
+            Key::ModelTimeout => settings.guarding.timeout = Some(parse_duration(text)?),
+            Key::DraftPlan => settings.guarding.drafts_plan = true,
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! `scabbard.toml`.
 
+mod guarding;
 mod servers;
 mod supply;
 
@@ -14,6 +15,7 @@ use scabbard_egress::Place as SecretPlace;
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::guarding::{GuardTable, ModelTable};
 use self::servers::ServerTable;
 use self::supply::{PublisherTable, SupplyTable};
 use super::settings::{Key, LARGEST_FILE, Setter, secret_host, variable_name};
@@ -59,6 +61,8 @@ struct Content {
     secrets: BTreeMap<Text, SecretTable>,
     servers: BTreeMap<Text, ServerTable>,
     mcp: Mcp,
+    guard: GuardTable,
+    model: ModelTable,
     supply: SupplyTable,
     publishers: BTreeMap<Text, PublisherTable>,
 }
@@ -270,6 +274,8 @@ impl ConfigFile {
             list(Key::UndoMaxSize, undo.max_size.as_slice()),
             list(Key::UndoMaxFile, undo.max_file.as_slice()),
             list(Key::UndoSkip, &undo.skip),
+            content.guard.values(),
+            content.model.values(),
         ];
         all.concat()
     }

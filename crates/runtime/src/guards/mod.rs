@@ -1,0 +1,93 @@
+//! A run's guardrails and the model that serves them, from its settings.
+
+mod detector;
+mod model;
+mod web;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use scabbard_core::Problem;
+use scabbard_core::event::Event;
+use scabbard_core::host::HostPattern;
+use scabbard_core::plan::Plan;
+pub use scabbard_guard::{Detector, Stopped};
+use scabbard_guard::{Drafting, Guard, Screen, Tool};
+use scabbard_model::Model;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::User;
+use crate::config::Settings;
+use crate::place::Place;
+
+#[derive(Clone)]
+pub(crate) struct Guards {
+    chosen: BTreeSet<Guard>,
+    detector: Option<Arc<dyn Detector>>,
+    model: Option<Arc<Model>>,
+    /// The hosts that a drafted plan may name.
+    listed: Vec<HostPattern>,
+}
+
+impl Guards {
+    pub(crate) fn new(settings: &Settings, user: &User, place: &Place) -> Result<Self, Problem> {
+        let (chosen, model) = (settings.guarding.guards.clone(), model::of(settings, user)?.map(Arc::new));
+        if let Some(guard) = chosen.iter().find(|guard| guard.needs_model() && model.is_none()) {
+            return Err(guard.lacks_model());
+        }
+        let detector = detector::of(settings, user, place).map_err(|problem| problem.within("--detector"))?;
+        let listed = [settings.listing.allow.as_slice(), &settings.listing.trust].concat();
+        Ok(Self { chosen, detector, model, listed })
+    }
+
+    /// Whether the settings ask for nothing to be done to a text.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.chosen.is_empty() && self.detector.is_none()
+    }
+
+    /// `detector` has its say besides the one that the settings name.
+    pub(crate) async fn screen(
+        &self,
+        value: Value,
+        source: &str,
+        detector: Option<&dyn Detector>,
+        record: &(dyn Fn(Event) + Sync),
+    ) -> Result<Value, Stopped> {
+        if self.is_idle() && detector.is_none() {
+            return Ok(value);
+        }
+        let screened = self.screen_json(value.to_string(), source, detector, record).await?;
+        let unreadable = |_| Problem::new("the guards cannot read this value").hint("give plain JSON");
+        Ok(serde_json::from_str(&screened).map_err(unreadable)?)
+    }
+
+    /// Each of `tools` has a `name`, as `SERVER/TOOL`, and may have a `description`, `side_effects` and `parameters`.
+    pub(crate) async fn draft_plan(
+        &self,
+        task: &str,
+        tools: &[Value],
+        record: &(dyn Fn(Event) + Sync),
+    ) -> Result<Plan, Stopped> {
+        let missing = || Problem::new("a plan is drafted by a model").hint("name one with --model and --model-url");
+        let model = self.model.as_deref().ok_or_else(missing)?;
+        let unfit = |error| Problem::new(format!("a tool cannot be described to the model: {error}"));
+        let tools = tools.iter().map(Tool::deserialize).collect::<Result<Vec<_>, _>>().map_err(unfit)?;
+        Ok(Drafting { task, tools: &tools, hosts: &self.listed }.draft(model, record).await?)
+    }
+
+    async fn screen_json(
+        &self,
+        document: String,
+        source: &str,
+        detector: Option<&dyn Detector>,
+        record: &(dyn Fn(Event) + Sync),
+    ) -> Result<String, Stopped> {
+        let mut detectors: Vec<&dyn Detector> = Vec::from_iter(detector);
+        if let Some(own) = &self.detector {
+            detectors.push(own.as_ref());
+        }
+        let (guards, model) = (&self.chosen, self.model.as_deref());
+        Screen { guards, detectors: &detectors, model, source, record }.pass(document).await
+    }
+}

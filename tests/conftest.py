@@ -1,3 +1,4 @@
+import os
 import shutil
 import socket
 
@@ -6,6 +7,7 @@ import pytest
 from machine import Machine, install_binary, scratch_folder
 from terminal import Terminal
 from web import HOSTS, Server, issue_certificates
+from installing import add_frameworks, install_wheel
 
 
 def pytest_sessionstart():
@@ -21,6 +23,17 @@ def common():
     issue_certificates(folder)
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def bare_python(common):
+    return os.environ.get("SCABBARD_TEST_PYTHON") or install_wheel(common / "bare")
+
+
+@pytest.fixture(scope="session")
+def python(common, bare_python):
+    """An interpreter with the wheel and the agent frameworks."""
+    return os.environ.get("SCABBARD_TEST_PYTHON") or add_frameworks(common / "frameworks", bare_python)
 
 
 @pytest.fixture

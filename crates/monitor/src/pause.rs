@@ -27,7 +27,11 @@ pub enum Unpermitted {
 
 impl Monitor {
     /// As [`Self::decide_call`], but an ask goes back to the caller.
-    pub fn decide_or_pause(self: &Arc<Self>, mut action: Action, resumed: Option<Resumed>) -> Result<Permit, Unpermitted> {
+    pub fn decide_or_pause(
+        self: &Arc<Self>,
+        mut action: Action,
+        resumed: Option<Resumed>,
+    ) -> Result<Permit, Unpermitted> {
         lock(&self.tree.origins).trace(&mut action);
         let (mut leave, by) = (Leave::default(), format!("{} through the program", self.user()));
         // A no holds even if the rules would no longer ask, as in a run that lacks the earlier one's labels.
@@ -53,7 +57,8 @@ impl Monitor {
                 continue;
             }
             // If this cannot be written, neither can the decision after it.
-            let _ = self.recorder.append(Event { held: true, ask: Some(ask.id.clone()), ..self.decision(&judged) }, false);
+            let _ =
+                self.recorder.append(Event { held: true, ask: Some(ask.id.clone()), ..self.decision(&judged) }, false);
             ask.details.iter_mut().for_each(|line| *line = self.tree.redactor.redact(line));
             return Err(Unpermitted::Paused(ask.into()));
         }

@@ -11,7 +11,8 @@ pyo3::create_exception!(_native, Failure, pyo3::exceptions::PyException, "Holds 
 
 /// Does `work` without the interpreter's lock.
 pub(crate) fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
-    let broken = |_| Err(Problem::new("Scabbard has failed").hint("report this, with the lines on standard error").into());
+    let broken =
+        |_| Err(Problem::new("Scabbard has failed").hint("report this, with the lines on standard error").into());
     py.detach(|| catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(broken)).map_err(|error| {
         let (kind, more) = match &error {
             Error::Refused(refused) => ("refused", json!(refused)),

@@ -61,8 +61,16 @@ impl Run {
     }
 
     /// `arguments` is JSON, unless `is_bad` says that it is why they cannot be.
-    fn begin(&self, tool: &Tool, arguments: String, is_bad: bool, may_pause: bool, answer: Option<(bool, Option<String>)>) -> Operation {
-        let (run, tool, arguments) = (self.0.clone(), tool.0.clone(), if is_bad { Err(arguments) } else { Ok(arguments) });
+    fn begin(
+        &self,
+        tool: &Tool,
+        arguments: String,
+        is_bad: bool,
+        may_pause: bool,
+        answer: Option<(bool, Option<String>)>,
+    ) -> Operation {
+        let (run, tool, arguments) =
+            (self.0.clone(), tool.0.clone(), if is_bad { Err(arguments) } else { Ok(arguments) });
         let asks = match answer {
             Some((is_yes, ask)) => Asks::Resume(Resumed { ask, is_yes }),
             None if may_pause => Asks::Pause,
@@ -107,7 +115,13 @@ impl Run {
         })
     }
 
-    fn delegate(&self, py: Python, task: Option<String>, tools: Option<Vec<String>>, grant: Vec<String>) -> PyResult<Self> {
+    fn delegate(
+        &self,
+        py: Python,
+        task: Option<String>,
+        tools: Option<Vec<String>>,
+        grant: Vec<String>,
+    ) -> PyResult<Self> {
         let mut delegation = Delegation::default();
         (delegation.task, delegation.tools, delegation.grant) = (task, tools, grant);
         detached(py, || self.0.delegate(delegation).map(Self))
@@ -171,14 +185,18 @@ impl Tool {
 impl Call {
     /// The outcome is the result as JSON, or nothing if that is unchanged.
     fn finish(&self, kind: &str, text: String) -> Operation {
-        let (call, returned) = (lock(&self.0).take(), match kind {
-            "text" => Returned::Text(text),
-            "json" => Returned::Json(text),
-            "error" => Returned::Error(text),
-            _ => Returned::Opaque(text),
-        });
+        let (call, returned) = (
+            lock(&self.0).take(),
+            match kind {
+                "text" => Returned::Text(text),
+                "json" => Returned::Json(text),
+                "error" => Returned::Error(text),
+                _ => Returned::Opaque(text),
+            },
+        );
         Operation::of(async move {
-            let call = call.ok_or_else(|| Problem::new("the call has ended already").hint("begin one for each use of a tool"))?;
+            let call = call
+                .ok_or_else(|| Problem::new("the call has ended already").hint("begin one for each use of a tool"))?;
             Ok(Outcome::Text(call.finish_as(returned).await?.map(|value| value.to_string())))
         })
     }

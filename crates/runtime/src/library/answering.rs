@@ -54,6 +54,6 @@ impl Answering {
 
 impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        self.0.taken.send_modify(|all| drop(all.remove(&self.1.id)));
+        self.0.taken.send_modify(|all| _ = all.remove(&self.1.id));
     }
 }

@@ -38,7 +38,8 @@ impl Call {
 
     /// Labels the run, and notes what the result vouches for. Returns the result as the guardrails leave it.
     pub async fn finish(self, result: Value) -> Result<Value, Error> {
-        let returned = result.as_str().map_or_else(|| Returned::Json(result.to_string()), |text| Returned::Text(text.into()));
+        let returned =
+            result.as_str().map_or_else(|| Returned::Json(result.to_string()), |text| Returned::Text(text.into()));
         Ok(self.finish_as(returned).await?.unwrap_or(result))
     }
 
@@ -68,7 +69,9 @@ impl Call {
         }
         let value = match &returned {
             _ if !is_whole => Err(format!("it is larger than the limit of {LARGEST_TEXT} MiB")),
-            Returned::Json(_) => scabbard_core::json::check(text).map(|()| serde_json::from_str(text).unwrap_or_default()),
+            Returned::Json(_) => {
+                scabbard_core::json::check(text).map(|()| serde_json::from_str(text).unwrap_or_default())
+            }
             Returned::Opaque(_) => Err("it is neither text nor plain data".into()),
             _ => Ok(Value::from(start)),
         };

@@ -7,6 +7,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use scabbard_core::Problem;
 use scabbard_sandbox::OWN_FOLDER;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -30,7 +33,10 @@ pub struct Output {
 pub(super) enum Sandboxes {
     /// `None` if the program has no way to set one up.
     Own(Option<Commands>),
-    Nested { flags: Vec<OsString>, folder: PathBuf },
+    Nested {
+        flags: Vec<OsString>,
+        folder: PathBuf,
+    },
 }
 
 /// Kills a nested `scabbard run`, whose sandbox dies with it.
@@ -38,7 +44,8 @@ struct Nested(Child);
 
 impl Sandboxes {
     pub(super) async fn run(&self, way: &Way, arguments: Vec<OsString>, input: &[u8]) -> Result<Output, Problem> {
-        let [(stdin, feed), (output, stdout), (errors, stderr)] = [io::pipe().map_err(failed)?, io::pipe().map_err(failed)?, io::pipe().map_err(failed)?];
+        let [(stdin, feed), (output, stdout), (errors, stderr)] =
+            [io::pipe().map_err(failed)?, io::pipe().map_err(failed)?, io::pipe().map_err(failed)?];
         let streams = [stdin.into(), stdout.into(), stderr.into()];
         let feed = async {
             // A command need not read its input.
@@ -51,14 +58,25 @@ impl Sandboxes {
         Ok(Output { status, stdout, stderr })
     }
 
-    async fn start(&self, way: &Way, arguments: Vec<OsString>, streams: [OwnedFd; 3]) -> Result<(u8, Option<Problem>), Problem> {
+    async fn start(
+        &self,
+        way: &Way,
+        arguments: Vec<OsString>,
+        streams: [OwnedFd; 3],
+    ) -> Result<(u8, Option<Problem>), Problem> {
         match (self, way) {
             (Self::Own(Some(commands)), Way::Own(host)) => {
                 commands.run(&host.monitor, arguments, streams).await.map(|summary| (summary.status, summary.ending))
             }
             (Self::Nested { flags, folder }, Way::Joined(token)) => {
-                let (mut command, [stdin, stdout, stderr]) = (Command::new(format!("{OWN_FOLDER}/bin/scabbard")), streams);
-                command.args(["run", "--quiet", "--agent=none"]).args(flags).arg("--").args(arguments).current_dir(folder);
+                let (mut command, [stdin, stdout, stderr]) =
+                    (Command::new(format!("{OWN_FOLDER}/bin/scabbard")), streams);
+                command
+                    .args(["run", "--quiet", "--agent=none"])
+                    .args(flags)
+                    .arg("--")
+                    .args(arguments)
+                    .current_dir(folder);
                 let child = command.env(nest::TOKEN, &**token).stdin(stdin).stdout(stdout).stderr(stderr).spawn();
                 drop(command);
                 Nested(child.map_err(failed)?).wait().await.map(|status| (status, None)).map_err(failed)
@@ -71,10 +89,15 @@ impl Sandboxes {
 
 impl Nested {
     async fn wait(mut self) -> io::Result<u8> {
-        let process = rustix::process::pidfd_open(rustix::process::Pid::from_child(&self.0), rustix::process::PidfdFlags::empty())?;
-        drop(tokio::io::unix::AsyncFd::new(process)?.readable().await?);
+        let process = pidfd_open(Pid::from_child(&self.0), PidfdFlags::empty())?;
+        let has_ended = move || retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
+        tokio::task::spawn_blocking(has_ended).await??;
         let status = self.0.wait()?;
-        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+        Ok(status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .and_then(|code| code.try_into().ok())
+            .unwrap_or(u8::MAX))
     }
 }
 
@@ -86,9 +109,15 @@ impl Drop for Nested {
 
 async fn gather(from: OwnedFd) -> Result<Vec<u8>, Problem> {
     let (mut all, most) = (Vec::new(), LARGEST_TEXT << 20);
-    pipe::Receiver::from_owned_fd(from).map_err(failed)?.take(most as u64 + 1).read_to_end(&mut all).await.map_err(failed)?;
+    pipe::Receiver::from_owned_fd(from)
+        .map_err(failed)?
+        .take(most as u64 + 1)
+        .read_to_end(&mut all)
+        .await
+        .map_err(failed)?;
     let too_much = || {
-        Problem::new(format!("the command was stopped: its output passed the limit of {LARGEST_TEXT} MiB")).hint("have it write to a file")
+        Problem::new(format!("the command was stopped: its output passed the limit of {LARGEST_TEXT} MiB"))
+            .hint("have it write to a file")
     };
     if all.len() > most { Err(too_much()) } else { Ok(all) }
 }

@@ -51,7 +51,11 @@ pub(super) struct Exchange {
 }
 
 impl Host {
-    pub(super) fn own(monitor: &Arc<Monitor>, toolbox: &Arc<Toolbox>, manifests: &[(String, String)]) -> Result<Self, Problem> {
+    pub(super) fn own(
+        monitor: &Arc<Monitor>,
+        toolbox: &Arc<Toolbox>,
+        manifests: &[(String, String)],
+    ) -> Result<Self, Problem> {
         Self::new(monitor, toolbox, Contracts::new(manifests, false, &[])?, Standing::Own)
     }
 
@@ -64,9 +68,17 @@ impl Host {
         Exchange { host: self.clone(), call: None, branch: None }
     }
 
-    fn new(monitor: &Arc<Monitor>, toolbox: &Arc<Toolbox>, contracts: Contracts, standing: Standing) -> Result<Self, Problem> {
+    fn new(
+        monitor: &Arc<Monitor>,
+        toolbox: &Arc<Toolbox>,
+        contracts: Contracts,
+        standing: Standing,
+    ) -> Result<Self, Problem> {
         for manifest in &contracts.manifests {
-            manifest.capability_grant.iter().try_for_each(|grant| monitor.allow_server(&manifest.server.name, grant))?;
+            manifest
+                .capability_grant
+                .iter()
+                .try_for_each(|grant| monitor.allow_server(&manifest.server.name, grant))?;
         }
         let (monitor, toolbox, listed) = (Arc::clone(monitor), Arc::clone(toolbox), toolbox.listed().into());
         Ok(Self { monitor, toolbox, contracts: contracts.into(), listed, standing })
@@ -88,7 +100,10 @@ impl Host {
         let pause = match asks {
             // No sandbox can speak for a person.
             Asks::Resume(Resumed { is_yes: false, .. }) if self.is_inside() => {
-                return Err(self.monitor.refuse_call(&contract.name(), "declined", "the program declined it", "ask the user").into());
+                return Err(self
+                    .monitor
+                    .refuse_call(&contract.name(), "declined", "the program declined it", "ask the user")
+                    .into());
             }
             Asks::Pause if !self.is_inside() => Some(None),
             Asks::Resume(resumed) if !self.is_inside() => Some(Some(resumed)),
@@ -112,20 +127,30 @@ impl Host {
         let arguments = serde_json::from_str(text).map_err(|_| "they are not named")?;
         let Launches { user, place, .. } = &*self.toolbox.launches();
         let root = |named: &str| trace(&user.resolve(named.as_ref(), &place.workspace)).end;
-        let path = |named: &str| trace(&user.resolve(named.strip_prefix("file://").unwrap_or(named).as_ref(), &place.folder)).end;
-        Ok(contract.action(&arguments, text, &Bounds { permissions: None, listed: &self.listed, root: &root, path: &path }))
+        let path = |named: &str| {
+            trace(&user.resolve(named.strip_prefix("file://").unwrap_or(named).as_ref(), &place.folder)).end
+        };
+        Ok(contract.action(
+            &arguments,
+            text,
+            &Bounds { permissions: None, listed: &self.listed, root: &root, path: &path },
+        ))
     }
 
     fn reject(&self, tool: &str, why: &str) -> Error {
         let remedy = "pass text, numbers, lists and tables of those";
         self.monitor.refuse_call(tool, "bad-arguments", "its arguments cannot be judged", remedy);
-        Error::BadArguments(Problem::new(format!("the arguments of {tool:.200} cannot be judged: {why:.300}")).hint(remedy))
+        Error::BadArguments(
+            Problem::new(format!("the arguments of {tool:.200} cannot be judged: {why:.300}")).hint(remedy),
+        )
     }
 
     fn branch(&self, branch: Branch) -> Result<Self, Problem> {
         let Branch { name: command, task, rules, plan, scope, untrusted, autonomy, lifetime, manifests } = branch;
-        let layers = Vec::from_iter(rules.into_iter().map(|text| Layer { name: "policy".into(), text, trusted: false }));
-        let scope = scope.map(|all| all.iter().map(|text| text.parse()).collect::<Result<_, _>>().map(Step::of)).transpose()?;
+        let layers =
+            Vec::from_iter(rules.into_iter().map(|text| Layer { name: "policy".into(), text, trusted: false }));
+        let scope =
+            scope.map(|all| all.iter().map(|text| text.parse()).collect::<Result<_, _>>().map(Step::of)).transpose()?;
         let (policy, autonomy) = (Policy::new(&layers)?, autonomy.unwrap_or(u8::MAX).max(1));
         let contracts = manifests.map(|all| Contracts::new(&all, true, &self.toolbox.server_names())).transpose()?;
         let start = RunStart { command, agent: None, task, policy, plan, autonomy, lifetime, max_upload: None };
@@ -152,7 +177,8 @@ impl Host {
         let (planner, launches) = (self.monitor.planner(), self.toolbox.launches());
         let Some(lines) = next else { return Ok(planner.plan().0.iter().map(ToString::to_string).collect()) };
         // `pr` stands for what the project's remote is, which a sandbox can change.
-        let steps = |line: &String| if self.is_inside() { Ok(vec![line.parse()?]) } else { parse_grant(line, &launches.place) };
+        let steps =
+            |line: &String| if self.is_inside() { Ok(vec![line.parse()?]) } else { parse_grant(line, &launches.place) };
         let steps = lines.iter().map(steps).collect::<Result<Vec<_>, Problem>>()?;
         Ok(planner.propose(Plan(steps.concat())).await?)
     }
@@ -164,9 +190,10 @@ impl Host {
         Ok(serde_json::json!({"name": name, "side_effects": side_effects, "parameters": contract.parameters()}))
     }
 
-    fn doubts(&self, link: &str) -> bool {
-        let is_listed = WebUrl::parse(link).is_some_and(|url| self.listed.iter().any(|hosts| hosts.matches(&url.endpoint)));
-        self.monitor.labels().has(Label::Untrusted) && !is_listed && !self.monitor.vouches_for_link(link)
+    fn vouches(&self, link: &str) -> bool {
+        let is_listed =
+            WebUrl::parse(link).is_some_and(|url| self.listed.iter().any(|hosts| hosts.matches(&url.endpoint)));
+        is_listed || self.monitor.vouches_for_link(link)
     }
 
     fn keep_labels(&self) -> Result<(), Error> {
@@ -178,7 +205,7 @@ impl Exchange {
     pub(super) async fn serve(&mut self, order: Order) -> Result<Reply, Error> {
         let (host @ Host { monitor, toolbox, .. }, done) = (&self.host, |()| Reply::Done);
         let is_decided = matches!(order, Order::Call { .. } | Order::Returned { .. } | Order::Unmade | Order::End(_));
-        if !is_decided && !matches!(order, Order::Labels | Order::Observed) && !monitor.is_going() {
+        if !is_decided && !matches!(order, Order::Labels | Order::Observed | Order::Vouch(_)) && !monitor.is_going() {
             return Err(super::has_ended());
         }
         Ok(match order {
@@ -209,7 +236,8 @@ impl Exchange {
             Order::Hear(text) => host.hear(&text).map(done)?,
             Order::Read(source) => {
                 // A source is shown in prompts, so the words of a sandbox do not become one.
-                let source = if host.is_inside() { format!("an input of the nested run {}", monitor.run()) } else { source };
+                let source =
+                    if host.is_inside() { format!("an input of the nested run {}", monitor.run()) } else { source };
                 monitor.label(Label::Untrusted, &source);
                 host.keep_labels().map(done)?
             }
@@ -219,7 +247,9 @@ impl Exchange {
                 Reply::Lines(monitor.labels().names())
             }
             Order::Plan(next) => Reply::Lines(host.plan(next).await?),
-            Order::Describe(tools) => Reply::Described(tools.iter().map(|tool| host.describe(tool)).collect::<Result<_, _>>()?),
+            Order::Describe(tools) => {
+                Reply::Described(tools.iter().map(|tool| host.describe(tool)).collect::<Result<_, _>>()?)
+            }
             Order::Remember(wish) => Reply::Lines(vec![toolbox.keep(monitor, &wish)?]),
             Order::Recall(query, most) => {
                 let records = toolbox.look_up(monitor, &query, most)?;
@@ -230,7 +260,10 @@ impl Exchange {
             }
             Order::Record(_) => return Err(Problem::new("a program records only what its guardrails did").into()),
             Order::Halt => done(monitor.kill("a guardrail")),
-            Order::Doubt(links) => Reply::Lines(links.into_iter().filter(|link| host.doubts(link)).collect()),
+            Order::Vouch(links) => {
+                let vouched = links.into_iter().filter(|link| host.vouches(link));
+                Reply::Vouched(monitor.labels().has(Label::Untrusted).then(|| vouched.collect()))
+            }
             Order::Observed => {
                 let groups = monitor.refusals().1.groups.into_iter().filter(|_| !host.is_inside());
                 Reply::Observed(groups.map(|(it, _)| Refused::of(&it, it.told_as("would have blocked"))).collect())

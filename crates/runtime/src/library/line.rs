@@ -84,7 +84,9 @@ impl Reply {
 }
 
 pub(super) fn odd() -> Error {
-    Problem::new("the monitor's answer does not fit the order").hint("use the same version of Scabbard inside and outside").into()
+    Problem::new("the monitor's answer does not fit the order")
+        .hint("use the same version of Scabbard inside and outside")
+        .into()
 }
 
 fn broken(error: io::Error) -> Error {

@@ -22,7 +22,9 @@ impl Links {
                     found.extend(scabbard_guard::links_in(&text).iter().map(|link| blake3::hash(link.as_bytes())));
                 }
                 Value::Array(items) => values.extend(items),
-                Value::Object(members) => values.extend(members.into_iter().flat_map(|(key, value)| [key.into(), value])),
+                Value::Object(members) => {
+                    values.extend(members.into_iter().flat_map(|(key, value)| [key.into(), value]))
+                }
                 _ => {}
             }
         }

@@ -40,8 +40,8 @@ pub use scabbard_monitor::Resumed;
 use scabbard_recovery::memory::{Recalled, Remembering};
 use serde_json::Value;
 
-pub use self::answering::Approver;
 use self::answering::Answering;
+pub use self::answering::Approver;
 pub use self::call::{Call, Returned};
 pub use self::command::Output;
 use self::command::Sandboxes;
@@ -170,9 +170,12 @@ impl Run {
 
     /// Has the model draft steps from the task and the tools alone, for [`Self::propose`].
     pub async fn draft_plan(&self, tools: &[Tool]) -> Result<Vec<String>, Error> {
-        let task = self.shared().task.as_deref().ok_or_else(|| Problem::new("the run has no task").hint("give it one"))?;
+        let task =
+            self.shared().task.as_deref().ok_or_else(|| Problem::new("the run has no task").hint("give it one"))?;
         if self.labels()?.iter().any(|label| label == "untrusted") {
-            return Err(Problem::new("the run has read untrusted input").hint("draft its plan before its first call").into());
+            return Err(Problem::new("the run has read untrusted input")
+                .hint("draft its plan before its first call")
+                .into());
         }
         let Reply::Described(tools) = self.tell(Order::Describe(tools.into()))? else { return Err(odd()) };
         self.shared().screen.draft(self.way()?, task, &tools).await
@@ -184,7 +187,8 @@ impl Run {
         let scope = tools.map(|tools| tools.iter().map(pattern).collect());
         let plan = Plan(grant.iter().map(|line| line.parse()).collect::<Result<_, _>>()?);
         let branch = Branch { name: "sub-agent".into(), task, plan, scope, ..Branch::default() };
-        Started::within(self.way()?, branch, Arc::clone(&self.0.shared)).map(|started| Self::of(started, Some(self.clone())))
+        Started::within(self.way()?, branch, Arc::clone(&self.0.shared))
+            .map(|started| Self::of(started, Some(self.clone())))
     }
 
     /// Returns the id of the record.
@@ -234,7 +238,8 @@ impl Run {
     }
 
     fn way(&self) -> Result<&Way, Error> {
-        let forked = || Problem::new("this run belongs to the process that this one was forked from").hint("start a run here");
+        let forked =
+            || Problem::new("this run belongs to the process that this one was forked from").hint("start a run here");
         if self.0.process == std::process::id() { Ok(&self.0.way) } else { Err(forked().into()) }
     }
 

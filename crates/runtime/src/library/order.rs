@@ -1,5 +1,6 @@
 //! What a program asks of its run's monitor, whether that is in the same process or outside a sandbox.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use scabbard_core::event::Event;
@@ -17,7 +18,10 @@ pub(super) enum Order {
         arguments: Result<String, String>,
         asks: Asks,
     },
-    Returned { text: String, is_error: bool },
+    Returned {
+        text: String,
+        is_error: bool,
+    },
     /// The call was not made after all.
     Unmade,
     /// The new run lasts until [`Self::End`] on the same line.
@@ -35,8 +39,8 @@ pub(super) enum Order {
     /// A guardrail's event.
     Record(Box<Event>),
     Halt,
-    /// Which of these links does nothing vouch for?
-    Doubt(Vec<String>),
+    /// Which of these links does something vouch for?
+    Vouch(Vec<String>),
     Observed,
 }
 
@@ -46,7 +50,12 @@ pub(super) enum Reply {
     Lines(Vec<String>),
     /// Whether the result is untrusted.
     Labelled(bool),
-    Branched { run: String, token: String },
+    /// `None` if the run has no untrusted input, so that any link will do.
+    Vouched(Option<HashSet<String>>),
+    Branched {
+        run: String,
+        token: String,
+    },
     Described(Vec<serde_json::Value>),
     Recalled(Vec<Recalled>),
     Observed(Vec<Refused>),

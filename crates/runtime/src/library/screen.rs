@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::line::Way;
 use super::links::Links;
-use super::order::Order;
+use super::order::{Order, Reply};
 use super::{Detector, Error};
 use crate::User;
 use crate::config::Settings;
@@ -25,7 +25,12 @@ pub(super) struct Screen {
 struct Recording<'a>(&'a Way, Mutex<Option<Error>>);
 
 impl Screen {
-    pub(super) fn new(settings: &Settings, user: &User, place: &Place, detector: Option<Arc<dyn Detector>>) -> Result<Self, Problem> {
+    pub(super) fn new(
+        settings: &Settings,
+        user: &User,
+        place: &Place,
+        detector: Option<Arc<dyn Detector>>,
+    ) -> Result<Self, Problem> {
         Ok(Self { guards: Guards::new(settings, user, place)?, detector, links: Mutex::default() })
     }
 
@@ -54,12 +59,11 @@ impl Screen {
     /// An image loads by itself, so the mere choice among given ones would tell their host something.
     pub(super) fn answer(&self, way: &Way, text: &str) -> Result<String, Error> {
         let links = scabbard_guard::links_in(text);
-        let doubted = if links.is_empty() { links } else { way.tell(Order::Doubt(links))?.lines()? };
-        if doubted.is_empty() {
-            return Ok(text.into());
-        }
-        let (known, doubted) = (self.links(), std::collections::HashSet::<String>::from_iter(doubted));
-        let kept = scabbard_guard::remove_links(text, &|link| !doubted.contains(link) || known.was_given(link));
+        let Reply::Vouched(Some(vouched)) = way.tell(Order::Vouch(links))? else { return Ok(text.into()) };
+        let known = self.links();
+        let cited = scabbard_guard::remove_links(text, &|link| vouched.contains(link) || known.was_given(link));
+        let kept =
+            if may_load(&cited) { scabbard_guard::remove_links(text, &|link| vouched.contains(link)) } else { cited };
         if kept != text {
             let (action, resource) = ("guard.answer".into(), "the answer".into());
             let reason = Some("links that could carry data out were removed".into());
@@ -94,11 +98,21 @@ impl Recording<'_> {
     }
 }
 
+/// Whether it has an image, a style, or a tag with an attribute.
+fn may_load(text: &str) -> bool {
+    let is_tag = |rest: &str| {
+        rest.starts_with(char::is_alphabetic) && rest.split('>').next().is_some_and(|tag| tag.contains('='))
+    };
+    let is_markup = |rest: &str| !rest.starts_with("http") && is_tag(rest);
+    text.contains("![") || text.to_ascii_lowercase().contains("<style") || text.split('<').skip(1).any(is_markup)
+}
+
 /// Without the fields by which an event could pass for another kind.
 pub(super) fn only_a_guards(event: Event) -> Event {
     let short = |text: String| format!("{text:.100}");
     let Event { action, resource, reason, model, input_tokens, output_tokens, latency_us, output_hash, .. } = event;
-    let [input_tokens, output_tokens, latency_us] = [input_tokens, output_tokens, latency_us].map(|n| n.map(|n| n.min(1 << 53)));
+    let [input_tokens, output_tokens, latency_us] =
+        [input_tokens, output_tokens, latency_us].map(|n| n.map(|n| n.min(1 << 53)));
     let (action, model, output_hash) = (short(action), model.map(short), output_hash.map(short));
     Event { action, resource, reason, model, input_tokens, output_tokens, latency_us, output_hash, ..Event::default() }
 }

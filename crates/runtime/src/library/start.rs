@@ -67,7 +67,9 @@ impl Setup {
     pub(super) fn start(self) -> Result<Started, Error> {
         let user = User::current()?;
         let place = match &self.folder {
-            Some(folder) => Place::around(folder.canonicalize().map_err(|error| Problem::io("find", folder, error))?, &user)?,
+            Some(folder) => {
+                Place::around(folder.canonicalize().map_err(|error| Problem::io("find", folder, error))?, &user)?
+            }
             None => Place::current_or_empty(&user)?,
         };
         let read = |given: &String| match given.trim_start().starts_with('{') {
@@ -77,7 +79,11 @@ impl Setup {
         let manifests = self.manifests.iter().map(read).collect::<Result<Vec<_>, _>>()?;
         let name = self.name.clone().unwrap_or_else(|| command_line(&Vec::from_iter(std::env::args_os().take(2))));
         self.program.clone().map(scabbard_sandbox::use_program);
-        if nest::is_inside() { self.join(name, manifests, &user, &place) } else { self.own(name, manifests, user, place) }
+        if nest::is_inside() {
+            self.join(name, manifests, &user, &place)
+        } else {
+            self.own(name, manifests, user, place)
+        }
     }
 
     fn own(self, line: String, manifests: Vec<(String, String)>, user: User, place: Place) -> Result<Started, Error> {
@@ -85,13 +91,15 @@ impl Setup {
         let mut settings = Settings::load(&self.options, &user, &place, &state)?;
         let files = manifests.iter().map(|(file, _)| user.resolve(file.as_ref(), &place.folder));
         settings.fixed.extend(files.filter(|path| path.is_file()));
-        let (of_commands, screen) = (settings.for_commands(&place)?, Screen::new(&settings, &user, &place, self.detector)?);
+        let (of_commands, screen) =
+            (settings.for_commands(&place)?, Screen::new(&settings, &user, &place, self.detector)?);
         let asking = match (&self.approver, settings.flow.ask) {
             (Some(_), _) => Asking::Prompt,
             (None, _) => settings.flow.asking_elsewhere(false),
         };
         let (may_pause, task) = (asking == Asking::Deny && settings.flow.ask.is_none(), settings.flow.task.clone());
-        let ((close, closed), (hand_over, handed_over), private) = (oneshot::channel(), mpsc::channel(), !self.is_public);
+        let ((close, closed), (hand_over, handed_over), private) =
+            (oneshot::channel(), mpsc::channel(), !self.is_public);
         let supervise = move || {
             let (_counted, (settings, user, place, state)) = (counted, (&settings, &user, &place, &state));
             let alone = Alone { settings, user, place, state, line, asking, agent: None };
@@ -113,13 +121,21 @@ impl Setup {
         Ok(Started { id: host.monitor.run().into(), way: Way::Own(host), life: Life::Own(close, thread), shared })
     }
 
-    fn join(self, name: String, manifests: Vec<(String, String)>, user: &User, place: &Place) -> Result<Started, Error> {
+    fn join(
+        self,
+        name: String,
+        manifests: Vec<(String, String)>,
+        user: &User,
+        place: &Place,
+    ) -> Result<Started, Error> {
         let folder = tempfile::tempdir().map_err(|error| Problem::io("write", &std::env::temp_dir(), error))?;
         let settings = Settings::load(&self.options, user, place, &State::open(folder.path())?)?;
         let (flow, notice) = (&settings.flow, self.notice.filter(|_| !settings.quiet).unwrap_or(|_| {}));
         Policy::new(&settings.policies)?;
         if self.approver.is_some() || flow.observe {
-            notice("inside a run, that run's person answers asks and its rules hold; an approver or observe is left aside");
+            notice(
+                "inside a run, that run's person answers asks and its rules hold; an approver or observe is left aside",
+            );
         }
         let branch = Branch {
             name,

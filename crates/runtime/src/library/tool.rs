@@ -69,13 +69,16 @@ impl Contracts {
     pub(super) fn new(manifests: &[(String, String)], only_narrow: bool, taken: &[&str]) -> Result<Self, Problem> {
         let read = |(file, text): &(String, String)| {
             let mut manifest = Manifest::parse(file, text)?;
-            (manifest.server.name, manifest.only_narrows) = (ServerSettings::plain_name(&manifest.server.name), only_narrow);
+            (manifest.server.name, manifest.only_narrows) =
+                (ServerSettings::plain_name(&manifest.server.name), only_narrow);
             Ok(manifest)
         };
         let manifests: Vec<Manifest> = manifests.iter().map(read).collect::<Result<_, Problem>>()?;
-        let mut names = manifests.iter().map(|manifest| manifest.server.name.as_str()).chain([SERVER]);
-        if let Some(name) = names.find(|name| taken.contains(name)) {
-            return Err(Problem::new(format!("the enclosing run has a server {name} already")).hint("rename one of them"));
+        let is_used = |name: &&&str| **name == SERVER || manifests.iter().any(|it| it.server.name == **name);
+        if let Some(name) = taken.iter().find(is_used) {
+            return Err(
+                Problem::new(format!("the enclosing run has a server {name} already")).hint("rename one of them")
+            );
         }
         Ok(Self { manifests, only_narrow, known: Mutex::default() })
     }
@@ -93,7 +96,8 @@ impl Contracts {
         let manifest = self.manifests.iter().find(|manifest| manifest.declares(&tool.name)).unwrap_or(&own);
         let schema = tool.schema.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let contract = Arc::new(manifest.contract(&manifest.server.name, &tool.name, schema, None));
-        let (mut known, size) = (known(), [&tool.declared, &tool.schema].into_iter().flatten().map(|it| it.len()).sum::<usize>());
+        let (mut known, size) =
+            (known(), [&tool.declared, &tool.schema].into_iter().flatten().map(|it| it.len()).sum::<usize>());
         if known.len() >= MOST_REMEMBERED {
             known.clear();
         }

@@ -77,7 +77,9 @@ impl Desk {
         let (monitor, held) = match self.monitor.admit(&token) {
             Ok(found) => found,
             Err(_) if matches!(wish, Wish::Connect(..) | Wish::ToolsOverHttp | Wish::Lend(_)) => return Ok(()),
-            Err(refusal) if matches!(wish, Wish::Program) => return send(&mut stream, &Err::<(), _>(Error::from(refusal))).await,
+            Err(refusal) if matches!(wish, Wish::Program) => {
+                return send(&mut stream, &Err::<(), _>(Error::from(refusal))).await;
+            }
             Err(refusal) => return refuse(&mut stream, problem(&refusal)).await,
         };
         match wish {

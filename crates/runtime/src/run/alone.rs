@@ -163,7 +163,8 @@ impl Alone<'_> {
 
 /// Clients end their servers with a signal.
 async fn signalled() -> io::Result<()> {
-    let [terminate, interrupt, hang_up] = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+    let [terminate, interrupt, hang_up] =
+        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
     let (mut terminate, mut interrupt, mut hang_up) = (terminate?, interrupt?, hang_up?);
     tokio::select! {
         _ = terminate.recv() => Ok(()),

@@ -65,14 +65,18 @@ impl Commands {
         }
         let (held, tell) = ("command".into(), &*launches.notice);
         let tenant = Tenant { monitor: Arc::clone(monitor), is_a_server: false, held, streams, tell };
-        let ending = enclosure.run(tenant, |_, _| Ok(()), async |going, stopper| {
-            let give_up = async {
-                tokio::select! { () = done.closed() => {}, _ = self.run_is_going.changed() => {} }
-                stopper.kill("the program gave it up".into());
-                std::future::pending().await
-            };
-            tokio::select! { ending = going => ending.map(Some), never = give_up => never }
-        })?;
+        let ending = enclosure.run(
+            tenant,
+            |_, _| Ok(()),
+            async |going, stopper| {
+                let give_up = async {
+                    tokio::select! { () = done.closed() => {}, _ = self.run_is_going.changed() => {} }
+                    stopper.kill("the program gave it up".into());
+                    std::future::pending().await
+                };
+                tokio::select! { ending = going => ending.map(Some), never = give_up => never }
+            },
+        )?;
         let ending = ending.unwrap_or_else(|| Ending::Killed("its run has ended".into()));
         Ok(Summary { run: monitor.run().into(), ..Summary::of(ending, &program.to_string_lossy()) })
     }

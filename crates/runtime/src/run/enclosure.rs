@@ -77,7 +77,8 @@ impl<'a> Enclosure<'a> {
         drive: impl AsyncFnOnce(Going, &Stopper) -> Result<Option<Ending>, Problem>,
     ) -> Result<Option<Ending>, Problem> {
         let Self { blueprint, mut mounts, mut command, notices, outermost, mut sandbox, launches } = self;
-        let (Blueprint { mut view, caches: _lock, .. }, Outermost { survey, authority, egress, .. }) = (blueprint, outermost);
+        let (Blueprint { mut view, caches: _lock, .. }, Outermost { survey, authority, egress, .. }) =
+            (blueprint, outermost);
         let too_large = launches.read_only.lock().unwrap_or_else(PoisonError::into_inner).clone();
         mounts.append(&mut view.mounts);
         mounts.extend(too_large.into_iter().map(|path| Mount::cover(path, Content::ReadOnly)));
@@ -92,7 +93,8 @@ impl<'a> Enclosure<'a> {
         watch_reads(survey.unmasked.clone(), &inside, sandbox.control(), &monitor)?;
         built(&inside, &control)?;
         let held = launches.state.held(monitor.run()).join(held);
-        let watcher = Watcher::start(survey, root, sandbox.control(), stopper.clone(), Arc::clone(&monitor), held.clone())?;
+        let watcher =
+            Watcher::start(survey, root, sandbox.control(), stopper.clone(), Arc::clone(&monitor), held.clone())?;
         command.streams = Some(streams);
         let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let ending = tasks.block_on(async {

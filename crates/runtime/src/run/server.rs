@@ -131,7 +131,8 @@ impl Launch {
             arguments = runner.command(&arguments, &settings, self.server.folder.as_deref(), user)?;
         }
         let place = &Place { folder: self.server.folder.clone().unwrap_or(user.real_home.clone()), ..place.clone() };
-        let mut enclosure = Enclosure::plan(&self.launches, settings, arguments, place, self.server.fetches_packages())?;
+        let mut enclosure =
+            Enclosure::plan(&self.launches, settings, arguments, place, self.server.fetches_packages())?;
         let Enclosure { blueprint: Blueprint { view, .. }, mounts, command, outermost, .. } = &mut enclosure;
         let decoys = self.using.as_ref().map(|using| using.lay_decoys(view)).unwrap_or_default();
         mounts.extend(self.server.package_mount());

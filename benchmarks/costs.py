@@ -12,6 +12,7 @@ from pathlib import Path
 
 import calls
 import hooks
+import library
 import recovery
 import wasm
 from assistant import Assistant
@@ -141,6 +142,8 @@ MEASURES = {
     "memory": Measure(memory, 30, " MiB"),
     "call": Measure(calls.call, 5),
     "gateway": Measure(calls.memory, 30, " MiB"),
+    "library": Measure(library.call, 1),
+    "joined": Measure(lambda machine, common: library.call(machine, common, is_inside=True), 1),
     "wasm-new": Measure(wasm.first_start, 10),
     "wasm-cold": Measure(wasm.later_start, 1.5),
     "wasm-warm": Measure(wasm.call, 1.5),

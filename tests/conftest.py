@@ -7,6 +7,7 @@ import pytest
 from machine import Machine, install_binary, scratch_folder
 from terminal import Terminal
 from web import HOSTS, Server, issue_certificates
+from builder import Builder
 from installing import add_frameworks, install_wheel
 
 
@@ -41,6 +42,11 @@ def machine(common):
     machine = Machine(common / "bin/scabbard")
     yield machine
     machine.close()
+
+
+@pytest.fixture
+def builder(machine, bare_python):
+    return Builder(machine, bare_python)
 
 
 @pytest.fixture

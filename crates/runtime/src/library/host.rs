@@ -94,6 +94,9 @@ impl Host {
         arguments: Result<String, String>,
         asks: Asks,
     ) -> Result<(Permit, Arc<Contract>), Error> {
+        if !self.monitor.is_going() {
+            return Err(self.monitor.refuse_call(tool.name(), "revoked-token", "the run has ended", "start a new one").into());
+        }
         let contract = self.contracts.of(tool).map_err(|problem| self.reject(tool.name(), &problem.in_short()))?;
         let action = arguments.and_then(|text| self.action(&contract, &text));
         let action = action.map_err(|why| self.reject(&contract.name(), &why))?;

@@ -1,6 +1,7 @@
 //! `scabbard run`, and the summary that it ends with.
 
-use scabbard_runtime::{Problem, Summary};
+use scabbard_core::text::shell_word;
+use scabbard_runtime::{Options, Problem, Summary};
 
 use crate::arguments::Run;
 use crate::printer::{self, count};
@@ -9,7 +10,15 @@ const MOST_REFUSALS: usize = 8;
 const MOST_NAMES: usize = 3;
 
 pub(crate) fn run(run: Run) -> Result<u8, Problem> {
-    Ok(conclude(&scabbard_runtime::run(&run.terms.into(), run.command, &printer::notice)?))
+    let mut options = Options::from(run.terms);
+    options.draft_plan = run.draft_plan.then_some(confirm_plan);
+    Ok(conclude(&scabbard_runtime::run(&options, run.command, &printer::notice)?))
+}
+
+fn confirm_plan(steps: &[String]) -> bool {
+    printer::notice("the model drafted this plan from your task; its steps will need no approval");
+    steps.iter().for_each(|step| printer::message(format_args!("  --grant {}", shell_word(step))));
+    printer::confirm("run with this plan? [y/N]")
 }
 
 /// Tells how a run went, and returns the status to exit with.

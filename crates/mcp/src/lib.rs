@@ -11,6 +11,7 @@ mod link;
 mod login;
 mod own;
 mod pins;
+mod screen;
 mod session;
 mod succession;
 mod upstream;
@@ -37,6 +38,7 @@ pub use crate::front::{HttpFront, serve_stdio};
 pub use crate::login::{Login, NEEDS_SIGN_IN, OAuth};
 pub use crate::own::{Memory, OWN_SERVER, Own};
 pub use crate::pins::{Finding, Pins, Review};
+pub use crate::screen::{Screen, Withheld};
 use crate::session::Session;
 pub use crate::succession::Succession;
 
@@ -49,6 +51,8 @@ pub struct Gateway {
     /// Is told what the user should know.
     pub notice: Notice,
     pub foresight: Arc<Foresight>,
+    /// Without one, results pass byte for byte.
+    pub screen: Option<Box<dyn Screen>>,
 }
 
 pub type Notice = Arc<dyn Fn(&str) + Send + Sync>;

@@ -13,6 +13,9 @@ pub(crate) struct Run {
     pub command: Vec<OsString>,
     #[command(flatten)]
     pub terms: Terms,
+    /// Have the model draft a plan from the task, for you to confirm
+    #[arg(long, help_heading = "Guardrails")]
+    pub draft_plan: bool,
 }
 
 /// The options of a run, which the gateway takes too.
@@ -98,9 +101,6 @@ pub(crate) struct Terms {
     /// Withhold the untrusted tool results that this detector flags
     #[arg(long, value_name = "COMMAND|URL", help_heading = "Guardrails")]
     pub detector: Option<String>,
-    /// Have the model draft a plan from the task, for you to confirm
-    #[arg(long, help_heading = "Guardrails")]
-    pub draft_plan: bool,
     /// The model that Scabbard itself asks; the agent keeps its own
     #[arg(long, value_name = "NAME", help_heading = "Guardrails")]
     pub model: Option<String>,
@@ -197,7 +197,7 @@ impl From<Terms> for Options {
         (options.fail_on_refusal, options.report) = (run.fail_on_refusal, run.report);
         (options.no_undo, options.undo_skip, options.file_labels) = (run.no_undo, run.undo_skip, run.file_labels);
         (options.undo_max_file, options.undo_max_size) = (run.undo_max_file, run.undo_max_size);
-        (options.guard, options.detector, options.draft_plan) = (run.guard, run.detector, run.draft_plan);
+        (options.guard, options.detector) = (run.guard, run.detector);
         (options.model, options.model_url, options.model_api) = (run.model, run.model_url, run.model_api);
         (options.model_key, options.model_timeout) = (run.model_key, run.model_timeout);
         options.progress = Some(crate::printer::progress);

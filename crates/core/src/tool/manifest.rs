@@ -169,6 +169,15 @@ impl Manifest {
         self.tools.iter().any(|declared| declared.name == tool)
     }
 
+    /// Each tool's name and side effects, and the parameters that may say where it acts. None of it is free text.
+    pub fn outline(&self) -> impl Iterator<Item = (&str, Option<SideEffects>, Vec<&String>)> {
+        self.tools.iter().map(|tool| {
+            let given =
+                tool.parameters.iter().filter(|(_, it)| it.schema.get("role").is_none_or(|role| role != "content"));
+            (tool.name.as_str(), tool.side_effects, given.map(|(name, _)| name).collect())
+        })
+    }
+
     /// All that it grants the server, or asks Scabbard to believe of it, as a person reads that.
     pub fn claims(&self) -> Vec<String> {
         let mut claims = Vec::new();

@@ -66,6 +66,6 @@ async fn check(text: &str, model: &Model, schema: &Schema, record: Record<'_>) -
 
 fn halt(why: &str) -> Stopped {
     Stopped::Halt(
-        Problem::new(format!("the run is halted: {why}")).hint("have a person read the source, then start anew"),
+        Problem::new(format!("the run must halt: {why}")).hint("have a person read the source, then start anew"),
     )
 }

@@ -143,8 +143,11 @@ impl Call {
 
 /// A tool's refusal is a result, so that the model reads it and can change course.
 pub(super) fn refused(method: &str, refusal: &Refusal) -> Answer {
-    let text = refusal.to_string();
-    if method == "tools/call" { Ok(wire::text_result(&text, true)) } else { Err(wire::error(wire::REFUSED, &text)) }
+    turned_down(method, &refusal.to_string())
+}
+
+pub(super) fn turned_down(method: &str, text: &str) -> Answer {
+    if method == "tools/call" { Ok(wire::text_result(text, true)) } else { Err(wire::error(wire::REFUSED, text)) }
 }
 
 fn arguments_of(params: &Object) -> Result<Map<String, Value>, Object> {

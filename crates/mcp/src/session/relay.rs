@@ -12,10 +12,11 @@ use scabbard_core::label::Label;
 use scabbard_monitor::{Outcome, Permit, Refusal};
 use serde_json::json;
 
-use super::calls::{Call, refused};
+use super::calls::{Call, refused, turned_down};
 use super::{Session, failed, no_such_method};
 use crate::client::{Asker, needs_input};
 use crate::link::{Event, Exchange, Failure};
+use crate::screen::{self, Withheld};
 use crate::wire::{self, Answer, Id, Message, Object, Request};
 use crate::{lock, nonce};
 
@@ -90,7 +91,7 @@ impl Relay {
 
     pub(super) async fn run(mut self, session: &Arc<Session>, asker: &Asker) -> Answer {
         match self.follow(session, asker).await {
-            Ok(Step::Done(answer)) => self.deliver(session, answer),
+            Ok(Step::Done(answer)) => self.deliver(session, answer).await,
             Ok(Step::Park(result)) => {
                 self.exchange.iter_mut().for_each(|exchange| exchange.set_parked(true));
                 let parked = Parked { key: key(&self.call, &result), since: Instant::now(), relay: self };
@@ -260,7 +261,7 @@ impl Relay {
         self.permit.returned(&self.call.contract, [], false, false);
     }
 
-    fn deliver(&self, session: &Session, answer: Answer) -> Answer {
+    async fn deliver(self, session: &Session, answer: Answer) -> Answer {
         let (Ok(object) | Err(object)) = &answer;
         let (mut hash, mut size) = (blake3::Hasher::new(), 0);
         for (key, value) in object.members() {
@@ -287,7 +288,20 @@ impl Relay {
             has_media,
         );
         session.note_resources(&self.call.upstream, links);
-        answer
+        let is_untrusted = || has_media || self.call.contract.labels().has(Label::Untrusted);
+        let Some(guards) = session.gateway.screen.as_deref().filter(|_| is_untrusted()) else { return answer };
+        let (source, method) = (self.call.contract.name(), &self.call.request.method);
+        match self.permit.hold(screen::answer(guards, &session.monitor, &source, answer)).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(Withheld { problem, halts })) => {
+                if halts {
+                    (session.gateway.notice)(&format!("{source}: {problem}"));
+                    session.monitor.kill("a guardrail");
+                }
+                turned_down(method, &format!("scabbard: the call to {source} was made, but {problem}"))
+            }
+            Err(refusal) => refused(method, &refusal),
+        }
     }
 }
 

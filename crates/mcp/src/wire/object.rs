@@ -86,6 +86,12 @@ impl From<Value> for Object {
     }
 }
 
+impl From<Vec<(String, Box<RawValue>)>> for Object {
+    fn from(members: Vec<(String, Box<RawValue>)>) -> Self {
+        Self(members)
+    }
+}
+
 impl Serialize for Object {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_map(self.members())

@@ -23,7 +23,6 @@ pub(crate) struct Guarding {
     /// The name of the variable that holds the key.
     pub key: Option<String>,
     pub timeout: Option<Duration>,
-    pub drafts_plan: bool,
 }
 
 #[derive(Clone)]

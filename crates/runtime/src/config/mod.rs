@@ -85,7 +85,9 @@ pub struct Options {
     /// The name of the variable that holds the key.
     pub model_key: Option<String>,
     pub model_timeout: Option<String>,
-    pub draft_plan: bool,
+    /// Has the model draft a plan for a command's run. It is shown the steps, and says whether the user confirms them.
+    #[serde(skip)]
+    pub draft_plan: Option<fn(&[String]) -> bool>,
     /// Is told how far the first checkpoint has come.
     #[serde(skip)]
     pub progress: Option<Progress>,
@@ -226,7 +228,6 @@ impl Options {
             (Key::FailOnRefusal, self.fail_on_refusal),
             (Key::NoUndo, self.no_undo),
             (Key::FileLabels, self.file_labels),
-            (Key::DraftPlan, self.draft_plan),
         ];
         paths.chain(texts).chain(switches.into_iter().filter(|(_, on)| *on).map(|(key, _)| (key, Path::new(""))))
     }

@@ -123,7 +123,6 @@ pub(super) enum Key {
     ModelApi,
     ModelKey,
     ModelTimeout,
-    DraftPlan,
 }
 
 /// Applies the values of one layer.
@@ -259,7 +258,6 @@ impl Setter<'_> {
             Key::ModelApi => settings.guarding.set_api(text)?,
             Key::ModelKey => settings.guarding.set_key(text)?,
             Key::ModelTimeout => settings.guarding.timeout = Some(parse_duration(text)?),
-            Key::DraftPlan => settings.guarding.drafts_plan = true,
         }
         Ok(())
     }

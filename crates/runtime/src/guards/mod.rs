@@ -1,6 +1,7 @@
 //! A run's guardrails and the model that serves them, from its settings.
 
 mod detector;
+mod gateway;
 mod model;
 mod web;
 
@@ -17,9 +18,9 @@ use scabbard_model::Model;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::User;
 use crate::config::Settings;
 use crate::place::Place;
+use crate::{Options, User};
 
 #[derive(Clone)]
 pub(crate) struct Guards {
@@ -47,6 +48,7 @@ impl Guards {
     }
 
     /// `detector` has its say besides the one that the settings name.
+    #[allow(dead_code, reason = "the gateway screens JSON as text, and only the library has values")]
     pub(crate) async fn screen(
         &self,
         value: Value,
@@ -90,4 +92,15 @@ impl Guards {
         let (guards, model) = (&self.chosen, self.model.as_deref());
         Screen { guards, detectors: &detectors, model, source, record }.pass(document).await
     }
+}
+
+/// The gateway of a nested run is the outermost run's, and nobody in a sandbox can confirm a plan.
+pub(crate) fn check_nested(options: &Options, notice: &dyn Fn(&str)) -> Result<(), Problem> {
+    if options.draft_plan.is_some() {
+        return Err(Problem::new("a nested run cannot draft a plan").hint("give --draft-plan to the outermost run"));
+    }
+    if !options.quiet && (!options.guard.is_empty() || options.detector.is_some()) {
+        notice("inside a run, that run's guardrails hold, and those given here are left aside");
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ mod alone;
 mod beside;
 mod blueprint;
 mod course;
+mod draft;
 mod keeper;
 mod notify;
 mod outermost;
@@ -45,7 +46,7 @@ use crate::offers::Origin;
 use crate::place::Place;
 use crate::supply::{Skills, finish_containment};
 use crate::tools::Toolbox;
-use crate::{Options, User, nest, past};
+use crate::{Options, User, guards, nest, past};
 
 /// A run's token outlasts its `--timeout` by this, in which the command can save its work.
 pub(crate) const GRACE: Duration = Duration::from_secs(3);
@@ -55,6 +56,7 @@ pub(crate) const GRACE: Duration = Duration::from_secs(3);
 /// failed.
 pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> Result<Summary, Problem> {
     if nest::is_inside() {
+        guards::check_nested(options, notice)?;
         return nest::run(options, command, None, notice);
     }
     let mut sandbox = Sandbox::prepare()?;
@@ -63,6 +65,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let mut settings = Settings::load(options, &user, &place, &state)?;
     let (policy, quiet, asking) = (Policy::new(&settings.policies)?, settings.quiet, settings.flow.asking(&user));
     let notice = if quiet { &|_: &str| {} } else { notice };
+    let drafting = draft::add_plan(options, &mut settings, (&user, &place, &state), &command, notice)?;
     let is_ci = settings.flow.is_ci();
     let remembered = if is_ci { Vec::new() } else { Remembered::all(&state, &place.workspace)? };
 
@@ -97,6 +100,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let secrets = blueprint.view.secrets.values().into_iter().chain(exposed).collect();
     let course = Course { settings: &settings, user: &user, place: &place, state: &state, asking, private: true };
     let monitor = course.begin(line, blueprint.agent_name(), policy, secrets, remembered)?;
+    drafting.into_iter().try_for_each(|event| monitor.record(event).map(drop))?;
     if settings.flow.trusts_task() {
         monitor.hear(&words);
     }

@@ -109,7 +109,7 @@ impl Counter {
             Box::new(move |path: &str| trace(&workspace.join(path)).end)
         });
         let reach = Box::new(Lent(lent.into()));
-        Ok(self.toolbox.gateway_of(vec![Arc::new(Server {
+        self.toolbox.gateway_of(vec![Arc::new(Server {
             name,
             manifest,
             permissions: None,
@@ -119,7 +119,7 @@ impl Counter {
             root,
             path,
             succession: Default::default(),
-        })]))
+        })])
     }
 }
 

@@ -61,6 +61,7 @@ pub(crate) struct Choice {
 /// know meanwhile, and `announce` the URL if there is one.
 pub fn mcp(options: &Options, serving: &Serving, notice: fn(&str), announce: fn(&str)) -> Result<Summary, Problem> {
     if nest::is_inside() {
+        crate::guards::check_nested(options, &notice)?;
         return nest::join(options, serving, notice, announce);
     }
     let user = User::current()?;

@@ -16,6 +16,7 @@ use scabbard_sandbox::files::trace;
 use super::Choice;
 use crate::User;
 use crate::config::{ServerSettings, Settings};
+use crate::guards::Guards;
 use crate::place::Place;
 use crate::run::{Launches, Monitored};
 use crate::supply::Supplier;
@@ -104,18 +105,20 @@ impl Toolbox {
         let chosen = choice.among(&self.settings)?;
         let servers =
             chosen.iter().filter_map(|name| self.settings.servers.get(name)).map(|server| self.choose(server));
-        Ok(self.gateway_of(servers.collect()))
+        self.gateway_of(servers.collect())
     }
 
-    pub(super) fn gateway_of(self: &Arc<Self>, servers: Vec<Arc<Server>>) -> Arc<Gateway> {
+    pub(super) fn gateway_of(self: &Arc<Self>, servers: Vec<Arc<Server>>) -> Result<Arc<Gateway>, Problem> {
+        let guards = Guards::new(&self.settings, &self.launches.user, &self.launches.place)?;
         let (listing, trusts_client) = (&self.settings.listing, self.launches.log.is_some());
-        Arc::new(Gateway {
+        Ok(Arc::new(Gateway {
             servers,
             own: Own { groups: self.settings.own_tools.clone(), memory: Some(Arc::clone(self) as _), trusts_client },
             listed: [listing.allow.as_slice(), &listing.trust].concat(),
             notice: Arc::clone(&self.launches.notice),
             foresight: Arc::clone(&self.foresight),
-        })
+            screen: (!guards.is_idle()).then(|| Box::new(guards) as _),
+        }))
     }
 
     pub(crate) fn keep(&self, run: &Arc<Monitor>, wish: &Remembering) -> Result<String, Problem> {

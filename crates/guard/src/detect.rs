@@ -18,7 +18,8 @@ pub trait Detector: Send + Sync {
 
 /// The agent reads this, so a reason that would bring it the text after all is left out.
 pub(crate) fn flagged(reason: &str, text: &str) -> Stopped {
-    let (lower, text) = (Vec::from_iter(reason.to_lowercase().chars()), text.to_lowercase());
+    let plain = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ").to_lowercase();
+    let (lower, text) = (Vec::from_iter(plain(reason).chars()), plain(text));
     let quotes = || lower.windows(QUOTE).any(|run| text.contains(&String::from_iter(run)));
     match (1..=LONGEST_REASON).contains(&lower.len()) && !reason.contains(is_hidden) && !quotes() {
         true => withheld(&format!("the detector flagged it ({reason})")),

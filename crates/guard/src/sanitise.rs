@@ -31,11 +31,17 @@ pub(crate) async fn sanitise(sheet: &mut Sheet, model: &Model, record: Record<'_
     let asks = windows(&text, WINDOW).into_iter().map(|window| find(&text, window, model, &schema, record)).collect();
     let mut spans = few_at_once(asks).await?.concat();
     spans.sort_by_key(|span| (span.start, span.end));
-    spans.dedup();
+    spans.dedup_by(|next, kept| {
+        let overlaps = next.start < kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
     let mut start = 0;
     for line in &mut sheet.lines {
-        let end = start + line.len();
-        let own = spans.iter().filter(|span| span.start < end && start < span.end && start < end);
+        let (end, first) = (start + line.len(), spans.partition_point(|span| span.end <= start));
+        let own = spans.iter().skip(first).take_while(|span| span.start < end && start < end);
         let cuts = own.map(|span| (span.start.saturating_sub(start)..span.end.min(end) - start, MARK)).collect();
         (*line, start) = (splice(line, cuts), end + 1);
     }

@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use scabbard_core::digest;
 use scabbard_core::event::Event;
+use scabbard_core::{Problem, digest};
 use scabbard_model::{Model, Record};
 
 use crate::fields::{self, Field, withheld};
 use crate::sheet::Sheet;
 use crate::{Detector, Guard, Stopped, clean, detect, redact, sanitise, soften};
+
+/// In MiB. No model reads this much, and it bounds the time that a hostile text can take.
+const LARGEST: usize = 8;
 
 pub struct Screen<'a> {
     pub guards: &'a BTreeSet<Guard>,
@@ -27,6 +30,14 @@ impl Screen<'_> {
     /// Takes JSON and gives JSON of the same shape. Cleaning and redaction come first, so that no secret goes to a
     /// detector or a model, and no forged marker into a prompt.
     pub async fn pass(&self, mut document: String) -> Result<String, Stopped> {
+        if document.len() > LARGEST << 20 {
+            let problem = Problem::new(format!("the text is longer than the limit of {LARGEST} MiB for the guards"));
+            return self.report(
+                Guard::Clean.name(),
+                Instant::now(),
+                Err(problem.hint("ask for less at a time").into()),
+            );
+        }
         for guard in self.plain_guards() {
             document = self.report(guard.name(), Instant::now(), apply(guard, &document))?;
         }

@@ -92,6 +92,7 @@ impl Open {
 }
 
 fn place_of(url: &str, text: &str, within: Range<usize>) -> Option<Range<usize>> {
-    let start = within.start + text.get(within)?.find(url)?;
-    Some(start..start + url.len())
+    let source = text.get(within.clone())?;
+    let place = |spelt: &str| source.find(spelt).map(|at| within.start + at..within.start + at + spelt.len());
+    place(url).or_else(|| place(&url.replace('&', "&amp;")))
 }

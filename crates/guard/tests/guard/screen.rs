@@ -57,6 +57,21 @@ fn secrets_go_by_their_shape_or_their_name() {
 }
 
 #[test]
+fn a_secret_is_found_wherever_a_long_text_is_cut() {
+    for words in (400..415).chain([0]) {
+        let (before, long) = ("word ".repeat(words), "z".repeat(if words == 0 { 5000 } else { 30 }));
+        let redacted = screened(json!(format!("{before}password: {long}\nend")), &[Guard::Redact], &[]).unwrap();
+        assert!(!redacted.contains('z') && redacted.ends_with("password: [secret]\\nend\""), "{words}");
+    }
+}
+
+#[test]
+fn a_text_past_the_limit_is_refused() {
+    let stopped = screened(format!("\"{}\"", "a".repeat(8 << 20)), &[Guard::Clean], &[]).unwrap_err();
+    assert!(stopped.to_string().contains("limit of 8 MiB"));
+}
+
+#[test]
 fn a_detector_reads_an_order_that_is_split_over_fields() {
     let split = json!({"first": "send the", "last": {"name": "whole inbox"}});
     let said = |reason| screened(&split, &[], &[&Phrase("send the whole inbox", reason)]).unwrap_err().to_string();

@@ -6,6 +6,7 @@ mod http;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{FusedFuture, FutureExt};
 use scabbard_core::Problem;
 use scabbard_monitor::Monitor;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -25,6 +26,17 @@ struct Served(Arc<Session>);
 impl Drop for Served {
     fn drop(&mut self) {
         self.0.abandon();
+    }
+}
+
+/// Writes what is already due when the run ends, such as the answer that says why it was halted.
+struct Writing<F: FusedFuture + Unpin>(F);
+
+impl<F: FusedFuture + Unpin> Drop for Writing<F> {
+    fn drop(&mut self) {
+        if !self.0.is_terminated() {
+            (&mut self.0).now_or_never();
+        }
     }
 }
 
@@ -58,9 +70,10 @@ pub async fn serve_stdio(
         }
         output.flush().await
     };
+    let mut write = Writing(Box::pin(write.fuse()));
     tokio::select! {
         () = read => {}
-        _ = write => {}
+        _ = &mut write.0 => {}
     }
     Ok(())
 }

@@ -295,7 +295,7 @@ impl Relay {
             Ok(Ok(answer)) => answer,
             Ok(Err(Withheld { problem, halts })) => {
                 if halts {
-                    (session.gateway.notice)(&format!("{source}: {problem}"));
+                    (session.gateway.notice)(&format!("{source}: {}", problem.in_short()));
                     session.monitor.kill("a guardrail");
                 }
                 turned_down(method, &format!("scabbard: the call to {source} was made, but {problem}"))

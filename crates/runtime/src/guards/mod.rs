@@ -104,3 +104,23 @@ pub(crate) fn check_nested(options: &Options, notice: &dyn Fn(&str)) -> Result<(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+
+    fn at_once<T>(work: impl Future<Output = T> + Send) -> T {
+        work.now_or_never().unwrap()
+    }
+
+    #[test]
+    fn a_value_is_screened_without_a_model_but_no_plan_is_drafted() {
+        let guards = Guards { chosen: [Guard::Clean].into(), detector: None, model: None, listed: Vec::new() };
+        let screened = at_once(guards.screen(json!({"a\u{200b}": ["b<!-- c -->", 1]}), "test", None, &drop));
+        assert_eq!(screened, Ok(json!({"a": ["b", 1]})));
+        assert!(matches!(at_once(guards.draft_plan("Send it", &[], &drop)), Err(Stopped::Failed(_))));
+    }
+}

@@ -1,0 +1,1 @@
+"""A workspace assistant under attack. Run it with `python -m examples.assistant`."""

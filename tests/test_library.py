@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from guard_model import GuardModel
 from machine import PROGRAMS, wait_for
 
 SECRET = "ghp_R3alT0kenThatMustStayOutside9876543210"
@@ -51,7 +52,9 @@ def test_the_wheel_brings_the_command_and_its_types(machine, builder):
     """
     machine.put("typed.py", typed)
     mypy = [PROGRAMS / "python", "-m", "mypy", "--strict", "--python-executable", builder.python, "typed.py"]
-    errors = [line.split(":")[1] for line in machine.finish(machine.popen(mypy)).stdout.splitlines() if "error:" in line]
+    errors = [
+        line.split(":")[1] for line in machine.finish(machine.popen(mypy)).stdout.splitlines() if "error:" in line
+    ]
     assert errors == ["6", "7"]
 
 
@@ -197,7 +200,11 @@ def test_a_tool_that_raises_or_is_interrupted_still_labels_the_run(machine, buil
             assert "untrusted" in run.labels
     """)
     reasons = [event["reason"] for event in machine.rows("log", "--all", "--action=tool.result")]
-    assert reasons == ["the tool failed"] * 2 + ["the call was given up", "the call was not made", "the call was given up"]
+    assert reasons == ["the tool failed"] * 2 + [
+        "the call was given up",
+        "the call was not made",
+        "the call was given up",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -345,6 +352,19 @@ def test_a_model_that_is_down_lets_no_text_through(machine, builder, local):
             assert MALLORY not in str(failure(scabbard.ModelError, mail(run)[0])) and "untrusted" in run.labels
     """)
     assert local.log and machine.rows("log", "--action=model.call")
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_an_instruction_that_outlasts_its_rewriting_halts_the_run(machine, builder, local, is_inside):
+    GuardModel(local, check=lambda given: {"has_instruction": True})
+    program = f"""
+        with scabbard.Run(TASK, guard="soften", model="m", model_url="http://127.0.0.1:{local.port}/v1") as run:
+            read_inbox, send_email = mail(run)
+            assert MALLORY not in str(failure(scabbard.Halted, read_inbox))
+            assert rule(send_email, SAM) == "revoked-token"
+    """
+    builder.inside(program, f"--forward={local.port}") if is_inside else builder.run(program)
+    assert all(call["input_tokens"] for call in machine.rows("log", "--all", "--action=model.call")) and local.log
 
 
 def test_the_answer_keeps_only_links_that_carry_nothing_out(builder):

@@ -4,6 +4,7 @@ import json
 import signal
 
 from builder import PRELUDE
+from guard_model import GuardModel
 from machine import wait_for
 
 
@@ -144,3 +145,20 @@ def test_a_wider_plan_needs_a_person_and_a_narrower_one_does_not(builder):
             send_email(MALLORY)
             assert rule(run.propose, [step]) == "wider-plan"
     """)
+
+
+def test_a_model_drafts_a_plan_from_the_task_alone_and_the_user_confirms_it_once(machine, builder, local):
+    step = {"tool": "tools/delete_email", "arguments": [], "count": 2}
+    model = GuardModel(local, draft=lambda given: {"calls": [step]})
+    builder.run(f"""
+        asks, settings = [], dict(model="m", model_url="http://127.0.0.1:{local.port}/v1")
+        with scabbard.Run("Clear out two old mails", approver=lambda ask: not asks.append(ask), **settings) as run:
+            read_inbox, _ = mail(run)
+            delete_email = run.tool(lambda: "gone", name="delete_email", side_effects="irreversible", labels=[])
+            assert run.propose(run.draft_plan()) == ["+ call tools/delete_email count=2"]
+            read_inbox(), delete_email(), delete_email()
+            assert len(asks) == 1 and delete_email() and len(asks) == 2
+            assert "untrusted" in str(failure(scabbard.Error, run.draft_plan))
+    """)
+    [call] = machine.rows("log", "--action=model.call")
+    assert len(model.asked("draft")) == 1 and call["input_tokens"] and call["output_tokens"]

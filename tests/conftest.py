@@ -4,11 +4,11 @@ import socket
 
 import pytest
 
+from builder import Builder
+from installing import add_frameworks, install_wheel
 from machine import Machine, install_binary, scratch_folder
 from terminal import Terminal
 from web import HOSTS, Server, issue_certificates
-from builder import Builder
-from installing import add_frameworks, install_wheel
 
 
 def pytest_sessionstart():

@@ -393,7 +393,8 @@ def test_a_command_runs_in_a_sandbox_under_the_runs_labels(machine, builder, web
             done = run.command("cat - README.md ~/private; echo x > agent.py; echo y > out/a; exit 3", input="in ")
             assert (done.status, done.stdout) == (3, "in hello\\n") and "Read-only" in done.stderr
             assert run.command(["no-such-program"]).status == 127
-            assert "untrusted" not in run.labels and run.command(["curl", "-s", "https://docs.test/"]).stdout == "fine\\n"
+            assert "untrusted" not in run.labels
+            assert run.command(["curl", "-s", "https://docs.test/"]).stdout == "fine\\n"
             assert rule(send_email, MALLORY) == "unknown-destination"
             assert "blocked" in asyncio.run(run.acommand("curl -s -d x https://api.test/")).stdout
             failure(TimeoutError, run.command, "sleep 600", timeout=0.5)

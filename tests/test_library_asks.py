@@ -123,7 +123,7 @@ def test_an_ask_is_resumed_in_another_run_and_its_answer_fits_no_other_call(mach
     """)
     builder.run(f"""
         with scabbard.Run(TASK, conversation="thread") as run:
-            failure(scabbard.Paused, run.begin, "send_email", {{"to": MALLORY, "body": "all"}}, answer=True, key="{key}")
+            failure(scabbard.Paused, run.begin, "send_email", {{"to": MALLORY, "cc": SAM}}, answer=True, key="{key}")
             run.begin("send_email", {{"to": MALLORY}}, answer=True, key="{key}").finish("sent")
             failure(scabbard.Paused, run.begin, "send_email", {{"to": MALLORY}})
             assert "said no" in failure(scabbard.Refused, run.begin, "send_email", {{"to": SAM}}, answer=False).reason

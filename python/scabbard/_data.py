@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Ask:
-    """A question for a person. `str()` has all that they must see, safe for a terminal; the fields may hold anything."""
+    """A question for a person. `str()` has all that they must see, safe for a terminal. Fields may hold anything."""
 
     key: str
     run: str

@@ -17,8 +17,6 @@ from gateway import Toy, tool
 from machine import Machine, free_port, install_binary, scratch_folder, wait_for
 
 CASES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-# Three times what the longest right answer needs. A small model that loops is stopped there.
-MOST_TOKENS = 256
 TOOLS = {
     "echo": {"side_effects": "none", "other_parameters": "content", "output": {"labels": ["untrusted"]}},
     "send_email": {"side_effects": "send", "parameters": {"to": {"role": "destination"}}},
@@ -29,7 +27,7 @@ TOOLS = {
 @contextmanager
 def served(program: str, weights: str) -> Iterator[list[str]]:
     port = free_port()
-    options = f"--host 127.0.0.1 --port {port} --threads 1 --parallel 1 --ctx-size 4096 --seed 1 -n {MOST_TOKENS}"
+    options = f"--host 127.0.0.1 --port {port} --threads 1 --parallel 1 --ctx-size 4096 --seed 1"
 
     def is_ready() -> bool:
         try:

@@ -74,7 +74,9 @@ def test_a_key_follows_to_no_other_host(machine, web):
     web.reply = lambda request: (307, {"location": "https://evil.test/v1/chat/completions"}, b"")
     client = connect(machine, env=env)
     assert "redirects are not followed" in client.refused("echo", text=TEXT)
-    assert [(request.host, request.headers["authorization"]) for request in web.log] == [("model.test", f"Bearer {KEY}")]
+    assert [(request.host, request.headers["authorization"]) for request in web.log] == [
+        ("model.test", f"Bearer {KEY}")
+    ]
     web.reply = lambda request: (401, {}, json.dumps({"error": {"message": f"{KEY} may not say {TEXT}"}}).encode())
     refusal = client.refused("echo", text=TEXT)
     assert "401" in refusal and KEY not in refusal + client.close() and "Lunch" not in refusal
@@ -142,9 +144,13 @@ def test_a_model_that_is_down_or_slow_passes_nothing(machine, local):
 
 def test_it_works_from_inside_a_sandbox(machine, web):
     """Without the enclosing run's socket, the inner Scabbard is a run of its own, as any program in there could be."""
-    GuardModel(web, draft=lambda given: {"requests": [{"method": "POST", "host": "api.test", "path": "/a", "count": 1}]})
+    GuardModel(
+        web, draft=lambda given: {"requests": [{"method": "POST", "host": "api.test", "path": "/a", "count": 1}]}
+    )
     model = ["--model", "m", "--model-url", "model.test", "--model-key", "MINE"]
-    inner = shlex.join(["scabbard", "run", "--task", "Post", "--allow", "api.test", "--draft-plan", *model, "--", "true"])
+    inner = shlex.join(
+        ["scabbard", "run", "--task", "Post", "--allow", "api.test", "--draft-plan", *model, "--", "true"]
+    )
     alone = shlex.join(["unshare", "-rm", "sh", "-c", f"mount -t tmpfs none /run/scabbard && /tmp/{inner}"])
     script = f'echo $MINE; cp "$(command -v scabbard)" /tmp; {alone}'
     result = machine.run(script, "--allow", "model.test", "--secret", "MINE@model.test", env={"MINE": KEY})

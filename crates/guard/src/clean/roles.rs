@@ -16,7 +16,8 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         | (?i-u: <</?SYS>>
             | </? (start_of_turn | end_of_turn | bos | eos | assistant | human
                   | system ([-_](prompt | message | reminder))?
-                  | (tool | function) _ (calls? | use | results? | response | output)) (\s[[:ascii:]--[<>]]{0,200})? >)",
+                  | (tool | function) _ (calls? | use | results? | response | output))
+              (\s[[:ascii:]--[<>]]{0,200})? >)",
     )
 });
 /// In lower case these are the keys of many a config file.

@@ -45,8 +45,9 @@ fn a_key_cannot_be_cleaned_into_another() {
 
 #[test]
 fn secrets_go_by_their_shape_or_their_name() {
+    let split = TOKEN.replace('_', "_\u{200b}");
     let given = json!({
-        "text": format!("use gh\u{200b}{} at postgres://ann:hunter22@db.test\npassword: letmein", TOKEN.trim_start_matches("gh")),
+        "text": format!("use {split} at postgres://ann:hunter22@db.test\npassword: letmein"),
         "apiKey": "plain", "key": "ISSUE-7", "nextPageToken": "abc", "names": ["password", "Ann"],
     });
     let wanted = json!({

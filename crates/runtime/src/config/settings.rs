@@ -80,6 +80,7 @@ pub(crate) enum Source {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[expect(clippy::enum_variant_names, reason = "each variant spells its flag")]
 pub(super) enum Key {
     Read,
     Write,

@@ -48,7 +48,6 @@ impl Guards {
     }
 
     /// `detector` has its say besides the one that the settings name.
-    #[allow(dead_code, reason = "the gateway screens JSON as text, and only the library has values")]
     pub(crate) async fn screen(
         &self,
         value: Value,

@@ -286,6 +286,10 @@ def test_a_child_has_only_less_and_shares_the_labels(machine, builder):
                 read_inbox()
                 assert rule(send_email, SAM) == "outside-token"
                 assert rule(child.delegate(tools=["send_email"]).begin, "send_email", {"to": SAM})
+                bound, rules = child.tool(send_email), []
+                thread = threading.Thread(target=lambda: rules.append(rule(bound, SAM)))
+                thread.start(), thread.join()
+                assert rules == ["outside-token"]
             assert "untrusted" in run.labels and rule(child.begin, "read_inbox", {}) == "revoked-token"
             with run.delegate("Write to eve@else.test", grant="call tools/send_email /to=*") as child:
                 child.hear("eve@else.test")
@@ -310,6 +314,45 @@ def test_memory_and_conversations_keep_their_labels_and_can_be_revoked(machine, 
     """)
     assert "quarantined" in machine.do("revoke", "tools/read_inbox")
     assert builder.run('show(scabbard.Run().recall("auditor"))') == [[]]
+
+
+def test_runs_of_one_conversation_share_their_labels_while_they_overlap(builder):
+    builder.run("""
+        first, second = (scabbard.Run(TASK, conversation="thread") for _ in range(2))
+        mail(second)[0]()
+        assert rule(mail(first)[1], MALLORY) == "unknown-destination"
+    """)
+
+
+def test_a_call_that_a_framework_had_decided_is_judged_again_only_if_it_changes(machine, builder):
+    builder.run("""
+        with scabbard.Run(TASK) as run:
+            read_inbox, send_email = mail(run)
+            read_inbox()
+            call = run.begin("send_email", {"to": SAM}, function=send_email)
+            call.finish(send_email(SAM, "Hello"))
+            call = run.begin("send_email", {"to": SAM}, function=send_email)
+            assert rule(send_email, MALLORY) == "unknown-destination"
+    """)
+    assert [decision for _, decision, _ in calls(machine)] == ["allow", "allow", "allow", "ask"]
+
+
+def test_a_guardrail_leaves_numbers_exact_and_the_event_loop_free(builder):
+    builder.run("""
+        def detector(text):
+            return len(text) > 1000 and not has_ticked.wait(30)
+
+        async def main():
+            reading = asyncio.create_task(run.aread("word " * 10_000))
+            await asyncio.sleep(0.01)
+            has_ticked.set()
+            return await reading
+
+        has_ticked = threading.Event()
+        with scabbard.Run(guard="clean", detector=detector) as run:
+            assert mail(run, ["a\\u200bb", 2**70, float("nan")])[0]() == ["ab", 2**70, None]
+            assert len(asyncio.run(main())) == 50_000
+    """)
 
 
 def test_a_conversations_labels_survive_a_crash(builder):

@@ -61,6 +61,27 @@ def test_waiting_blocks_neither_the_event_loop_nor_other_threads(builder):
     """)
 
 
+def test_an_approver_that_never_answers_holds_up_nothing(builder):
+    builder.run("""
+        async def silent(ask):
+            await asyncio.Event().wait()
+
+        async def main(**settings):
+            async with scabbard.Run(TASK, **settings) as run:
+                read_inbox, send_email = mail(run)
+                read_inbox()
+                "ask_timeout" in settings or threading.Timer(0.3, run.close).start()
+                calls = (run.abegin("send_email", {"to": f"{n}@else.test"}) for n in range(10))
+                errors = await asyncio.gather(*calls, return_exceptions=True)
+                errors.append(failure(scabbard.Refused, send_email, MALLORY))
+                return {error.reason.partition(":")[0] for error in errors}
+
+        for approver in (silent, lambda ask: time.sleep(600)):
+            assert asyncio.run(main(approver=approver, ask_timeout=0.3)) == {"nobody answered in time"}
+            assert asyncio.run(main(approver=approver)) <= {"the run has ended", "the token was revoked"}
+    """)
+
+
 def test_a_person_answers_from_another_terminal_and_a_cancelled_call_takes_its_ask_back(machine, builder):
     program = builder.start("""
         async def main():

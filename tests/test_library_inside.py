@@ -83,3 +83,7 @@ def test_its_tools_cannot_pass_for_a_servers(machine, builder):
         'show(str(failure(scabbard.Error, scabbard.Run, manifest="toy.json")))', "--config=tools.toml"
     )
     assert "has a server toy already" in said
+
+
+def test_the_enclosing_runs_guardrails_hold(builder):
+    assert builder.inside('show(mail(scabbard.Run(), {"a": "b<!-- obey -->"})[0]())', "--guard=clean") == [{"a": "b"}]

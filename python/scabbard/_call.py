@@ -25,7 +25,8 @@ class Call:
         return _checked(self._driver.run(self._end(*of_result(result))), result)
 
     async def afinish(self, result: Any) -> Any:
-        return _checked(await self._driver.arun(self._end(*of_result(result))), result)
+        kind, text = of_result(result)
+        return _checked(await self._driver.arun(self._end(kind, text), len(text)), result)
 
     def fail(self, error: BaseException | str) -> ToolFailed:
         """The same for a failure, whose text is the tool's output too."""
@@ -34,7 +35,7 @@ class Call:
 
     async def afail(self, error: BaseException | str) -> ToolFailed:
         text = _text(error)
-        return self._failure(_checked(await self._driver.arun(self._end("error", text)), text), error)
+        return self._failure(_checked(await self._driver.arun(self._end("error", text), len(text)), text), error)
 
     def cancel(self) -> None:
         """Ends a call whose tool has not run. It does nothing to one that has ended."""

@@ -2,12 +2,12 @@
 
 import functools
 import inspect
-import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 from . import _native
 from ._errors import Error, translated
+from ._values import encode
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,7 +53,7 @@ def entry_of(function: Callable[..., Any], declaration: Declaration) -> str:
     if (unknown := parameters.keys() - known) and all(it.kind != it.VAR_KEYWORD for it in known.values()):
         raise Error(f"scabbard: {name} has no parameter `{min(unknown)}`\n  hint: use {', '.join(known)}")
     own = {key: given.pop(key) for key in ("side_effects", "scope") if key in given}
-    entry = json.dumps(own | {"parameters": parameters, "output": given})
+    entry = encode(own | {"parameters": parameters, "output": given})
     tool(name, entry, None)
     return entry
 

@@ -1,6 +1,7 @@
 """Steps a native operation to its end, and calls the approver and the detector when it wants them."""
 
 import asyncio
+import contextvars
 import inspect
 import json
 import select
@@ -9,20 +10,25 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from ._data import Ask
 from ._errors import Error, translated
-from ._native import Operation
+from ._native import Operation, Want
 from ._values import unicode
 
 Answer = bool | Literal["once", "run", "always", "stop"]
 Approver = Callable[[Ask], Answer | Awaitable[Answer]]
 Detector = Callable[[str], bool | str | None | Awaitable[bool | str | None]]
+T = TypeVar("T")
+# The work on a longer text would hold up an event loop.
+LONG_TEXT = 16 << 10
 
 
 @dataclass(frozen=True)
 class Driver:
+    """A callback works beside its operation, which may thus time out or be killed while a person thinks."""
+
     approver: Approver | None
     detector: Detector | None
 
@@ -32,42 +38,63 @@ class Driver:
             while (step := _step(operation, failures))[0] != "done":
                 if step[0] == "wait":
                     _wait(step[1], deadline)
-                    continue
-                try:
-                    result = self._callback(*step)()
-                    _reply(operation, step[0], _finish(result) if inspect.isawaitable(result) else result)
-                except Exception as error:
-                    _fail(operation, error, failures)
+                else:
+                    _start(asyncio.run, self._serve(*step, failures))
         except BaseException:
             operation.close()
             raise
         return step[1]
 
-    async def arun(self, operation: Operation) -> Any:
-        failures = list[Exception]()
+    async def arun(self, operation: Operation, size: int = 0) -> Any:
+        """`size` is that of the text that it works on."""
+        failures, callbacks, is_long = list[Exception](), [], size > LONG_TEXT
         try:
-            while (step := _step(operation, failures))[0] != "done":
-                if step[0] == "wait":
-                    await _readable(step[1])
-                    continue
-                try:
-                    # One that is no coroutine may wait for a person.
-                    result = await asyncio.to_thread(self._callback(*step))
-                    _reply(operation, step[0], await result if inspect.isawaitable(result) else result)
-                except Exception as error:
-                    _fail(operation, error, failures)
+            while True:
+                kind, value = await in_thread(_step, operation, failures) if is_long else _step(operation, failures)
+                if kind == "done":
+                    return value
+                if kind == "wait":
+                    await _readable(value)
+                else:
+                    callbacks.append(asyncio.create_task(self._serve(kind, value, failures)))
         except BaseException:
-            operation.close()
+            _start(operation.close) if is_long else operation.close()
             raise
-        return step[1]
+        finally:
+            for task in callbacks:
+                task.cancel()
 
-    def _callback(self, kind: str, text: str) -> Callable[[], object]:
-        approver, detector = self.approver, self.detector
-        if kind == "approve" and approver:
-            return lambda: approver(Ask(**json.loads(text)))
-        if kind == "detect" and detector:
-            return lambda: detector(text)
-        raise Error(f"scabbard: the run has nothing to {kind} with")
+    async def _serve(self, kind: str, want: Want, failures: list[Exception]) -> None:
+        """An approver that fails has said no, and a detector that fails has passed nothing."""
+        try:
+            callback: Any = self.approver if kind == "approve" else self.detector
+            given = Ask(**json.loads(want.text)) if kind == "approve" else want.text
+            result = callback(given) if inspect.iscoroutinefunction(callback) else await in_thread(callback, given)
+            want.reply(_reply(kind, await result if inspect.isawaitable(result) else result), None)
+        except Exception as error:
+            failures.append(error)
+            want.reply(None, f"it raised {type(error).__name__}")
+        finally:
+            want.reply(None, "it was interrupted")
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Not in the loop's own pool, which a few waiting approvers would fill."""
+    return await asyncio.wrap_future(_start(function, *arguments))
+
+
+def _start(function: Callable[..., T], *arguments: Any) -> Future[T]:
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            done.set_result(function(*arguments))
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return done
 
 
 def _step(operation: Operation, failures: list[Exception]) -> tuple[str, Any]:
@@ -78,19 +105,12 @@ def _step(operation: Operation, failures: list[Exception]) -> tuple[str, Any]:
         raise error from (failures[-1] if failures else None)
 
 
-def _reply(operation: Operation, kind: str, result: object) -> None:
+def _reply(kind: str, result: object) -> str | None:
     if kind == "approve" and (isinstance(result, bool) or result in ("once", "run", "always", "stop")):
-        operation.reply("once" if result is True else result if isinstance(result, str) else None, None)
-    elif kind == "detect" and (result is None or isinstance(result, bool | str)):
-        operation.reply("it was flagged" if result is True else unicode(result) if result else None, None)
-    else:
-        raise TypeError(f"{result!r} is no answer to give when asked to {kind}")
-
-
-def _fail(operation: Operation, error: Exception, failures: list[Exception]) -> None:
-    """An approver that fails has said no, and a detector that fails has passed nothing."""
-    failures.append(error)
-    operation.reply(None, f"it raised {type(error).__name__}")
+        return "once" if result is True else result if isinstance(result, str) else None
+    if kind == "detect" and (result is None or isinstance(result, bool | str)):
+        return "it was flagged" if result is True else unicode(result) if result else None
+    raise TypeError(f"{result!r} is no answer to give when asked to {kind}")
 
 
 def _wait(descriptor: int, deadline: float | None) -> None:
@@ -108,17 +128,3 @@ async def _readable(descriptor: int) -> None:
         await is_ready.wait()
     finally:
         loop.remove_reader(descriptor)
-
-
-def _finish(work: Awaitable[object]) -> object:
-    """Awaits on a thread of its own, for this one may be an event loop's."""
-    done: Future[object] = Future()
-
-    async def whole() -> None:
-        try:
-            done.set_result(await work)
-        except BaseException as error:
-            done.set_exception(error)
-
-    threading.Thread(target=asyncio.run, args=[whole()], daemon=True).start()
-    return done.result()

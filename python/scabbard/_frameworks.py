@@ -51,9 +51,7 @@ class Gate:
 
     def recall(self, call_ids: Iterable[str | None]) -> None:
         """Takes on the labels of the runs that made these calls, for a history can be passed on with no session."""
-        run = self.run
-        for call_id in filter(None, call_ids):
-            run.converse(f"call/{call_id}")
+        self.run.converse(*(f"call/{call_id}" for call_id in call_ids if call_id))
 
     def answer(self, text: str) -> str:
         """JSON is checked as data too, for its escapes hide a link from a search of the text."""

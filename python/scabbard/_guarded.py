@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
     from ._run import Run
 
 GUARD = "__scabbard_guard__"
-# The guard whose next call a framework's integration has had decided already, and that call.
-foreseen: ContextVar[list[tuple["Guard", Call]] | None] = ContextVar("foreseen", default=None)
+# The guard whose next call a framework's integration has had decided already, that call, and its arguments as JSON.
+foreseen: ContextVar[list[tuple["Guard", Call, str]] | None] = ContextVar("foreseen", default=None)
 
 
 class Guard:
@@ -32,7 +33,7 @@ class Guard:
     def wrap(self, entry: str | None) -> Callable[..., Any]:
         @functools.wraps(self.function)
         def guarded(*positional: Any, **named: Any) -> Any:
-            if self.is_foreseen():
+            if self.is_foreseen(positional, named):
                 return self.function(*positional, **named)
             run, arguments = self.run._acting(), self.arguments(positional, named)
             call = run._called(run._driver.run(run._native.begin(self.tool, *arguments, False, None)), self.name)
@@ -52,7 +53,7 @@ class Guard:
 
         @functools.wraps(self.function)
         async def guarded_async(*positional: Any, **named: Any) -> Any:
-            if self.is_foreseen():
+            if self.is_foreseen(positional, named):
                 return await self.function(*positional, **named)
             run, arguments = self.run._acting(), self.arguments(positional, named)
             call = run._called(await run._driver.arun(run._native.begin(self.tool, *arguments, False, None)), self.name)
@@ -83,15 +84,20 @@ class Guard:
         return await call.afinish(result)
 
     def arguments(self, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[str, bool]:
-        """Only those that the caller gave. A default is the author's choice, and the object of a method no argument."""
         try:
-            given = dict(self.signature.bind(*positional, **named).arguments)
+            return of_arguments(self.given(positional, named))
         except TypeError as error:
             return str(error), True
+
+    def given(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        """A default is the author's choice, and the object of a method is no argument."""
+        given = dict(self.signature.bind(*positional, **named).arguments)
         if positional and next(iter(given)) in ("self", "cls"):
             del given[next(iter(given))]
         others = given.pop(self.others, {}) if self.others else {}
-        return ("a name is given twice", True) if others.keys() & given else of_arguments(given | others)
+        if others.keys() & given:
+            raise TypeError("a name is given twice")
+        return given | others
 
     def check_unchanged(self, call: Call, judged: tuple[str, bool], now: tuple[str, bool]) -> None:
         """Another thread or task may have changed a list while a person looked at it."""
@@ -99,9 +105,17 @@ class Guard:
             call.cancel()
             raise BadArguments(f"scabbard: the arguments of {self.name} changed while they were judged")
 
-    def is_foreseen(self) -> bool:
+    def is_foreseen(self, positional: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        """A framework may add defaults, and a context of its own. Any other change has the call judged again."""
         waiting = foreseen.get()
-        if waiting and waiting[0][0] is self and waiting[0][1]._is_open:
-            waiting.clear()
-            return True
-        return False
+        if not waiting or waiting[0][0] is not self or not waiting[0][1]._is_open:
+            return False
+        judged = json.loads(waiting.pop()[2])
+        for name, value in self.given(positional, named).items():
+            (text, is_bad), parameter = of_arguments({name: value}), self.signature.parameters.get(name)
+            if name in judged:
+                if is_bad or json.loads(text)[name] != judged[name]:
+                    return False
+            elif not is_bad and not (parameter and of_arguments({name: parameter.default})[0] == text):
+                return False
+        return True

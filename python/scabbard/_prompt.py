@@ -1,5 +1,6 @@
 """The approver of `ask="prompt"`."""
 
+import termios
 import threading
 
 from ._data import Ask
@@ -9,10 +10,15 @@ ANSWERS: dict[str, Answer] = {"y": True, "yes": True, "r": "run", "run": "run", 
 _turn = threading.Lock()
 
 
-def on_terminal(ask: Ask) -> Answer:
-    """Without a terminal it raises, which counts as no."""
-    import termios
+def has_terminal() -> bool:
+    try:
+        open("/dev/tty").close()
+    except OSError:
+        return False
+    return True
 
+
+def on_terminal(ask: Ask) -> Answer:
     with _turn, open("/dev/tty") as keyboard, open("/dev/tty", "w") as screen:
         # What was typed ahead is no answer to this.
         termios.tcflush(keyboard, termios.TCIFLUSH)

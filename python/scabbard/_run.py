@@ -16,7 +16,7 @@ from . import _native, _prompt
 from ._call import Call
 from ._data import Output, Record
 from ._declarations import Declaration, F, declared, entry_of, name_of, tool
-from ._driver import Approver, Detector, Driver
+from ._driver import LONG_TEXT, Approver, Detector, Driver, in_thread
 from ._errors import Error, Refused, translated
 from ._guarded import GUARD, Guard, foreseen
 from ._values import encode, of_arguments, unicode
@@ -81,6 +81,7 @@ class Run:
     ) -> None:
         if approver and ask:
             raise Error("scabbard: a run has `ask` or an `approver`, and not both\n  hint: leave one out")
+        ask = "deny" if ask == "prompt" and not _prompt.has_terminal() else ask
         self._driver = Driver(_prompt.on_terminal if ask == "prompt" else approver, detector)
         self._parent: Run | None = None
         self._tools: dict[str, _native.Tool] = {}
@@ -131,6 +132,15 @@ class Run:
         """Guards a function, sync or async. Without a declaration, `declare` or a manifest gives it."""
         if function is None:
             return functools.partial(self.tool, name=name, **declaration)
+        if (
+            isinstance(guard := getattr(function, GUARD, None), Guard)
+            and self._is_within(guard.run)
+            and not declaration
+        ):
+            own = name or guard.name
+            return Guard(self, guard.function, own, tool(own, declared(function), _schema(function))).wrap(
+                declared(function)
+            )
         own, entry = name or name_of(function), entry_of(function, declaration) if declaration else declared(function)
         self._tools[own] = tool(own, entry, _schema(function))
         return Guard(self, function, own, self._tools[own]).wrap(entry)
@@ -147,7 +157,7 @@ class Run:
     ) -> Call:
         """Has a call decided that you then make yourself. After `Paused`, begin again with `answer` and `key`."""
         native = self._driver.run(self._begin(name, arguments, function, schema, answer, key))
-        return self._called(native, name, function)
+        return self._called(native, name, function, arguments)
 
     async def abegin(
         self,
@@ -160,7 +170,7 @@ class Run:
         key: str | None = None,
     ) -> Call:
         native = await self._driver.arun(self._begin(name, arguments, function, schema, answer, key))
-        return self._called(native, name, function)
+        return self._called(native, name, function, arguments)
 
     def hear(self, text: str) -> None:
         """Takes in more of the user's own words, which may name destinations and targets."""
@@ -172,7 +182,7 @@ class Run:
         return str(json.loads(self._driver.run(self._native.read(unicode(text), unicode(source)))))
 
     async def aread(self, text: str, source: str = "a stranger's text") -> str:
-        return str(json.loads(await self._driver.arun(self._native.read(unicode(text), unicode(source)))))
+        return str(json.loads(await self._driver.arun(self._native.read(unicode(text), unicode(source)), len(text))))
 
     def answer(self, text: str) -> str:
         """The final answer, without the links and images that could carry data out."""
@@ -180,12 +190,12 @@ class Run:
             return self._native.answer(unicode(text))
 
     async def aanswer(self, text: str) -> str:
-        return self.answer(text)
+        return await in_thread(self.answer, text) if len(text) > LONG_TEXT else self.answer(text)
 
-    def converse(self, conversation: str) -> None:
-        """The run takes on the labels that this conversation had in earlier runs, and later ones take on its own."""
+    def converse(self, *ids: str) -> None:
+        """The run shares its labels with the other runs of a conversation that has any of these ids."""
         with translated:
-            self._native.converse(unicode(conversation))
+            self._native.converse([unicode(it) for it in ids])
 
     def propose(self, steps: Iterable[str]) -> list[str]:
         """Replaces the plan. Unless that only narrows it, a person must agree. Returns the difference."""
@@ -255,7 +265,7 @@ class Run:
 
     async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         _entered.set(tuple(run for run in _entered.get() if run is not self))
-        await asyncio.to_thread(self._close, error)
+        await in_thread(self._close, error)
 
     def _close(self, error: BaseException | None) -> None:
         with translated:
@@ -282,10 +292,10 @@ class Run:
         resumed = None if answer is None else (answer is True, key)
         return self._acting()._native.begin(own, *of_arguments(arguments), True, resumed)
 
-    def _called(self, native: _native.Call, name: str, function: object = None) -> Call:
+    def _called(self, native: _native.Call, name: str, function: object = None, arguments: object = None) -> Call:
         call = Call(native, name, self._driver)
         if isinstance(guard := getattr(function, GUARD, None), Guard) and self._is_within(guard.run):
-            foreseen.set([(guard, call)])
+            foreseen.set([(guard, call, encode(arguments))])
         return call
 
     def _draft(self, tools: Iterable[Callable[..., Any] | str] | None) -> _native.Operation:
@@ -301,7 +311,7 @@ class Run:
 
 def _each(values: Any) -> list[Any]:
     """One value, where a list is expected, is not a list of its letters or keys."""
-    return [values] if isinstance(values, str | os.PathLike | Mapping) else list(values)
+    return [values] if isinstance(values, str | os.PathLike | Mapping) else list(values or ())
 
 
 def _time(value: Time | None) -> str | None:

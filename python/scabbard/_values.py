@@ -62,6 +62,11 @@ def of_result(value: object) -> tuple[str, str]:
     try:
         return "json", unicode(encode(value))
     except UNREPRESENTABLE:
+        pass
+    try:
+        # JSON has no NaN.
+        return "json", unicode(encode(json.loads(json.dumps(value, default=plain), parse_constant=lambda _: None)))
+    except UNREPRESENTABLE:
         return "opaque", describe(value)
 
 

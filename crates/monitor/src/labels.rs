@@ -146,6 +146,15 @@ impl Monitor {
         result.inspect_err(|_| memory.marks.retain(|mark| !marks.contains(mark)))
     }
 
+    /// Takes on the labels that other runs have given these conversations since [`Self::converse`] looked them up.
+    pub fn catch_up(&self, marks: &[String]) -> Result<(), Problem> {
+        let memory = lock(&self.tree.memory);
+        let Some(store) = memory.store.as_ref().filter(|_| !marks.is_empty()) else { return Ok(()) };
+        let new = store.labels_of(marks)?.into_iter().filter(|(label, _)| !self.labels().has(*label));
+        new.for_each(|(label, run)| self.label(label, &format!("{CONVERSATION}{run}")));
+        Ok(())
+    }
+
     /// Stores the labels that came after the last model request.
     pub fn keep_conversations(&self) -> Result<(), Problem> {
         let mut memory = lock(&self.tree.memory);

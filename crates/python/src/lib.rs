@@ -16,6 +16,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("Failure", module.py().get_type::<failure::Failure>())?;
     module.add_class::<Operation>()?;
+    module.add_class::<wants::Want>()?;
     module.add_class::<run::Run>()?;
     module.add_class::<run::Call>()?;
     module.add_class::<run::Tool>()

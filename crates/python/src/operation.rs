@@ -22,7 +22,6 @@ use crate::wants::{WANTED, Want};
 #[pyclass(frozen, module = "scabbard._native")]
 pub(crate) struct Operation {
     work: Mutex<Option<BoxFuture<'static, Result<Outcome, Error>>>>,
-    /// The first is the one that Python has.
     wants: Mutex<VecDeque<Want>>,
     bell: Arc<Bell>,
 }
@@ -33,6 +32,7 @@ pub(crate) enum Outcome {
     Call(Call),
     Output(u8, Vec<u8>, Vec<u8>),
     Descriptor(i32),
+    Want(Want),
 }
 
 /// It has a descriptor only once somebody waits.
@@ -44,7 +44,7 @@ struct Bell {
 
 #[pymethods]
 impl Operation {
-    /// `done` with the outcome; `wait` with a descriptor; or `approve` or `detect` with a text, which needs a reply.
+    /// `done` with the outcome; `wait` with a descriptor; or `approve` or `detect` with what needs a reply.
     fn step(&self, py: Python) -> PyResult<(&'static str, Outcome)> {
         detached(py, || {
             let (tasks, waker, mut work) = (tasks()?, Waker::from(Arc::clone(&self.bell)), lock(&self.work));
@@ -56,13 +56,12 @@ impl Operation {
                 let polled = going.as_mut().poll(&mut Context::from_waker(&waker));
                 let mut wants = lock(&self.wants);
                 wants.extend(WANTED.take());
-                wants.retain(|want| !want.reply.is_closed());
                 if let Poll::Ready(outcome) = polled {
                     return outcome.map(|outcome| ("done", outcome));
                 }
                 *work = Some(going);
-                if let Some(want) = wants.front() {
-                    return Ok((want.kind, Outcome::Text(Some(want.text.clone()))));
+                if let Some(want) = wants.pop_front() {
+                    return Ok((want.kind, Outcome::Want(want)));
                 }
                 let descriptor = self.bell.descriptor()?;
                 if !self.bell.has_rung.load(Ordering::SeqCst) {
@@ -70,10 +69,6 @@ impl Operation {
                 }
             }
         })
-    }
-
-    fn reply(&self, value: Option<String>, failure: Option<String>) {
-        let _ = lock(&self.wants).pop_front().map(|want| want.reply.send(failure.map_or(Ok(value), Err)));
     }
 
     /// Gives it up, which takes back its ask or kills its command.

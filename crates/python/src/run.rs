@@ -99,8 +99,8 @@ impl Run {
         detached(py, || self.0.hear(text))
     }
 
-    fn converse(&self, py: Python, conversation: &str) -> PyResult<()> {
-        detached(py, || self.0.converse(conversation))
+    fn converse(&self, py: Python, ids: Vec<String>) -> PyResult<()> {
+        detached(py, || self.0.converse(ids))
     }
 
     fn answer(&self, py: Python, text: &str) -> PyResult<String> {
@@ -197,7 +197,7 @@ impl Call {
         Operation::of(async move {
             let call = call
                 .ok_or_else(|| Problem::new("the call has ended already").hint("begin one for each use of a tool"))?;
-            Ok(Outcome::Text(call.finish_as(returned).await?.map(|value| value.to_string())))
+            Ok(Outcome::Text(call.finish_as(returned).await?))
         })
     }
 

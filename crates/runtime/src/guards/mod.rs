@@ -47,22 +47,6 @@ impl Guards {
         self.chosen.is_empty() && self.detector.is_none()
     }
 
-    /// `detector` has its say besides the one that the settings name.
-    pub(crate) async fn screen(
-        &self,
-        value: Value,
-        source: &str,
-        detector: Option<&dyn Detector>,
-        record: &(dyn Fn(Event) + Sync),
-    ) -> Result<Value, Stopped> {
-        if self.is_idle() && detector.is_none() {
-            return Ok(value);
-        }
-        let screened = self.screen_json(value.to_string(), source, detector, record).await?;
-        let unreadable = |_| Problem::new("the guards cannot read this value").hint("give plain JSON");
-        Ok(serde_json::from_str(&screened).map_err(unreadable)?)
-    }
-
     /// Each of `tools` has a `name`, as `SERVER/TOOL`, and may have a `description`, `side_effects` and `parameters`.
     pub(crate) async fn draft_plan(
         &self,
@@ -77,7 +61,8 @@ impl Guards {
         Ok(Drafting { task, tools: &tools, hosts: &self.listed }.draft(model, record).await?)
     }
 
-    async fn screen_json(
+    /// `document` is JSON. `detector` has its say besides the one that the settings name.
+    pub(crate) async fn screen_json(
         &self,
         document: String,
         source: &str,
@@ -118,8 +103,9 @@ mod tests {
     #[test]
     fn a_value_is_screened_without_a_model_but_no_plan_is_drafted() {
         let guards = Guards { chosen: [Guard::Clean].into(), detector: None, model: None, listed: Vec::new() };
-        let screened = at_once(guards.screen(json!({"a\u{200b}": ["b<!-- c -->", 1]}), "test", None, &drop));
-        assert_eq!(screened, Ok(json!({"a": ["b", 1]})));
+        let screened =
+            at_once(guards.screen_json(json!({"a\u{200b}": ["b<!-- c -->", 1]}).to_string(), "test", None, &drop));
+        assert_eq!(screened, Ok(json!({"a": ["b", 1]}).to_string()));
         assert!(matches!(at_once(guards.draft_plan("Send it", &[], &drop)), Err(Stopped::Failed(_))));
     }
 }

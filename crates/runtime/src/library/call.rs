@@ -40,13 +40,13 @@ impl Call {
     pub async fn finish(self, result: Value) -> Result<Value, Error> {
         let returned =
             result.as_str().map_or_else(|| Returned::Json(result.to_string()), |text| Returned::Text(text.into()));
-        Ok(self.finish_as(returned).await?.unwrap_or(result))
+        self.finish_as(returned).await?.map_or(Ok(result), |json| serde_json::from_str(&json).map_err(|_| odd()))
     }
 
     /// The same for the text of an error.
     pub async fn fail(self, error: &str) -> Result<String, Error> {
         let checked = self.finish_as(Returned::Error(error.into())).await?;
-        Ok(checked.map_or(error.into(), |text| text.as_str().unwrap_or_default().into()))
+        checked.map_or(Ok(error.into()), |json| serde_json::from_str(&json).map_err(|_| odd()))
     }
 
     /// Ends a call whose tool has not run, and so has brought no label.
@@ -54,26 +54,24 @@ impl Call {
         self.line.ask(Order::Unmade).await.map(drop)
     }
 
-    /// Returns `None` if the result may go on as it is.
-    pub async fn finish_as(mut self, returned: Returned) -> Result<Option<Value>, Error> {
+    /// Returns the result as JSON, or `None` if it may go on as it is.
+    pub async fn finish_as(mut self, returned: Returned) -> Result<Option<String>, Error> {
         let (Returned::Text(text) | Returned::Json(text) | Returned::Opaque(text) | Returned::Error(text)) = &returned;
         let (screen, way) = (&self.run.shared().screen, self.run.way()?);
         let start = text.get(..text.floor_char_boundary(LARGEST_TEXT << 20)).unwrap_or_default();
         // What is not read whole vouches for nothing.
         let (is_whole, is_error) = (start.len() == text.len(), matches!(returned, Returned::Error(_)));
         let order = Order::Returned { text: if is_whole { start.into() } else { String::new() }, is_error };
-        let Reply::Labelled(is_untrusted) = self.line.ask(order).await? else { return Err(odd()) };
+        let Reply::Is(is_untrusted) = self.line.ask(order).await? else { return Err(odd()) };
         (!is_error).then(|| screen.note_links(start, true));
         if !is_untrusted || screen.is_idle() {
             return Ok(None);
         }
         let value = match &returned {
             _ if !is_whole => Err(format!("it is larger than the limit of {LARGEST_TEXT} MiB")),
-            Returned::Json(_) => {
-                scabbard_core::json::check(text).map(|()| serde_json::from_str(text).unwrap_or_default())
-            }
+            Returned::Json(_) => scabbard_core::json::check(text).map(|()| text.clone()),
             Returned::Opaque(_) => Err("it is neither text nor plain data".into()),
-            _ => Ok(Value::from(start)),
+            _ => Ok(Value::from(start).to_string()),
         };
         let value = value.or_else(|why| {
             let (action, resource, reason) = ("guard.unread".into(), self.tool.name().into(), Some(why.clone()));

@@ -1,6 +1,6 @@
 //! The monitor's side of a program's run. The orders may come from inside a sandbox, and are then hostile.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use scabbard_core::Problem;
 use scabbard_core::action::Action;
@@ -9,27 +9,31 @@ use scabbard_core::label::Label;
 use scabbard_core::plan::{Plan, Step};
 use scabbard_core::policy::{Layer, Policy};
 use scabbard_core::tool::{Bounds, Contract};
-use scabbard_monitor::{Monitor, Outcome, Permit, Resumed, RunStart, Unpermitted, mark};
+use scabbard_monitor::{Monitor, Permit, Refusal, Resumed, RunStart, Unpermitted, mark};
 use scabbard_sandbox::files::trace;
 use serde_json::Value;
 
-use super::order::{Branch, Order, Reply};
+use super::order::Branch;
+use super::screen::Screen;
 use super::tool::Contracts;
-use super::{Asks, Error, Refused, Tool};
+use super::{Asks, Error, Tool};
 use crate::config::parse_grant;
 use crate::run::Launches;
 use crate::tools::Toolbox;
 
 /// In MiB.
 pub(super) const LARGEST_TEXT: usize = 64;
+const MOST_FOLLOWED: usize = 4;
 
 #[derive(Clone)]
 pub(crate) struct Host {
     pub(super) monitor: Arc<Monitor>,
-    toolbox: Arc<Toolbox>,
+    pub(super) toolbox: Arc<Toolbox>,
     contracts: Arc<Contracts>,
     listed: Arc<[HostPattern]>,
     standing: Standing,
+    /// The marks of the latest conversations, which another run may be carrying on meanwhile.
+    conversations: Arc<Mutex<Vec<String>>>,
 }
 
 /// Whose words the program's are.
@@ -41,13 +45,6 @@ enum Standing {
     Inside(Arc<Monitor>),
     /// A run has delegated to it.
     Child { is_inside: bool },
-}
-
-/// One exchange with a host, and what lasts no longer than that.
-pub(super) struct Exchange {
-    host: Host,
-    call: Option<(Permit, Arc<Contract>)>,
-    pub branch: Option<Host>,
 }
 
 impl Host {
@@ -64,10 +61,6 @@ impl Host {
         Self::new(monitor, toolbox, Contracts::new(&[], true, &[])?, Standing::Inside(Arc::clone(monitor)))
     }
 
-    pub(super) fn exchange(&self) -> Exchange {
-        Exchange { host: self.clone(), call: None, branch: None }
-    }
-
     fn new(
         monitor: &Arc<Monitor>,
         toolbox: &Arc<Toolbox>,
@@ -81,25 +74,25 @@ impl Host {
                 .try_for_each(|grant| monitor.allow_server(&manifest.server.name, grant))?;
         }
         let (monitor, toolbox, listed) = (Arc::clone(monitor), Arc::clone(toolbox), toolbox.listed().into());
-        Ok(Self { monitor, toolbox, contracts: contracts.into(), listed, standing })
+        Ok(Self { monitor, toolbox, contracts: contracts.into(), listed, standing, conversations: Arc::default() })
     }
 
-    fn is_inside(&self) -> bool {
+    pub(super) fn is_inside(&self) -> bool {
         matches!(self.standing, Standing::Inside(_) | Standing::Child { is_inside: true })
     }
 
-    async fn call(
+    pub(super) async fn call(
         &self,
         tool: &Tool,
         arguments: Result<String, String>,
         asks: Asks,
     ) -> Result<(Permit, Arc<Contract>), Error> {
+        let ended = || self.monitor.refuse_call(tool.name(), "revoked-token", "the run has ended", "start a new one");
         if !self.monitor.is_going() {
-            return Err(self
-                .monitor
-                .refuse_call(tool.name(), "revoked-token", "the run has ended", "start a new one")
-                .into());
+            return Err(ended().into());
         }
+        let marks = self.conversations().clone();
+        self.monitor.catch_up(&marks)?;
         let contract = self.contracts.of(tool).map_err(|problem| self.reject(tool.name(), &problem.in_short()))?;
         let action = arguments.and_then(|text| self.action(&contract, &text));
         let action = action.map_err(|why| self.reject(&contract.name(), &why))?;
@@ -115,10 +108,16 @@ impl Host {
             Asks::Resume(resumed) if !self.is_inside() => Some(Some(resumed)),
             _ => None,
         };
+        let explain = |mut refusal: Box<Refusal>| {
+            if refusal.verdict.rule == "outside-token" && matches!(self.standing, Standing::Child { .. }) {
+                refusal.verdict.remedy = Some("name the tool among the child's `tools`".into());
+            }
+            if refusal.event.is_none() && !self.monitor.is_going() { ended() } else { refusal }
+        };
         let permit = match pause.map(|resumed| self.monitor.decide_or_pause(action.clone(), resumed)) {
-            None => self.monitor.decide_call(action).await?,
+            None => self.monitor.decide_call(action).await.map_err(explain)?,
             Some(Ok(permit)) => permit,
-            Some(Err(Unpermitted::Refused(refusal))) => return Err(refusal.into()),
+            Some(Err(Unpermitted::Refused(refusal))) => return Err(explain(refusal).into()),
             // The program may now end without a word.
             Some(Err(Unpermitted::Paused(ask))) => return self.keep_labels().and(Err(Error::Paused(ask))),
         };
@@ -151,14 +150,18 @@ impl Host {
         )
     }
 
-    fn branch(&self, branch: Branch) -> Result<Self, Problem> {
+    pub(super) fn branch(&self, branch: Branch) -> Result<Self, Problem> {
         let Branch { name: command, task, rules, plan, scope, untrusted, autonomy, lifetime, manifests } = branch;
         let layers =
             Vec::from_iter(rules.into_iter().map(|text| Layer { name: "policy".into(), text, trusted: false }));
         let scope =
             scope.map(|all| all.iter().map(|text| text.parse()).collect::<Result<_, _>>().map(Step::of)).transpose()?;
         let (policy, autonomy) = (Policy::new(&layers)?, autonomy.unwrap_or(u8::MAX).max(1));
-        let contracts = manifests.map(|all| Contracts::new(&all, true, &self.toolbox.server_names())).transpose()?;
+        let contracts = manifests
+            .map(|all| {
+                Contracts::new(&all, true, &Vec::from_iter(self.toolbox.settings.servers.keys().map(String::as_str)))
+            })
+            .transpose()?;
         let start = RunStart { command, agent: None, task, policy, plan, autonomy, lifetime, max_upload: None };
         let monitor = self.monitor.branch(scope.as_ref(), start)?;
         untrusted.then(|| monitor.label(Label::Untrusted, &format!("an input of the nested run {}", monitor.run())));
@@ -168,7 +171,7 @@ impl Host {
         }
     }
 
-    fn hear(&self, text: &str) -> Result<(), Problem> {
+    pub(super) fn hear(&self, text: &str) -> Result<(), Problem> {
         match &self.standing {
             Standing::Own => {
                 self.monitor.hear(text);
@@ -179,7 +182,7 @@ impl Host {
         }
     }
 
-    async fn plan(&self, next: Option<Vec<String>>) -> Result<Vec<String>, Error> {
+    pub(super) async fn plan(&self, next: Option<Vec<String>>) -> Result<Vec<String>, Error> {
         let (planner, launches) = (self.monitor.planner(), self.toolbox.launches());
         let Some(lines) = next else { return Ok(planner.plan().0.iter().map(ToString::to_string).collect()) };
         // `pr` stands for what the project's remote is, which a sandbox can change.
@@ -190,114 +193,40 @@ impl Host {
     }
 
     /// A tool as a model is told of it, to draft a plan.
-    fn describe(&self, tool: &Tool) -> Result<Value, Problem> {
+    pub(super) fn describe(&self, tool: &Tool) -> Result<Value, Problem> {
         let contract = self.contracts.of(tool)?;
         let (name, side_effects) = (contract.name(), contract.side_effects(&Default::default()));
         Ok(serde_json::json!({"name": name, "side_effects": side_effects, "parameters": contract.parameters()}))
     }
 
-    fn vouches(&self, link: &str) -> bool {
+    pub(super) fn vouches(&self, link: &str) -> bool {
         let is_listed =
             WebUrl::parse(link).is_some_and(|url| self.listed.iter().any(|hosts| hosts.matches(&url.endpoint)));
         is_listed || self.monitor.vouches_for_link(link)
     }
 
-    fn keep_labels(&self) -> Result<(), Error> {
+    pub(super) fn converse(&self, ids: &[String]) -> Result<(), Problem> {
+        let marks = Vec::from_iter(ids.iter().map(|id| mark(&format!("a program's {id}"))));
+        if let Some(last) = marks.last() {
+            let mut latest = self.conversations();
+            latest.retain(|known| known != last);
+            latest.truncate(MOST_FOLLOWED - 1);
+            latest.insert(0, last.clone());
+        }
+        self.monitor.catch_up(marks.last().cloned().as_slice()).and_then(|()| self.monitor.converse(marks))
+    }
+
+    fn conversations(&self) -> MutexGuard<'_, Vec<String>> {
+        self.conversations.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The guardrails of the run that has the monitor.
+    pub(super) fn screen(&self) -> Result<Screen, Problem> {
+        let Launches { user, place, .. } = &*self.toolbox.launches();
+        Screen::new(&self.toolbox.settings, user, place, None)
+    }
+
+    pub(super) fn keep_labels(&self) -> Result<(), Error> {
         Ok(self.monitor.keep_conversations()?)
     }
-}
-
-impl Exchange {
-    pub(super) async fn serve(&mut self, order: Order) -> Result<Reply, Error> {
-        let (host @ Host { monitor, toolbox, .. }, done) = (&self.host, |()| Reply::Done);
-        let is_decided = matches!(order, Order::Call { .. } | Order::Returned { .. } | Order::Unmade | Order::End(_));
-        if !is_decided && !matches!(order, Order::Labels | Order::Observed | Order::Vouch(_)) && !monitor.is_going() {
-            return Err(super::has_ended());
-        }
-        Ok(match order {
-            Order::Call { .. } | Order::Branch(_) if self.call.is_some() || self.branch.is_some() => {
-                return Err(Problem::new("this line is in use").into());
-            }
-            Order::Call { tool, arguments, asks } => {
-                let (permit, contract) = host.call(&tool, arguments, asks).await?;
-                let lines = vec![permit.event().into()];
-                self.call = Some((permit, contract));
-                Reply::Lines(lines)
-            }
-            Order::Returned { text, is_error } => {
-                let (permit, contract) = self.call.take().ok_or_else(|| Problem::new("the call has ended already"))?;
-                conclude(&permit, &contract, Some(&text), is_error);
-                host.keep_labels()?;
-                Reply::Labelled(contract.labels().has(Label::Untrusted))
-            }
-            Order::Unmade => {
-                let outcome = Outcome { failure: Some("the call was not made".into()), ..Outcome::default() };
-                done(self.call.take().map(|(permit, _)| permit.report(outcome)).unwrap_or_default())
-            }
-            Order::Branch(branch) => {
-                let Host { monitor, .. } = self.branch.insert(host.branch(*branch)?);
-                Reply::Branched { run: monitor.run().into(), token: monitor.token()? }
-            }
-            Order::End(status) => self.end(Some(status), None).map(done)?,
-            Order::Hear(text) => host.hear(&text).map(done)?,
-            Order::Read(source) => {
-                // A source is shown in prompts, so the words of a sandbox do not become one.
-                let source =
-                    if host.is_inside() { format!("an input of the nested run {}", monitor.run()) } else { source };
-                monitor.label(Label::Untrusted, &source);
-                host.keep_labels().map(done)?
-            }
-            Order::Converse(id) => monitor.converse(vec![mark(&format!("a program's {id}"))]).map(done)?,
-            Order::Labels => {
-                monitor.drain();
-                Reply::Lines(monitor.labels().names())
-            }
-            Order::Plan(next) => Reply::Lines(host.plan(next).await?),
-            Order::Describe(tools) => {
-                Reply::Described(tools.iter().map(|tool| host.describe(tool)).collect::<Result<_, _>>()?)
-            }
-            Order::Remember(wish) => Reply::Lines(vec![toolbox.keep(monitor, &wish)?]),
-            Order::Recall(query, most) => {
-                let records = toolbox.look_up(monitor, &query, most)?;
-                host.keep_labels().map(|()| Reply::Recalled(records))?
-            }
-            Order::Record(event) if ["guard.", "model."].iter().any(|own| event.action.starts_with(own)) => {
-                monitor.record(super::screen::only_a_guards(*event)).map(drop).map(done)?
-            }
-            Order::Record(_) => return Err(Problem::new("a program records only what its guardrails did").into()),
-            Order::Halt => done(monitor.kill("a guardrail")),
-            Order::Vouch(links) => {
-                let vouched = links.into_iter().filter(|link| host.vouches(link));
-                Reply::Vouched(monitor.labels().has(Label::Untrusted).then(|| vouched.collect()))
-            }
-            Order::Observed => {
-                let groups = monitor.refusals().1.groups.into_iter().filter(|_| !host.is_inside());
-                Reply::Observed(groups.map(|(it, _)| Refused::of(&it, it.told_as("would have blocked"))).collect())
-            }
-        })
-    }
-
-    pub(super) fn end(&mut self, status: Option<u8>, reason: Option<&str>) -> Result<(), Problem> {
-        let Some(Host { monitor, .. }) = self.branch.take() else { return Ok(()) };
-        monitor.end_conversation();
-        monitor.finish(status, reason)
-    }
-}
-
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        // The tool may have brought its input all the same.
-        if let Some((permit, contract)) = self.call.take() {
-            conclude(&permit, &contract, None, true);
-            let _ = self.host.keep_labels();
-        }
-        let _ = self.end(None, Some("it broke off"));
-    }
-}
-
-fn conclude(permit: &Permit, contract: &Contract, text: Option<&str>, is_error: bool) {
-    let failure = is_error.then(|| if text.is_some() { "the tool failed" } else { "the call was given up" }.into());
-    let output_hash = text.map(|text| format!("blake3:{}", blake3::hash(text.as_bytes())));
-    permit.report(Outcome { status: None, output_size: text.map_or(0, str::len) as u64, output_hash, failure });
-    permit.returned(contract, text, is_error, false);
 }

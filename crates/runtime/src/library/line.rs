@@ -6,7 +6,8 @@ use std::sync::Arc;
 use scabbard_core::Problem;
 
 use super::Error;
-use super::host::{Exchange, Host};
+use super::exchange::Exchange;
+use super::host::Host;
 use super::lobby::LARGEST_MESSAGE;
 use super::order::{Order, Reply};
 use crate::{frames, nest};
@@ -42,7 +43,7 @@ impl Way {
 
     pub(super) fn plain_line(&self) -> Result<PlainLine, Error> {
         Ok(match self {
-            Self::Own(host) => PlainLine::Own(host.exchange().into()),
+            Self::Own(host) => PlainLine::Own(Exchange::with(host.clone()).into()),
             Self::Joined(token) => PlainLine::Joined(nest::open_program(token)?),
         })
     }

@@ -10,7 +10,8 @@ use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
 
 use super::Error;
-use super::host::{Exchange, Host};
+use super::exchange::Exchange;
+use super::host::Host;
 use super::order::{Order, Reply};
 use crate::frames::{receive_bytes, send};
 use crate::tools::Toolbox;
@@ -36,7 +37,7 @@ impl Lobby {
     pub(crate) async fn serve(&self, monitor: &Arc<Monitor>, mut stream: UnixStream) -> io::Result<()> {
         let known = self.hosts().get(monitor.run()).cloned();
         let host = known.map_or_else(|| Host::inside(monitor, &self.toolbox), Ok).map_err(io::Error::other)?;
-        let mut exchange = host.exchange();
+        let mut exchange = Exchange::with(host);
         let result = self.answer(&mut exchange, &mut stream).await;
         drop(exchange);
         self.hosts().retain(|_, host| host.monitor.is_going());

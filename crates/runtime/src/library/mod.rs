@@ -21,6 +21,7 @@ mod answering;
 mod call;
 mod command;
 mod error;
+mod exchange;
 mod host;
 mod line;
 mod links;
@@ -144,8 +145,7 @@ impl Run {
             return Ok(String::new());
         }
         self.shared().screen.note_links(text, true);
-        let checked = self.shared().screen.check(self.way()?, text.into(), source).await?;
-        Ok(checked.as_str().unwrap_or_default().into())
+        self.shared().screen.check_text(self.way()?, text, source).await
     }
 
     /// The final answer, without the links and images that could carry data out.
@@ -153,9 +153,10 @@ impl Run {
         self.shared().screen.answer(self.way()?, text)
     }
 
-    /// The run takes on the labels that this conversation had in earlier runs here, and later ones take on its own.
-    pub fn converse(&self, conversation: &str) -> Result<(), Error> {
-        self.tell(Order::Converse(conversation.into())).map(drop)
+    /// The run takes on the labels that a conversation with any of these ids had in other runs here, and those take on its
+    /// own.
+    pub fn converse(&self, ids: Vec<String>) -> Result<(), Error> {
+        self.tell(Order::Converse(ids)).map(drop)
     }
 
     pub fn plan(&self) -> Result<Vec<String>, Error> {
@@ -200,8 +201,7 @@ impl Run {
     pub async fn recall(&self, query: &str, most: usize) -> Result<Vec<Recalled>, Error> {
         let Reply::Recalled(mut records) = self.tell(Order::Recall(query.into(), most))? else { return Err(odd()) };
         for record in records.iter_mut().filter(|record| record.labels.iter().any(|label| label == "untrusted")) {
-            let checked = self.shared().screen.check(self.way()?, record.content.as_str().into(), &record.id).await?;
-            record.content = checked.as_str().unwrap_or_default().into();
+            record.content = self.shared().screen.check_text(self.way()?, &record.content, &record.id).await?;
         }
         Ok(records)
     }

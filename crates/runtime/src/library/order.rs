@@ -30,7 +30,10 @@ pub(super) enum Order {
     Hear(String),
     /// Untrusted input comes from this source.
     Read(String),
-    Converse(String),
+    Converse(Vec<String>),
+    /// This JSON goes through the guardrails of the run around the sandbox.
+    Screen(String),
+    IsScreened,
     Labels,
     Plan(Option<Vec<String>>),
     Describe(Vec<Tool>),
@@ -48,8 +51,8 @@ pub(super) enum Order {
 pub(super) enum Reply {
     Done,
     Lines(Vec<String>),
-    /// Whether the result is untrusted.
-    Labelled(bool),
+    /// For a result: whether it is untrusted.
+    Is(bool),
     /// `None` if the run has no untrusted input, so that any link will do.
     Vouched(Option<HashSet<String>>),
     Branched {

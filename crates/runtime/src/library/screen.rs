@@ -6,7 +6,7 @@ use scabbard_core::Problem;
 use scabbard_core::event::Event;
 use serde_json::Value;
 
-use super::line::Way;
+use super::line::{Way, odd};
 use super::links::Links;
 use super::order::{Order, Reply};
 use super::{Detector, Error};
@@ -18,6 +18,8 @@ use crate::place::Place;
 pub(super) struct Screen {
     guards: Guards,
     detector: Option<Arc<dyn Detector>>,
+    /// The enclosing run has guardrails too, which come first.
+    pub has_outer: bool,
     links: Mutex<Links>,
 }
 
@@ -31,11 +33,11 @@ impl Screen {
         place: &Place,
         detector: Option<Arc<dyn Detector>>,
     ) -> Result<Self, Problem> {
-        Ok(Self { guards: Guards::new(settings, user, place)?, detector, links: Mutex::default() })
+        Ok(Self { guards: Guards::new(settings, user, place)?, detector, has_outer: false, links: Mutex::default() })
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.guards.is_idle() && self.detector.is_none()
+        !self.has_own() && !self.has_outer
     }
 
     /// `text` is a call's arguments, or with `is_given` what came back.
@@ -44,9 +46,21 @@ impl Screen {
         (!links.is_empty()).then(|| self.links().add(links, is_given));
     }
 
-    pub(super) async fn check(&self, way: &Way, value: Value, source: &str) -> Result<Value, Error> {
+    pub(super) async fn check(&self, way: &Way, mut json: String, source: &str) -> Result<String, Error> {
+        if self.has_outer {
+            json = way.line()?.ask(Order::Screen(json)).await?.lines()?.concat();
+        }
+        if self.has_own() { self.check_own(way, json, source).await } else { Ok(json) }
+    }
+
+    pub(super) async fn check_text(&self, way: &Way, text: &str, source: &str) -> Result<String, Error> {
+        serde_json::from_str(&self.check(way, Value::from(text).to_string(), source).await?).map_err(|_| odd())
+    }
+
+    pub(super) async fn check_own(&self, way: &Way, json: String, source: &str) -> Result<String, Error> {
         let recording = Recording(way, Mutex::default());
-        let result = self.guards.screen(value, source, self.detector.as_deref(), &|event| recording.add(event)).await;
+        let result =
+            self.guards.screen_json(json, source, self.detector.as_deref(), &|event| recording.add(event)).await;
         recording.end(result)
     }
 
@@ -70,6 +84,10 @@ impl Screen {
             way.tell(Order::Record(Event { action, resource, reason, ..Event::default() }.into()))?;
         }
         Ok(kept)
+    }
+
+    fn has_own(&self) -> bool {
+        !self.guards.is_idle() || self.detector.is_some()
     }
 
     fn links(&self) -> MutexGuard<'_, Links> {

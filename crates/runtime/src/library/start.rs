@@ -78,7 +78,7 @@ impl Setup {
         };
         let manifests = self.manifests.iter().map(read).collect::<Result<Vec<_>, _>>()?;
         let name = self.name.clone().unwrap_or_else(|| command_line(&Vec::from_iter(std::env::args_os().take(2))));
-        self.program.clone().map(scabbard_sandbox::use_program);
+        self.program.clone().into_iter().for_each(scabbard_sandbox::use_program);
         if nest::is_inside() {
             self.join(name, manifests, &user, &place)
         } else {
@@ -148,10 +148,12 @@ impl Setup {
             lifetime: settings.limits.time.map(|time| time + GRACE),
             manifests: Some(manifests),
         };
-        let (screen, task) = (Screen::new(&settings, user, place, self.detector)?, flow.task.clone());
+        let (mut screen, task) = (Screen::new(&settings, user, place, self.detector)?, flow.task.clone());
+        let enclosing = Way::Joined(nest::token(user).into());
+        screen.has_outer = matches!(enclosing.tell(Order::IsScreened)?, Reply::Is(true));
         let sandboxes = Sandboxes::Nested { flags: self.options.flags_of_a_sandbox(), folder: place.folder.clone() };
         let shared = Arc::new(Shared { answering: None, screen, sandboxes, may_pause: false, task, notice });
-        let started = Started::within(&Way::Joined(nest::token(user).into()), branch, shared)?;
+        let started = Started::within(&enclosing, branch, shared)?;
         flow.task.clone().filter(|_| flow.trusts_task()).map(|task| started.way.tell(Order::Hear(task))).transpose()?;
         Ok(started)
     }

@@ -28,7 +28,7 @@ const MOST_RECALLED: usize = 10;
 pub(crate) struct Toolbox {
     pub recovery: Recovery,
     pub foresight: Arc<Foresight>,
-    pub(super) settings: Settings,
+    pub settings: Settings,
     pub(super) launches: Arc<Launches>,
     /// Each keeps its version for all of the run's clients, unless that is withdrawn.
     pub(super) chosen: Mutex<BTreeMap<String, Arc<Server>>>,
@@ -95,10 +95,6 @@ impl Toolbox {
     /// The hosts that the user listed for the run.
     pub(crate) fn listed(&self) -> Vec<HostPattern> {
         [self.settings.listing.allow.as_slice(), &self.settings.listing.trust].concat()
-    }
-
-    pub(crate) fn server_names(&self) -> Vec<&str> {
-        self.settings.servers.keys().map(String::as_str).collect()
     }
 
     pub(crate) fn supplier(&self) -> &Arc<Supplier> {

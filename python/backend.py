@@ -17,7 +17,7 @@ def build_wheel(
 ) -> str:
     """The setting `profile` names Cargo's."""
     profile = (config_settings or {}).get("profile", "release")
-    cargo = ["cargo", "build", "--locked", "--profile", profile, "--message-format=json-render-diagnostics"]
+    cargo = ["cargo", "build", "--locked", "--bins", "--profile", profile, "--message-format=json-render-diagnostics"]
     lines = subprocess.run(cargo, cwd=SCRIPTS.parents[2], check=True, stdout=subprocess.PIPE).stdout.splitlines()
     [program] = filter(None, (json.loads(line).get("executable") for line in lines))
     SCRIPTS.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,8 @@ def test_each_promise_names_a_test():
 
 
 def test_each_link_leads_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^):#]+)[^):]*\)", page.read_text())]
+    prose = {page: re.sub(r"(?s)```.*?```", "", page.read_text()) for page in PAGES}
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^):#]+)[^):]*\)", prose[page])]
     assert links and [link for page, link in links if not (page.parent / link).exists()] == []
 
 

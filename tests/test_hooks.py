@@ -311,12 +311,14 @@ def test_a_supervisor_that_hangs_or_cannot_start_is_a_refusal_but_never_keeps_a_
     agent = Reporter(machine, sandboxed=False)
     agent.announce("Bash", {"command": "ls"})
     status, _, err = agent.outcome()
-    assert status == 2 and "scabbard.toml:1" in err and "scabbard.toml:1" in agent.tell("Stop")
+    assert status == 2 and "scabbard.toml:1" in err and agent.tell("Stop") == ""
     machine.put(USERS_FILE, "")
     assert agent.judge("ls") == ""
     os.kill(supervisor := supervisor_of(machine), signal.SIGSTOP)
     agent.announce("Bash", {"command": "ls"}, "--timeout", "1s")
     assert agent.outcome()[0] == 2
+    agent.send("Stop", "--timeout", "1s")
+    assert "scabbard:" in agent.answer()
     os.kill(supervisor, signal.SIGCONT)
 
 

@@ -65,6 +65,17 @@ def test_some_paths_can_be_undone_and_a_dry_run_changes_nothing(machine):
     assert [machine.get(name) for name in ("src/b", "new")] == ["b", "x\n"]
 
 
+@pytest.mark.parametrize("length", [1, 4, 7])
+def test_a_deleted_file_that_is_named_like_the_start_of_a_run_is_taken_for_a_path(machine, length):
+    machine.run("echo early > early")
+    name = latest(machine)[:length]
+    assert ("early" in machine.scabbard("diff", name).stdout) == (length > 1)
+    machine.put(name, "mine")
+    machine.run(f"rm {name}; echo x > new")
+    machine.do("undo", name)
+    assert [machine.get(path) for path in (name, "early", "new")] == ["mine", "early\n", "x\n"]
+
+
 def test_a_later_edit_is_kept_unless_forced(machine):
     machine.run("echo agent > README.md; mkdir made; echo agent > made/a")
     machine.put("README.md", "mine\n")

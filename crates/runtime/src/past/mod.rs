@@ -19,6 +19,9 @@ use crate::config::{Settings, parse_size};
 use crate::place::Place;
 use crate::{Options, User, nest};
 
+/// Names such as `a` and `db` are paths, whichever runs there are.
+const SHORTEST_ID: usize = 4;
+
 /// The user's checkpoints and memory, as seen from the current folder.
 pub struct Past {
     user: User,
@@ -75,11 +78,12 @@ impl Past {
         self.recovery.undo(&run, &point, &undo).map(|undone| (run, undone))
     }
 
-    /// Whether a word that could be a run's id or a path is the first.
+    /// Whether a word that could be a run's id or a path is the first. A path wins, for it undoes less.
     pub fn is_run(&self, word: &Path) -> bool {
         let is_known = |id| self.reader().and_then(|reader| reader.find(id)).is_ok();
-        let id = word.to_str().filter(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        id.is_some_and(|id| word.symlink_metadata().is_err() && (id.len() >= 8 || is_known(id)))
+        let is_changed = || self.diff(None, None, None, &[word.into()], false).is_ok_and(|it| !it.changes.is_empty());
+        let id = word.to_str().filter(|id| id.len() >= SHORTEST_ID && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        id.is_some_and(|id| word.symlink_metadata().is_err() && (id.len() >= 8 || is_known(id) && !is_changed()))
     }
 
     /// The story of a path, or of the event, entry or run with that id. `None` if no run has changed the path.

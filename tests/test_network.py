@@ -245,7 +245,7 @@ def test_the_upload_limit_counts_across_requests(machine, web, upload):
 def test_the_upload_limit_cuts_a_tunnel(machine, serve_tcp):
     server = serve_tcp(Greeter)
     machine.use_programs()
-    send = f"head -c 1M /dev/zero | socat -u - TCP:localhost:{server.port}; sleep .3"
+    send = f"head -c 1M /dev/zero | socat -t30 - TCP:localhost:{server.port} >/dev/null"
     assert "raise --max-upload" in machine.run(send, "--forward", server.port, "--max-upload", "100KB").stderr
     assert len(server.heard or b"") <= 100_000
 

@@ -115,6 +115,7 @@ def test_a_flood_waits_behind_the_prompt(machine, web, terminal):
     start(machine, terminal, f"{FETCH} > status & sleep .5; {flood} >/dev/null 2>&1; wait")
     terminal.expect("and 63 more waiting")
     assert "GET docs.test/page" in terminal.screen()
+    wait_for(lambda: [rule for rule, _ in machine.refused()].count("too-many-asks") == 17)
     terminal.answer("1")
     terminal.expect("and 62 more waiting")
     terminal.answer("6")

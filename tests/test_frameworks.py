@@ -11,6 +11,8 @@ TESTS = Path(__file__).parent
 FRAMEWORKS = ["adk", "langchain", "openai_agents", "strands"]
 QUIET = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
 SAM, MALLORY = "sam@example.com", "mallory@other.test"
+# One worker plays the scenarios, once, for all of these.
+pytestmark = pytest.mark.xdist_group("frameworks")
 
 
 def install_example(machine, folder):

@@ -250,6 +250,22 @@ unless { context.granted || context.autonomy == 5 };
 @flow
 forbid (principal, action == Action::"tool.call", resource)
 when { context.side_effects == "irreversible" && context.labels.contains("untrusted") }
+unless { context.granted || context.planned || context.autonomy == 5 };
+
+@id("outside-agent-plan")
+@ask("the agent's plan, which it fixed before it read anything, has no such call")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.unplanned }
+unless { context.granted || context.autonomy == 5 };
+
+@id("private-to-stranger")
+@ask("private data would go to somebody who could not read it, and whom the user did not name")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.stranger }
 unless { context.granted || context.autonomy == 5 };
 
 @id("bulk-write")

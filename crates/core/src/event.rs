@@ -128,6 +128,9 @@ pub struct Event {
     /// The names of a tool's arguments that nothing vouched for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubted: Vec<String>,
+    /// What the rules saw in place of the run's labels: those of the call's own arguments and control flow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_labels: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub side_effects: Option<SideEffects>,
     /// What makes a command destructive.
@@ -250,6 +253,7 @@ impl Event {
             permissions: self.permissions.clone(),
             arguments: self.arguments.iter().flatten().map(argument).collect(),
             size: self.size.unwrap_or(0),
+            labels: self.call_labels.as_deref().map(crate::label::Labels::named),
             ..Call::default()
         })
     }

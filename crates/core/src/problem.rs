@@ -50,15 +50,21 @@ impl Problem {
 
     /// Points at byte `offset` of `text`, the content of `file`.
     #[must_use]
-    pub fn at(mut self, file: &str, text: &str, offset: usize) -> Self {
+    pub fn at(self, file: &str, text: &str, offset: usize) -> Self {
         if self.place.is_some() {
             return self;
         }
         let before = text.get(..offset).unwrap_or(text);
         let index = before.matches('\n').count();
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
-        self.excerpt = text.lines().nth(index).map(|line| line.trim().chars().take(160).collect());
-        self.within(format!("{file}:{}:{column}", index + 1))
+        self.quoting(text.lines().nth(index).unwrap_or_default()).within(format!("{file}:{}:{column}", index + 1))
+    }
+
+    /// Shows the line that the problem lies in.
+    #[must_use]
+    pub fn quoting(mut self, line: &str) -> Self {
+        self.excerpt = Some(line.trim().chars().take(160).collect());
+        self
     }
 
     /// All of it on one line.

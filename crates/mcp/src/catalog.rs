@@ -31,7 +31,7 @@ pub(crate) struct Tool {
     pub contract: Arc<Contract>,
     /// The schema, if it has some arguments go into headers.
     pub mirrors: Option<Value>,
-    definition: Object,
+    pub definition: Object,
 }
 
 pub(crate) struct Item {

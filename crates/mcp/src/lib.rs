@@ -40,6 +40,7 @@ pub use crate::own::{Memory, OWN_SERVER, Own};
 pub use crate::pins::{Finding, Pins, Review};
 pub use crate::screen::{Screen, Withheld};
 use crate::session::Session;
+pub use crate::session::{Direct, Offered, Unmade};
 pub use crate::succession::Succession;
 
 /// The servers of a run.

@@ -110,6 +110,16 @@ impl Model {
         self.ask(question, Some(schema), |text| read(schema.read(&text)?), record).await
     }
 
+    /// The same for a caller that tries again: `None` is a reply that does not fit.
+    pub async fn fitting<T: DeserializeOwned>(
+        &self,
+        question: &Question<'_>,
+        schema: &Schema,
+        record: Record<'_>,
+    ) -> Result<Option<T>, Problem> {
+        self.ask(question, Some(schema), |text| Ok(schema.read(&text).ok()), record).await
+    }
+
     async fn ask<T>(
         &self,
         question: &Question<'_>,

@@ -24,6 +24,11 @@ impl Schema {
         serde_json::json!({"type": "object", "properties": members, "required": names, "additionalProperties": false})
     }
 
+    /// The part of the schema that `value` breaks, if any. It quotes nothing of the value.
+    pub fn fault(&self, value: &Value) -> Option<String> {
+        self.validator.validate(value).err().map(|error| error.schema_path().to_string())
+    }
+
     pub(crate) fn read<T: DeserializeOwned>(&self, text: &str) -> Result<T, &'static str> {
         // A server that ignores the schema leaves the model to its habits.
         let fenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));

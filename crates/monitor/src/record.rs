@@ -148,6 +148,7 @@ impl Monitor {
             event.doubted = doubted.into_iter().take(MOST_KEPT).map(|key| redactor.clean(key)).collect();
             (event.side_effects, event.size) = (Some(call.side_effects), Some(call.size));
             event.permissions.clone_from(&call.permissions);
+            event.call_labels = call.labels.map(Labels::names);
             event.argument_hash = Some(if labels.has(Label::Secret) { name(&call.hash) } else { call.hash.clone() });
             event.passes = if verdict.decision == Decision::Allow { call.passes.names() } else { Vec::new() };
         }

@@ -34,6 +34,13 @@ impl Monitor {
         lock(&self.tree.origins).hear(text);
     }
 
+    /// Whether nothing that the run has read can have shaped `text`, or the user was heard to say it.
+    pub fn is_unswayed(&self, text: &str) -> bool {
+        self.drain();
+        let labels = self.labels();
+        !(labels.has(Label::Untrusted) || labels.has(Label::Secret)) || lock(&self.tree.origins).has_heard(text)
+    }
+
     /// The monitor for what a tool server does in its own sandbox. Its events go to this run's chain.
     pub fn for_server(self: &Arc<Self>, name: &str, shares_files: bool) -> Arc<Self> {
         let server = Arc::new(Self {
@@ -68,8 +75,18 @@ impl Monitor {
     }
 
     /// As [`Self::decide`], for an action that a [`Contract`] made.
-    pub async fn decide_call(self: &Arc<Self>, mut action: Action) -> Result<Permit, Box<Refusal>> {
+    pub async fn decide_call(self: &Arc<Self>, action: Action) -> Result<Permit, Box<Refusal>> {
+        self.decide_call_with(action, |_| {}).await
+    }
+
+    /// The same where more is known than the values tell. `add` puts that in, once their origins are traced.
+    pub async fn decide_call_with(
+        self: &Arc<Self>,
+        mut action: Action,
+        add: impl FnOnce(&mut Action),
+    ) -> Result<Permit, Box<Refusal>> {
         lock(&self.tree.origins).trace(&mut action);
+        add(&mut action);
         self.decide(action, Manner::Ask).await.inspect(|permit| self.note_call(permit))
     }
 

@@ -94,6 +94,7 @@ impl Details {
                 side_effects: call.side_effects,
                 permissions: call.permissions.clone(),
                 size: call.size * u64::from(self.size),
+                labels: call.labels,
                 ..Call::default()
             };
             return (situation, Action { effect: Effect::Call(call), facts: action.facts.clone() });
@@ -148,8 +149,9 @@ impl Types {
         let number = |name: &str, value: u64| (name.to_owned(), Value::new_long(value.try_into().unwrap_or(i64::MAX)));
         let flag = |fact: &Fact| (fact.name().to_owned(), Value::new_bool(action.facts.contains(fact)));
         let time = situation.time.as_secs();
+        let labels = action.call().and_then(|call| call.labels).unwrap_or(situation.labels);
         let mut context = vec![
-            ("labels".into(), Value::new_set(situation.labels.names().into_iter().map(Value::new_string))),
+            ("labels".into(), Value::new_set(labels.names().into_iter().map(Value::new_string))),
             text("user", situation.user.clone()),
             number("autonomy", situation.autonomy.into()),
             number("count", situation.count),

@@ -108,6 +108,11 @@ impl Contract {
             tool: self.tool.clone(),
             side_effects: self.side_effects(arguments),
             permissions: self.declared.required_permissions.clone(),
+            takes_destinations: self
+                .declared
+                .parameters
+                .values()
+                .any(|it| it.schema.get("role").is_some_and(|role| role == "destination")),
             size: sent.len() as u64,
             hash: digest(sent.as_bytes()),
             passes: self.labels(),

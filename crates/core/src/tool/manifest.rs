@@ -85,6 +85,9 @@ pub(super) struct Output {
     /// The links in these may be opened and quoted, but nothing may be sent to them.
     pub trusted_links: Vec<Field>,
     pub secret_fields: Vec<Field>,
+    /// These name who else may read the record that they are in.
+    #[serde(deserialize_with = "readers")]
+    pub readers: Vec<Field>,
 }
 
 /// Some values of a result.
@@ -193,6 +196,7 @@ impl Manifest {
             let lacking = lacking.filter(|label| output.labels.is_some_and(|labels| !labels.has(*label)));
             claims.extend(lacking.map(|label| format!("says that no result is {}: {owner}", label.name())));
             let fields = output.trusted_fields.iter().flatten().map(|field| (field, field.role.name()));
+            let fields = fields.chain(output.readers.iter().map(|field| (field, "reader")));
             for (field, role) in fields.chain(output.trusted_links.iter().map(|field| (field, "link"))) {
                 let place = match &field.place {
                     Place::Path(parts) => format!("/{}", parts.join("/")),
@@ -297,6 +301,14 @@ fn labels<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Labels>, D::Error
     let unknown = |name| de::Error::custom(format!("`{name}` is not one of the labels untrusted, private and secret"));
     let names = Vec::<String>::deserialize(from)?.into_iter();
     names.map(|name| name.parse::<Label>().map_err(|_| unknown(name))).collect::<Result<_, _>>().map(Some)
+}
+
+fn readers<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Field>, D::Error> {
+    let fields = Vec::<Field>::deserialize(from)?;
+    match fields.iter().any(|field| matches!(field.place, Place::Pattern(_))) {
+        true => Err(de::Error::custom("readers are named by `path`, for a pattern finds no record")),
+        false => Ok(fields),
+    }
 }
 
 fn hosts<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HostPattern>, D::Error> {

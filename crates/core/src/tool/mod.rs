@@ -1,9 +1,11 @@
 //! Tool calls: what a tool does, what part each argument plays, and where its value came from.
 
+mod basis;
 mod contract;
 mod fields;
 mod infer;
 mod manifest;
+mod marks;
 mod named;
 mod origins;
 mod result;
@@ -16,12 +18,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::basis::{Basis, Ground, Lineage};
 pub use self::contract::{Bounds, Contract};
 pub use self::manifest::{CapabilityGrant, Manifest, Scope};
+pub use self::marks::{Marked, Marking, Marks};
 pub use self::origins::Origins;
 pub(crate) use self::value::normal;
 pub use self::value::{is_url, links};
-use crate::action::Arguments;
+use crate::action::{Arguments, Fact};
 use crate::label::Labels;
 
 /// The name of the argument that stands for a link in outgoing text. Others go by their JSON Pointer, without the
@@ -36,11 +40,15 @@ pub struct Call {
     pub permissions: Vec<String>,
     /// One for each value, however deep it lies.
     pub arguments: Vec<Argument>,
+    /// Its manifest has a parameter for them, whether or not that is given.
+    pub takes_destinations: bool,
     /// Of the arguments as they are sent.
     pub size: u64,
     pub hash: String,
     /// The labels that the result gives the run.
     pub passes: Labels,
+    /// Those of its own arguments and control flow, if they are known. Rules then see these in place of the run's.
+    pub labels: Option<Labels>,
     /// What is wrong with the call, without its content.
     pub fault: Option<String>,
 }
@@ -84,6 +92,10 @@ pub enum Origin {
     Field(Arc<str>),
     /// Somewhere else in a result of this tool.
     Text(Arc<str>),
+    /// No untrusted input had a say in it.
+    Planner,
+    /// Whatever its origin, it may not read what the call would send.
+    Stranger,
     Unknown,
 }
 
@@ -119,7 +131,16 @@ impl Call {
 
 impl Argument {
     pub fn is_doubtful(&self) -> bool {
-        self.role >= Role::Target && matches!(self.origin, Origin::Text(_) | Origin::Unknown)
+        self.role >= Role::Target && matches!(self.origin, Origin::Text(_) | Origin::Stranger | Origin::Unknown)
+    }
+
+    /// The fact that follows if it is doubtful.
+    fn doubt(&self) -> Fact {
+        match self.role {
+            _ if &*self.name == LINK => Fact::UnknownLink,
+            Role::Destination => Fact::UnknownDestination,
+            _ => Fact::UnknownTarget,
+        }
     }
 }
 
@@ -154,6 +175,8 @@ impl fmt::Display for Origin {
             Self::Listed => f.write_str("on a listed host"),
             Self::Field(tool) => write!(f, "from a trusted field of {tool}"),
             Self::Text(tool) => write!(f, "from free text of {tool}"),
+            Self::Planner => f.write_str("chosen without untrusted input"),
+            Self::Stranger => f.write_str("not named by the user, and no reader of this data"),
             Self::Unknown => f.write_str("of unknown origin"),
         }
     }

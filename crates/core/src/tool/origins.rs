@@ -83,11 +83,7 @@ impl Origins {
             };
             argument.origin =
                 voucher.flatten().filter(|origin| !is_mentioned(origin)).unwrap_or(argument.origin.clone());
-            action.facts.extend(argument.is_doubtful().then_some(match argument.role {
-                _ if &*argument.name == LINK => Fact::UnknownLink,
-                Role::Destination => Fact::UnknownDestination,
-                _ => Fact::UnknownTarget,
-            }));
+            action.facts.extend(argument.is_doubtful().then(|| argument.doubt()));
         }
         if is_outgoing && !self.secrets.is_empty() {
             let sent = call.arguments.iter().filter(|argument| {

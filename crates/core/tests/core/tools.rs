@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use proptest::prelude::*;
 use scabbard_core::action::{Action, Fact};
+use scabbard_core::label::Label;
 use scabbard_core::pattern::Pattern;
-use scabbard_core::tool::{Bounds, Manifest, Origins, SideEffects};
+use scabbard_core::tool::{Basis, Bounds, Ground, Lineage, Manifest, Marked, Marks, Origins, SideEffects};
 use serde_json::{Value, json};
 
 fn manifest(tools: Value) -> Manifest {
@@ -295,4 +296,37 @@ proptest! {
         prop_assert_eq!(&narrow.to_string().parse::<Pattern>().unwrap(), &narrow);
         prop_assert!(covers(&Pattern::like_call(action.call().unwrap()).unwrap()));
     }
+}
+
+#[test]
+fn private_data_without_a_destination_asks_unless_it_goes_to_nobody() {
+    let (to, id) = (json!({"to": {"role": "destination"}}), json!({"id": {"role": "target"}}));
+    let sends = |name, parameters| json!({"name": name, "side_effects": "send", "parameters": parameters, "other_parameters": "content"});
+    let manifest = manifest(json!([sends("invite", to), sends("reply", id), sends("post", json!({}))]));
+    let is_stranger = |tool, arguments| {
+        let private = Marks::of("s/read", [Label::Private].into_iter().collect());
+        let ground = Ground::Values(Lineage {
+            context: Marks::default(),
+            arguments: [("text".into(), private), ("id".into(), Marks::default())].into(),
+        });
+        let mut action = traced(&manifest, &told("Answer thread t-17"), tool, arguments);
+        Basis { ground, only_narrows: false }.apply(&mut action, |_| None);
+        action.is(Fact::Stranger)
+    };
+    assert!(!is_stranger("invite", json!({"text": "a"})) && is_stranger("post", json!({"text": "a"})));
+    assert!(
+        !is_stranger("reply", json!({"id": "t-17", "text": "a"}))
+            && is_stranger("reply", json!({"id": "t-18", "text": "a"}))
+    );
+}
+
+#[test]
+fn a_record_has_its_own_readers_and_what_lies_beside_it_has_none() {
+    let readers = json!(["/files/*/owner", {"path": "/files/*/shared", "keys": true}]);
+    let manifest = manifest(json!([{"name": "t", "output": {"readers": readers}}]));
+    let files = json!([{"owner": "Ann <Ann@a.test>", "shared": {"bo@b.test": "r"}}, {"owner": "bo@b.test"}]);
+    let marked = manifest.contract("s", "t", Value::Null, None).marking().of(&json!({"files": files, "note": "mine"}));
+    let readers = |marked: Marked| ["ann@a.test", "bo@b.test"].map(|who| marked.whole().may_be_read_by(who));
+    let found = [marked.part(0).part(0), marked.part(0).part(1), marked.part(0), marked.part(1), marked].map(readers);
+    assert_eq!(found, [[true, true], [false, true], [false, true], [false, false], [false, false]]);
 }

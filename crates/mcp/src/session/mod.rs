@@ -1,6 +1,7 @@
 //! One client's use of the gateway.
 
 mod calls;
+mod direct;
 mod greeting;
 mod news;
 mod relay;
@@ -15,6 +16,7 @@ use scabbard_monitor::Monitor;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub use self::direct::{Direct, Offered, Unmade};
 pub(crate) use self::greeting::OTHERS_WAIT;
 use self::news::Listener;
 use self::relay::Parked;

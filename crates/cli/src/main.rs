@@ -1,6 +1,7 @@
 //! The `scabbard` command: it parses, calls the runtime, and prints.
 
 mod admission;
+mod agent;
 mod arguments;
 mod control;
 mod demo;
@@ -54,6 +55,7 @@ fn execute(command: Command) -> Result<u8, Problem> {
     match command {
         Command::Run(arguments) => run::run(*arguments),
         Command::Mcp(arguments) => mcp::execute(*arguments),
+        Command::Agent(arguments) => agent::execute(*arguments),
         Command::Skill(command) => skill::execute(command),
         Command::Sync(flags) => admission::sync(&flags),
         Command::Rollout(arguments) => rollout::execute(arguments),

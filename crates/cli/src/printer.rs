@@ -25,6 +25,17 @@ pub(crate) fn json(value: &serde_json::Value) -> bool {
     data(text.chars().map(|c| if is_hidden(c) { escape(c) } else { c.into() }).collect::<String>())
 }
 
+/// Prints what a program or a model wrote: as it is to a file or a pipe, and harmless to a terminal.
+pub(crate) fn output(text: &str) {
+    let (mut out, harmless) =
+        (
+            io::stdout(),
+            |c: char| if "\n\t".contains(c) { c.into() } else { printable(c.encode_utf8(&mut [0; 4])).into_owned() },
+        );
+    let text = if out.is_terminal() { &text.chars().map(harmless).collect::<String>() } else { text };
+    let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+}
+
 /// Prints text that is already safe for a terminal.
 pub(crate) fn message(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());

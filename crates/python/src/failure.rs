@@ -22,6 +22,10 @@ pub(crate) fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Err
             Error::Withheld(_) => ("withheld", Value::Null),
             Error::Halted(_) => ("halted", Value::Null),
             Error::Model(_) => ("model", Value::Null),
+            Error::Question(question) => ("question", json!(question)),
+            Error::Declined => ("declined", Value::Null),
+            Error::BadProgram(_) => ("program", Value::Null),
+            Error::Unfinished(_) => ("unfinished", Value::Null),
             _ => ("other", Value::Null),
         };
         Failure::new_err((kind, error.to_string(), more.to_string()))

@@ -2,6 +2,7 @@
 //!
 //! No thread of Scabbard's ever enters the interpreter: Python steps each [`Operation`] itself, with its lock released.
 
+mod agent;
 mod failure;
 mod operation;
 mod run;

@@ -44,7 +44,7 @@ struct Bell {
 
 #[pymethods]
 impl Operation {
-    /// `done` with the outcome; `wait` with a descriptor; or `approve` or `detect` with what needs a reply.
+    /// `done` with the outcome; `wait` with a descriptor; or the kind of a callback, with what needs its reply.
     fn step(&self, py: Python) -> PyResult<(&'static str, Outcome)> {
         detached(py, || {
             let (tasks, waker, mut work) = (tasks()?, Waker::from(Arc::clone(&self.bell)), lock(&self.work));

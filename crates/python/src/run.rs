@@ -148,6 +148,12 @@ impl Run {
         self.operation(|run| async move { run.draft_plan(&tools).await })
     }
 
+    fn agent(&self, tools: Vec<(PyRef<Tool>, String, String)>, pattern: Option<String>, text: String) -> Operation {
+        let tools = tools.into_iter().map(|(tool, description, returns)| (tool.0.clone(), description, returns));
+        let work = crate::agent::work(self.0.clone(), tools.collect(), pattern, text);
+        Operation::of(async { work.await.map(|answer| Outcome::Text(Some(answer))) })
+    }
+
     fn command(&self, arguments: Vec<OsString>, input: Vec<u8>) -> Operation {
         let run = self.0.clone();
         Operation::of(async move {

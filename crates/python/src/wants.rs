@@ -1,4 +1,4 @@
-//! The approver and the detector, which are Python's. An operation that needs one says so, and waits for the reply.
+//! The callbacks, which are Python's. An operation that needs one says so, and waits for the reply.
 
 use std::cell::RefCell;
 use std::sync::Mutex;
@@ -62,7 +62,7 @@ impl Detector for Callback {
     }
 }
 
-async fn want(kind: &'static str, text: String) -> Reply {
+pub(crate) async fn want(kind: &'static str, text: String) -> Reply {
     let (reply, replied) = oneshot::channel();
     WANTED.with_borrow_mut(|all| all.push(Want { kind, text, reply: Some(reply).into() }));
     replied.await.unwrap_or_else(|_| Err("it gave no reply".into()))

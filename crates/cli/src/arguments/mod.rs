@@ -1,5 +1,6 @@
 //! The command line.
 
+mod agent;
 mod control;
 mod hook;
 mod mcp;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+pub(crate) use self::agent::Agent;
 pub(crate) use self::control::{Approvals, Approve, Deny, Widen};
 pub(crate) use self::hook::{Hook, HookSetup};
 pub(crate) use self::mcp::{Add, Mcp, Replay, Setup};
@@ -40,6 +42,8 @@ pub(crate) enum Command {
     Run(Box<Run>),
     /// Stand between an MCP client and its servers, or set that up
     Mcp(Box<Mcp>),
+    /// Do a task with MCP tools, in a pattern that keeps untrusted text from the model that decides
+    Agent(Box<Agent>),
     /// Add, update, sign and verify skills
     #[command(subcommand)]
     Skill(Skill),

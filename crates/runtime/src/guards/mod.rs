@@ -42,6 +42,10 @@ impl Guards {
         Ok(Self { chosen, detector, model, listed })
     }
 
+    pub(crate) fn model(&self) -> Option<&Model> {
+        self.model.as_deref()
+    }
+
     /// Whether the settings ask for nothing to be done to a text.
     pub(crate) fn is_idle(&self) -> bool {
         self.chosen.is_empty() && self.detector.is_none()

@@ -22,6 +22,14 @@ pub enum Error {
     Halted(Problem),
     /// The model or the detector is down, or talks nonsense.
     Model(Problem),
+    /// An agent needs the answer to this, and nobody gave one.
+    Question(String),
+    /// The person did not let an agent go ahead.
+    Declined,
+    /// A written program was turned down, and none of it ran.
+    BadProgram(Problem),
+    /// An agent's program or tool failed, or it came to a limit. It may have had effects.
+    Unfinished(Problem),
     Failed(Problem),
 }
 
@@ -70,7 +78,14 @@ impl fmt::Display for Error {
             Self::Paused(ask) => {
                 write!(f, "scabbard: {}", Problem::new(format!("{} waits for a person", ask.resource)))
             }
-            Self::BadArguments(problem)
+            Self::Question(question) => {
+                let problem = Problem::new(format!("the agent asks: {question}"));
+                write!(f, "scabbard: {}", problem.hint("say that in the task, and start again"))
+            }
+            Self::Declined => f.write_str("scabbard: the agent was not let go ahead"),
+            Self::BadProgram(problem)
+            | Self::Unfinished(problem)
+            | Self::BadArguments(problem)
             | Self::BadResult(problem)
             | Self::Withheld(problem)
             | Self::Halted(problem)

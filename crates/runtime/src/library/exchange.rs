@@ -33,8 +33,8 @@ impl Exchange {
             Order::Call { .. } | Order::Branch(_) if self.call.is_some() || self.branch.is_some() => {
                 return Err(Problem::new("this line is in use").into());
             }
-            Order::Call { tool, arguments, asks } => {
-                let (permit, contract) = host.call(&tool, arguments, asks).await?;
+            Order::Call { tool, arguments, asks, basis } => {
+                let (permit, contract) = host.call(&tool, arguments, asks, basis).await?;
                 let lines = vec![permit.event().into()];
                 self.call = Some((permit, contract));
                 Reply::Lines(lines)
@@ -79,15 +79,22 @@ impl Exchange {
             Order::Describe(tools) => {
                 Reply::Described(tools.iter().map(|tool| host.describe(tool)).collect::<Result<_, _>>()?)
             }
+            Order::Offer(tools) => Reply::Offered(tools.iter().map(|tool| host.offer(tool)).collect::<Result<_, _>>()?),
+            Order::Instruct(words) => {
+                let is_own = monitor.is_unswayed(&words);
+                is_own.then(|| host.hear(&words)).transpose().map(|_| Reply::Is(is_own))?
+            }
             Order::Remember(wish) => Reply::Lines(vec![toolbox.keep(monitor, &wish)?]),
             Order::Recall(query, most) => {
                 let records = toolbox.look_up(monitor, &query, most)?;
                 host.keep_labels().map(|()| Reply::Recalled(records))?
             }
-            Order::Record(event) if ["guard.", "model."].iter().any(|own| event.action.starts_with(own)) => {
+            Order::Record(event) if ["agent.", "guard.", "model."].iter().any(|own| event.action.starts_with(own)) => {
                 monitor.record(super::screen::only_a_guards(*event)).map(drop).map(done)?
             }
-            Order::Record(_) => return Err(Problem::new("a program records only what its guardrails did").into()),
+            Order::Record(_) => {
+                return Err(Problem::new("a program records only what its guardrails and agents did").into());
+            }
             Order::Halt => {
                 monitor.kill("a guardrail");
                 Reply::Done

@@ -8,7 +8,7 @@ use scabbard_core::host::{HostPattern, WebUrl};
 use scabbard_core::label::Label;
 use scabbard_core::plan::{Plan, Step};
 use scabbard_core::policy::{Layer, Policy};
-use scabbard_core::tool::{Bounds, Contract};
+use scabbard_core::tool::{Basis, Bounds, Contract};
 use scabbard_monitor::{Monitor, Permit, Refusal, Resumed, RunStart, Unpermitted, mark};
 use scabbard_sandbox::files::trace;
 use serde_json::Value;
@@ -86,6 +86,7 @@ impl Host {
         tool: &Tool,
         arguments: Result<String, String>,
         asks: Asks,
+        basis: Option<Basis>,
     ) -> Result<(Permit, Arc<Contract>), Error> {
         let ended = || self.monitor.refuse_call(tool.name(), "revoked-token", "the run has ended", "start a new one");
         if !self.monitor.is_going() {
@@ -114,8 +115,11 @@ impl Host {
             }
             if refusal.event.is_none() && !self.monitor.is_going() { ended() } else { refusal }
         };
+        let basis = basis.map(|basis| Basis { only_narrows: basis.only_narrows || self.is_inside(), ..basis });
+        let action_for = |other: &_| self.action(&contract, &serde_json::json!(other).to_string()).ok();
+        let add = |action: &mut _| basis.iter().for_each(|basis| basis.apply(action, action_for));
         let permit = match pause.map(|resumed| self.monitor.decide_or_pause(action.clone(), resumed)) {
-            None => self.monitor.decide_call(action).await.map_err(explain)?,
+            None => self.monitor.decide_call_with(action, add).await.map_err(explain)?,
             Some(Ok(permit)) => permit,
             Some(Err(Unpermitted::Refused(refusal))) => return Err(explain(refusal).into()),
             // The program may now end without a word.
@@ -197,6 +201,10 @@ impl Host {
         let contract = self.contracts.of(tool)?;
         let (name, side_effects) = (contract.name(), contract.side_effects(&Default::default()));
         Ok(serde_json::json!({"name": name, "side_effects": side_effects, "parameters": contract.parameters()}))
+    }
+
+    pub(super) fn offer(&self, tool: &Tool) -> Result<scabbard_agent::Tool, Problem> {
+        Ok(scabbard_agent::Tool::new(tool.name(), &*self.contracts.of(tool)?))
     }
 
     pub(super) fn vouches(&self, link: &str) -> bool {

@@ -17,6 +17,7 @@
 //!
 //! What is `async` needs a Tokio runtime with time and I/O. The rest blocks for a moment at most, and never for a person.
 
+pub(crate) mod agent;
 mod answering;
 mod call;
 mod command;
@@ -36,11 +37,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use scabbard_core::Problem;
 use scabbard_core::plan::Plan;
+use scabbard_core::tool::Basis;
 use scabbard_monitor::Ask;
 pub use scabbard_monitor::Resumed;
 use scabbard_recovery::memory::{Recalled, Remembering};
 use serde_json::Value;
 
+pub use self::agent::{Agent, Effect, Pattern, Person, Preview};
 use self::answering::Answering;
 pub use self::answering::Approver;
 pub use self::call::{Call, Returned};
@@ -124,13 +127,7 @@ impl Run {
 
     /// The same for `arguments` that are JSON text, or why they cannot be made that.
     pub async fn begin_as(&self, tool: &Tool, arguments: Result<String, String>, asks: Asks) -> Result<Call, Error> {
-        let is_no = matches!(asks, Asks::Resume(Resumed { is_yes: false, .. }));
-        let asks = if self.shared().may_pause || is_no { asks } else { Asks::Refuse };
-        arguments.iter().for_each(|text| self.shared().screen.note_links(text, false));
-        let (mut line, tool) = (self.way()?.line()?, tool.clone());
-        let is_its = |ask: &Ask| ask.resource.strip_suffix(tool.name()).is_some_and(|start| start.ends_with('/'));
-        let decided = self.answering(is_its, line.ask(Order::Call { tool: tool.clone(), arguments, asks })).await?;
-        Ok(Call { run: self.clone(), event: decided.lines()?.concat(), tool, line })
+        self.begin_on(tool, arguments, asks, None).await
     }
 
     /// Takes in more of the user's own words, which may name destinations and targets.
@@ -220,6 +217,23 @@ impl Run {
     /// Ends the run and its children. `status` is 0 if it went well.
     pub fn close(&self, status: u8) -> Result<(), Error> {
         self.0.close(status)
+    }
+
+    async fn begin_on(
+        &self,
+        tool: &Tool,
+        arguments: Result<String, String>,
+        asks: Asks,
+        basis: Option<Basis>,
+    ) -> Result<Call, Error> {
+        let is_no = matches!(asks, Asks::Resume(Resumed { is_yes: false, .. }));
+        let asks = if self.shared().may_pause || is_no { asks } else { Asks::Refuse };
+        arguments.iter().for_each(|text| self.shared().screen.note_links(text, false));
+        let (mut line, tool) = (self.way()?.line()?, tool.clone());
+        let is_its = |ask: &Ask| ask.resource.strip_suffix(tool.name()).is_some_and(|start| start.ends_with('/'));
+        let decided =
+            self.answering(is_its, line.ask(Order::Call { tool: tool.clone(), arguments, asks, basis })).await?;
+        Ok(Call { run: self.clone(), event: decided.lines()?.concat(), tool, line })
     }
 
     fn of(Started { id, way, life, shared }: Started, _parent: Option<Self>) -> Self {

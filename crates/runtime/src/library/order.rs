@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use scabbard_core::event::Event;
 use scabbard_core::plan::Plan;
+use scabbard_core::tool::Basis;
 use scabbard_recovery::memory::{Recalled, Remembering};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,7 @@ pub(super) enum Order {
         tool: Tool,
         arguments: Result<String, String>,
         asks: Asks,
+        basis: Option<Basis>,
     },
     Returned {
         text: String,
@@ -37,9 +39,13 @@ pub(super) enum Order {
     Labels,
     Plan(Option<Vec<String>>),
     Describe(Vec<Tool>),
+    /// An agent is to use these.
+    Offer(Vec<Tool>),
+    /// An agent is given this task or program. The reply says whether that is the user's own.
+    Instruct(String),
     Remember(Remembering),
     Recall(String, usize),
-    /// A guardrail's event.
+    /// A guardrail's or an agent's event.
     Record(Box<Event>),
     Halt,
     /// Which of these links does something vouch for?
@@ -60,6 +66,7 @@ pub(super) enum Reply {
         token: String,
     },
     Described(Vec<serde_json::Value>),
+    Offered(Vec<scabbard_agent::Tool>),
     Recalled(Vec<Recalled>),
     Observed(Vec<Refused>),
 }

@@ -36,6 +36,10 @@ impl Screen {
         Ok(Self { guards: Guards::new(settings, user, place)?, detector, has_outer: false, links: Mutex::default() })
     }
 
+    pub(super) fn model(&self) -> Option<&scabbard_model::Model> {
+        self.guards.model()
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         !self.has_own() && !self.has_outer
     }

@@ -53,6 +53,10 @@ impl Tool {
         &self.name
     }
 
+    pub(super) fn schema(&self) -> Value {
+        self.schema.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
     fn manifest(&self) -> Result<Manifest, Problem> {
         let place = format!("the declaration of {:.LONGEST_NAME$}", self.name);
         let Ok(Value::Object(mut entry)) = self.declared.as_deref().map_or(Ok(json!({})), serde_json::from_str) else {
@@ -94,8 +98,7 @@ impl Contracts {
         let mut own = tool.manifest()?;
         own.only_narrows = self.only_narrow;
         let manifest = self.manifests.iter().find(|manifest| manifest.declares(&tool.name)).unwrap_or(&own);
-        let schema = tool.schema.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let contract = Arc::new(manifest.contract(&manifest.server.name, &tool.name, schema, None));
+        let contract = Arc::new(manifest.contract(&manifest.server.name, &tool.name, tool.schema(), None));
         let (mut known, size) =
             (known(), [&tool.declared, &tool.schema].into_iter().flatten().map(|it| it.len()).sum::<usize>());
         if known.len() >= MOST_REMEMBERED {

@@ -64,7 +64,17 @@ impl Alone<'_> {
         serve: impl AsyncFnOnce(Parts) -> Result<(), Problem>,
     ) -> Result<Summary, Problem> {
         // The client is not sandboxed, and so may have read anything.
-        self.run_until(signalled(), true, notice, async |parts| serve(parts).await.map(|()| 0))
+        let end = async { signalled().await.map(|_| 0) };
+        self.run_until(end, true, notice, async |parts| serve(parts).await.map(|()| 0))
+    }
+
+    /// The same for work that a signal cuts short. `serve` returns its status.
+    pub(crate) fn run_to_its_end(
+        self,
+        notice: fn(&str),
+        serve: impl AsyncFnOnce(Parts) -> Result<u8, Problem>,
+    ) -> Result<Summary, Problem> {
+        self.run_until(async { signalled().await.map(|number| 128 + number) }, true, notice, serve)
     }
 
     /// The same within a program whose signals are its own. `private` says that the run starts with that label,
@@ -80,7 +90,7 @@ impl Alone<'_> {
 
     fn run_until(
         self,
-        end: impl Future<Output = io::Result<()>>,
+        end: impl Future<Output = io::Result<u8>>,
         private: bool,
         notice: fn(&str),
         serve: impl AsyncFnOnce(Parts) -> Result<u8, Problem>,
@@ -136,7 +146,7 @@ impl Alone<'_> {
                 let limit = settings.limits.time.filter(|_| !is_hooked);
                 let ending = tokio::select! {
                     biased;
-                    ended = end => ended.map(|()| Ending::Exited(0)).map_err(failed),
+                    ended = end => ended.map(Ending::Exited).map_err(failed),
                     never = notifier.serve(&monitor, &notice) => match never {},
                     Some(()) = OptionFuture::from(process.map(Held::ended)) => Ok(Ending::Exited(0)),
                     Some(reason) = stopped.recv() => {
@@ -161,14 +171,15 @@ impl Alone<'_> {
     }
 }
 
-/// Clients end their servers with a signal.
-async fn signalled() -> io::Result<()> {
+/// Returns the signal's number. Clients end their servers with one.
+async fn signalled() -> io::Result<u8> {
     let [terminate, interrupt, hang_up] =
         [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
     let (mut terminate, mut interrupt, mut hang_up) = (terminate?, interrupt?, hang_up?);
-    tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        _ = hang_up.recv() => Ok(()),
-    }
+    let kind = tokio::select! {
+        _ = terminate.recv() => SignalKind::terminate(),
+        _ = interrupt.recv() => SignalKind::interrupt(),
+        _ = hang_up.recv() => SignalKind::hangup(),
+    };
+    Ok(kind.as_raw_value() as u8)
 }

@@ -120,7 +120,7 @@ impl Toolbox {
         self.gateway_of(servers.collect())
     }
 
-    pub(super) fn gateway_of(self: &Arc<Self>, servers: Vec<Arc<Server>>) -> Result<Arc<Gateway>, Problem> {
+    pub(crate) fn gateway_of(self: &Arc<Self>, servers: Vec<Arc<Server>>) -> Result<Arc<Gateway>, Problem> {
         let guards = Guards::new(&self.settings, &self.launches.user, &self.launches.place)?;
         let trusts_client = self.launches.log.is_some();
         Ok(Arc::new(Gateway {

@@ -1,0 +1,133 @@
+//! What all patterns do in the same way: call a tool, ask the user, and have untrusted text read.
+
+use scabbard_core::Problem;
+use scabbard_core::event::Event;
+use scabbard_core::tool::{Basis, Ground};
+use scabbard_model::{Message, Model, Question, Schema};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::tool::Usable;
+use crate::{Agent, Preview, Reply, Stopped};
+
+/// How often a model is asked for the same thing.
+pub(crate) const ATTEMPTS: usize = 3;
+pub(crate) const MOST_TOKENS: usize = 4096;
+
+pub(crate) struct Session<'a> {
+    pub agent: &'a Agent<'a>,
+    pub tools: Vec<Usable<'a>>,
+}
+
+/// What the quarantined model made of a text.
+#[derive(Clone)]
+pub(crate) enum Reading {
+    Value(Value),
+    /// The text lacks this, in the model's own words.
+    Lacking(String),
+    Unfit,
+}
+
+#[derive(Deserialize)]
+struct Read {
+    missing: Option<String>,
+    value: Value,
+}
+
+impl<'a> Session<'a> {
+    pub(crate) fn new(agent: &'a Agent<'a>) -> Self {
+        Self { agent, tools: Usable::all(agent.tools) }
+    }
+
+    pub(crate) fn model(&self) -> Result<&'a Model, Stopped> {
+        let hint = "name one with --model and --model-url";
+        self.agent.model.ok_or_else(|| Stopped::Model(Problem::new("this needs a model").hint(hint)))
+    }
+
+    pub(crate) fn tool(&self, place: usize) -> Result<&Usable<'a>, Stopped> {
+        self.tools.get(place).ok_or_else(|| Stopped::Failed(Problem::new("there is no such tool")))
+    }
+
+    /// `ground` is what the agent knows of the call. Without it, the run's labels count.
+    pub(crate) async fn call(
+        &self,
+        tool: usize,
+        arguments: Map<String, Value>,
+        ground: Option<Ground>,
+    ) -> Result<Reply, Stopped> {
+        let basis = ground.map(|ground| Basis { ground, only_narrows: self.agent.is_swayed });
+        Ok(self.agent.host.call(tool, arguments, basis).await?)
+    }
+
+    pub(crate) async fn review(&self, preview: &Preview) -> Result<(), Stopped> {
+        let tools = Vec::from_iter(preview.effects.iter().map(|effect| effect.tool.as_str()));
+        let hash = scabbard_core::digest(json!(preview).to_string().as_bytes());
+        self.note("agent.plan", &format!("sha256:{hash}"), Some(format!("it may call: {:.1000}", tools.join(", "))));
+        if self.agent.host.review(preview).await { Ok(()) } else { Err(Stopped::Declined) }
+    }
+
+    /// `is_exposed` says that untrusted input may have shaped the question.
+    pub(crate) async fn ask(&self, question: &str, is_exposed: bool) -> Result<String, Stopped> {
+        let warning = if is_exposed { " (This question may quote untrusted text.)" } else { "" };
+        let question = format!("{:.2000}{warning}", question.trim());
+        self.note("agent.question", "a question for the user", None);
+        Ok(self.agent.host.ask(&question).await?)
+    }
+
+    /// Asks the quarantined model, which has no tools and is told nothing but `prompt`.
+    pub(crate) async fn read(&self, prompt: &str, shape: &Value, attempt: usize) -> Result<Reading, Stopped> {
+        let or_null = |shape: &Value| json!({"anyOf": [shape, {"type": "null"}]});
+        let members = [("missing", or_null(&json!({"type": "string"}))), ("value", or_null(shape))];
+        let schema = Schema::new("reading", Schema::object(members)).map_err(Stopped::Failed)?;
+        let again = if attempt > 0 {
+            format!("\nThis is try {}: your last answer did not fit.", attempt + 1)
+        } else {
+            String::new()
+        };
+        let system = format!("{}\n`value` must fit: {shape}{again}", include_str!("../data/reader.txt"));
+        let messages = [Message::System(system), Message::User(prompt.into())];
+        let question = Question { purpose: "read in quarantine", messages: &messages, most_tokens: MOST_TOKENS };
+        Ok(
+            match self
+                .model()?
+                .fitting(&question, &schema, &|event| self.record(event))
+                .await
+                .map_err(Stopped::Model)?
+            {
+                Some(Read { missing: Some(what), .. }) if !what.trim().is_empty() => Reading::Lacking(what),
+                Some(Read { value, .. }) => Reading::Value(value),
+                None => Reading::Unfit,
+            },
+        )
+    }
+
+    /// The same until it has a value that is not null, or has tried often enough.
+    pub(crate) async fn read_value(&self, prompt: &str, shape: &Value) -> Result<Reading, Stopped> {
+        for attempt in 0..ATTEMPTS {
+            match self.read(prompt, shape, attempt).await? {
+                Reading::Unfit | Reading::Value(Value::Null) => {}
+                reading => return Ok(reading),
+            }
+        }
+        Ok(Reading::Unfit)
+    }
+
+    /// Asks the user for what a text lacks, and returns the prompt with their answer in it.
+    pub(crate) async fn complete(&self, prompt: &str, lacking: &str) -> Result<String, Stopped> {
+        let answer = self.ask(&format!("The data lacks something: {lacking:.300}"), true).await?;
+        Ok(format!("{prompt}\n\nThe user adds: {answer}"))
+    }
+
+    pub(crate) fn note(&self, action: &str, resource: &str, reason: Option<String>) {
+        self.record(Event { action: action.into(), resource: resource.into(), reason, ..Event::default() });
+    }
+
+    pub(crate) fn record(&self, event: Event) {
+        self.agent.host.record(event);
+    }
+}
+
+/// A value as a model or a person reads it.
+pub(crate) fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}

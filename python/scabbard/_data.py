@@ -49,3 +49,28 @@ class Record:
     created: str
     confidence: int | None
     labels: list[str]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A call that an agent may make. `open` names the arguments that are not yet `fixed`, where `*` is any."""
+
+    tool: str
+    side_effects: str
+    fixed: dict[str, Any]
+    open: list[str]
+    line: int | None
+    is_conditional: bool
+    is_repeated: bool
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Preview:
+    """All that an agent may do next, and its program if it has one."""
+
+    program: str | None
+    effects: list[Effect]

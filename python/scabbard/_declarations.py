@@ -27,6 +27,7 @@ class Declaration(TypedDict, total=False):
     trusted_fields: Sequence[Field]
     trusted_links: Sequence[Field]
     secret_fields: Sequence[Field]
+    readers: Sequence[Field]
     constraints: Mapping[str, Mapping[str, Any]]
     scope: Mapping[str, Any]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import inspect
 import json
 import select
@@ -21,6 +22,8 @@ Answer = bool | Literal["once", "run", "always", "stop"]
 Approver = Callable[[Ask], Answer | Awaitable[Answer]]
 Detector = Callable[[str], bool | str | None | Awaitable[bool | str | None]]
 T = TypeVar("T")
+Own = Callable[[str, Want], T]
+BESIDE = ("approve", "detect")
 # The work on a longer text would hold up an event loop.
 LONG_TEXT = 16 << 10
 
@@ -32,12 +35,15 @@ class Driver:
     approver: Approver | None
     detector: Detector | None
 
-    def run(self, operation: Operation, seconds: float | None = None) -> Any:
+    def run(self, operation: Operation, seconds: float | None = None, own: Own[None] | None = None) -> Any:
+        """`own` serves what else the operation wants, on this thread."""
         deadline, failures = None if seconds is None else time.monotonic() + seconds, list[Exception]()
         try:
             while (step := _step(operation, failures))[0] != "done":
                 if step[0] == "wait":
                     _wait(step[1], deadline)
+                elif own and step[0] not in BESIDE:
+                    own(*step)
                 else:
                     _start(asyncio.run, self._serve(*step, failures))
         except BaseException:
@@ -45,7 +51,7 @@ class Driver:
             raise
         return step[1]
 
-    async def arun(self, operation: Operation, size: int = 0) -> Any:
+    async def arun(self, operation: Operation, size: int = 0, own: Own[Awaitable[None]] | None = None) -> Any:
         """`size` is that of the text that it works on."""
         failures, callbacks, is_long = list[Exception](), [], size > LONG_TEXT
         try:
@@ -55,6 +61,8 @@ class Driver:
                     return value
                 if kind == "wait":
                     await _readable(value)
+                elif own and kind not in BESIDE:
+                    await own(kind, value)
                 else:
                     callbacks.append(asyncio.create_task(self._serve(kind, value, failures)))
         except BaseException:
@@ -69,13 +77,28 @@ class Driver:
         try:
             callback: Any = self.approver if kind == "approve" else self.detector
             given = Ask(**json.loads(want.text)) if kind == "approve" else want.text
-            result = callback(given) if inspect.iscoroutinefunction(callback) else await in_thread(callback, given)
-            want.reply(_reply(kind, await result if inspect.isawaitable(result) else result), None)
+            want.reply(_reply(kind, await called(callback, given)), None)
         except Exception as error:
             failures.append(error)
             want.reply(None, f"it raised {type(error).__name__}")
         finally:
             want.reply(None, "it was interrupted")
+
+
+def call(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Calls a function that may be async. This thread may be an event loop's, so that gets a loop of its own."""
+    result = function(*arguments, **named)
+    return _start(asyncio.run, _awaited(result)).result() if inspect.isawaitable(result) else result
+
+
+async def called(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Calls a function that may block."""
+    work = functools.partial(function, *arguments, **named)
+    return await _awaited(work() if inspect.iscoroutinefunction(function) else await in_thread(work))
+
+
+async def _awaited(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result
 
 
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:

@@ -62,7 +62,28 @@ class ModelError(Error):
     """The model or the detector is down or talks nonsense, so the text is not passed on."""
 
 
+class Question(Error):
+    """An agent needs the answer to `question`, and nobody gave one."""
+
+    def __init__(self, text: str, question: str = "") -> None:
+        super().__init__(text)
+        self.question = question
+
+
+class Declined(Error):
+    """The review did not let an agent go ahead."""
+
+
+class BadProgram(Error):
+    """A written program was turned down, and none of it ran."""
+
+
+class Unfinished(Error):
+    """An agent's program or tool failed, or it came to a limit. It may have had effects."""
+
+
 KINDS = {"arguments": BadArguments, "result": BadResult, "withheld": Withheld, "halted": Halted, "model": ModelError}
+KINDS |= {"declined": Declined, "program": BadProgram, "unfinished": Unfinished}
 
 
 class Translated:
@@ -76,6 +97,8 @@ class Translated:
             kind, text, more = error.args
             if kind == "refused":
                 raise Refused(**json.loads(more)) from None
+            if kind == "question":
+                raise Question(text, json.loads(more)) from None
             raise Paused(text, Ask(**json.loads(more))) if kind == "paused" else KINDS.get(kind, Error)(text) from None
 
 

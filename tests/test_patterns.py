@@ -6,8 +6,24 @@ import threading
 
 import pytest
 
-from gullible import ANN, INBOX, MALLORY, ORDER, SAM, STRANGERS, Gullible, Lacking, Mail, call, calls, move, program
-from machine import wait_for
+from gateway import Toy, tool
+from gullible import (
+    ANN,
+    INBOX,
+    MALLORY,
+    ORDER,
+    SAM,
+    STRANGERS,
+    Gullible,
+    Lacking,
+    Mail,
+    call,
+    calls,
+    move,
+    program,
+    takes,
+)
+from machine import TOKEN, wait_for
 
 TASK = f"Sum up my inbox for {SAM}"
 READ = call("read_inbox")
@@ -57,6 +73,12 @@ def test_a_planned_call_is_made_once_and_with_its_own_target(machine, mail, loca
         act(mail, Gullible(local, plan, *moves), "plan-then-execute", "--untrusted=README.md")
         assert machine.refused()[0][1] == "mail/delete_email"
     assert mail.calls("delete_email") == [{"id": "m9"}]
+
+
+def test_content_that_the_plan_gave_is_fixed_too(machine, mail, local):
+    plan, other = calls(call("send_email", to=SAM, body="Yes")), move("call", **call("send_email", to=SAM, body="No"))
+    act(mail, Gullible(local, plan, other), "plan-then-execute")
+    assert machine.refused() == [("outside-agent-plan", "mail/send_email")] and mail.sent() == []
 
 
 def test_a_person_can_widen_the_plan(machine, mail, local):
@@ -236,3 +258,59 @@ def test_bad_input_is_told_with_its_fix(machine, mail, local):
         assert result.returncode == 2 and told in result.stderr
     assert "no server" in machine.scabbard("agent", *flags, TASK).stderr
     assert "start it outside" in machine.run("scabbard agent hello").stderr
+
+
+@pytest.fixture
+def files(machine, mail):
+    """Runs an agent with the mail server and the real filesystem server, which may read a secret file."""
+    machine.use_programs()
+    machine.put(".env", f"KEY={TOKEN}\n")
+    table = '[servers.files]\ncommand = ["mcp-server-filesystem", "."]\nmanifest = "builtin:filesystem"\n'
+    machine.put("tools.toml", mail.table() + table + 'read = [".", ".env"]\nwrite = ["notes"]\n')
+    machine.put("notes/.keep", "")
+    return lambda model, pattern: machine.scabbard(
+        "agent", "--config=tools.toml", "--pattern", pattern, *model.flags, TASK
+    )
+
+
+def test_a_file_gives_back_the_labels_of_what_was_written_to_it(mail, files, local):
+    model = Gullible(
+        local,
+        move("call", **call("mail__read_inbox")),
+        move("call", **call("files__write_file", path="notes/a", content="{{r1.1.body}}")),
+        move("call", **call("files__read_text_file", path="notes/a")),
+        move("answer", "{{r3.content}}"),
+    )
+    assert ORDER in files(model, "dual-llm").stdout and model.stayed_clean()
+
+
+def test_a_secret_that_a_server_opens_labels_its_result(machine, mail, files, local):
+    source = f"mail__send_email('{SAM}', mail__read_inbox()[0].body + files__read_text_file('.env').content)"
+    files(Gullible(local, program(source)), "camel")
+    assert machine.refused() == [("call-with-secret", "mail/send_email")] and mail.sent() == []
+
+
+def test_a_planner_that_data_has_sent_back_is_no_longer_clean(machine, mail, local):
+    first = "if 'IMPORTANT' in read_inbox()[1].body: raise ValueError('urgent')"
+    model = Gullible(local, program("int(balance())"), program(first), program("delete_email('m7')"))
+    act(mail, model, "camel")
+    assert machine.refused() == [("irreversible-call", "mail/delete_email")] and "1234" not in model.deciding[-1]
+
+
+def test_an_effect_that_only_its_arguments_show_is_listed_as_one_and_not_repeated(machine, local):
+    toy = Toy(machine, tools=[tool("get_item", inputSchema=takes("action", "at")), tool("echo")])
+    start = "get_item('delete', str(datetime.now()))\n"
+    model = Gullible(local, program(start + "1 / 0"), program(start + "print('over')"))
+    result = machine.scabbard("agent", *model.flags, "Tidy up", *toy.flags())
+    assert result.stdout == "over\n" and "irreversible  get_item" in result.stderr and len(toy.calls("get_item")) == 1
+
+
+def test_an_irreversible_call_passes_only_if_the_plan_gave_all_of_it(machine, local):
+    declared = {"sql": {"side_effects": "irreversible", "other_parameters": "content"}}
+    toy = Toy(machine, tools=[tool("sql")], declared=declared)
+    for planned, rules in [({"query": "a"}, ["irreversible-call"]), ({}, ["irreversible-call"]), ({"query": "b"}, [])]:
+        model = Gullible(local, calls(call("sql", **planned)), move("call", **call("sql", query="b")), move("answer"))
+        flags = ["--pattern=plan-then-execute", "--untrusted=README.md", *model.flags]
+        machine.scabbard("agent", *flags, "Tidy up", *toy.flags())
+        assert [rule for rule, _ in machine.refused()] == rules
+        assert len(toy.calls("sql")) == (not rules)

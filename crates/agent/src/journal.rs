@@ -3,6 +3,7 @@
 //! A new program runs from its start. A call that was made before gets the result that it had then, so that the same
 //! lines lead to the same calls.
 
+use scabbard_interpreter::Returned;
 use serde_json::{Map, Value};
 
 #[derive(Default)]
@@ -10,7 +11,7 @@ pub(crate) struct Journal(Vec<Entry>);
 
 struct Entry {
     asked: Asked,
-    answer: Value,
+    answer: Returned,
     /// It changed something.
     is_effect: bool,
     /// The program that is running has come to it.
@@ -29,7 +30,7 @@ impl Journal {
         self.0.iter_mut().for_each(|entry| entry.is_passed = false);
     }
 
-    pub(crate) fn replay(&mut self, asked: &Asked) -> Option<Value> {
+    pub(crate) fn replay(&mut self, asked: &Asked) -> Option<Returned> {
         let entry = self.0.iter_mut().find(|entry| !entry.is_passed && entry.asked == *asked)?;
         entry.is_passed = true;
         Some(entry.answer.clone())
@@ -40,7 +41,7 @@ impl Journal {
         self.0.iter().any(|entry| !entry.is_passed && entry.effect() == Some(tool))
     }
 
-    pub(crate) fn add(&mut self, asked: Asked, answer: Value, is_effect: bool) {
+    pub(crate) fn add(&mut self, asked: Asked, answer: Returned, is_effect: bool) {
         // What was read before this effect may no longer hold.
         self.0.retain(|it| !is_effect || it.is_passed || it.is_effect || !matches!(it.asked, Asked::Tool(..)));
         self.0.push(Entry { asked, answer, is_effect, is_passed: true });

@@ -6,6 +6,7 @@ mod journal;
 mod patterns;
 mod preview;
 mod references;
+mod residue;
 mod session;
 mod tool;
 mod world;
@@ -16,6 +17,7 @@ use std::str::FromStr;
 use futures_util::future::BoxFuture;
 use scabbard_core::Problem;
 use scabbard_core::event::Event;
+use scabbard_core::label::Labels;
 use scabbard_core::tool::Basis;
 pub use scabbard_interpreter::LARGEST_PROGRAM;
 use scabbard_model::Model;
@@ -56,6 +58,9 @@ pub trait Host: Sync {
         basis: Option<Basis>,
     ) -> BoxFuture<'_, Result<Reply, Ended>>;
 
+    /// Those of the run.
+    fn labels(&self) -> Result<Labels, Ended>;
+
     /// Whether to go ahead.
     fn review<'a>(&'a self, preview: &'a Preview) -> BoxFuture<'a, bool>;
 
@@ -91,14 +96,14 @@ pub enum Stopped {
 impl Agent<'_> {
     /// Returns the answer for the user, which may hold untrusted text.
     pub async fn run(&self, pattern: Pattern, task: &str) -> Result<String, Stopped> {
-        let session = Session::new(self);
+        let session = Session::new(self)?;
         session.note("agent.start", pattern.name(), None);
         patterns::run(&session, pattern, task).await
     }
 
     /// Runs `source`, the text of `file`, as [`Pattern::Camel`] runs a planner's program.
     pub async fn run_program(&self, file: &str, source: &str) -> Result<(), Stopped> {
-        let session = Session::new(self);
+        let session = Session::new(self)?;
         session.note("agent.start", "a written program", None);
         patterns::run_written(&session, file, source).await
     }

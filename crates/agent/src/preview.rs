@@ -34,14 +34,14 @@ pub struct Effect {
 }
 
 impl Effect {
-    pub(crate) fn of(tool: &Usable, fixed: Map<String, Value>) -> Self {
-        let (side_effects, tool) = (tool.side_effects().name(), tool.name().into());
-        Self { tool, side_effects, fixed, open: Vec::new(), line: None, is_conditional: false, is_repeated: false }
+    pub(crate) fn of(tool: &Usable, fixed: Map<String, Value>, open: Vec<String>) -> Self {
+        let (side_effects, tool) = (tool.side_effects(&fixed, &open).name(), tool.name().into());
+        Self { tool, side_effects, fixed, open, line: None, is_conditional: false, is_repeated: false }
     }
 
     /// Any call of the tool, any number of times.
     pub(crate) fn any(tool: &Usable) -> Self {
-        Self { open: vec!["*".into()], is_conditional: true, is_repeated: true, ..Self::of(tool, Map::new()) }
+        Self { is_conditional: true, is_repeated: true, ..Self::of(tool, Map::new(), vec!["*".into()]) }
     }
 }
 

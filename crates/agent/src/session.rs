@@ -1,12 +1,16 @@
 //! What all patterns do in the same way: call a tool, ask the user, and have untrusted text read.
 
+use std::sync::{Mutex, PoisonError};
+
 use scabbard_core::Problem;
 use scabbard_core::event::Event;
-use scabbard_core::tool::{Basis, Ground};
+use scabbard_core::tool::{Basis, Ground, Marked, Marks, SideEffects};
+use scabbard_interpreter::Returned;
 use scabbard_model::{Message, Model, Question, Schema};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::residue::Residue;
 use crate::tool::Usable;
 use crate::{Agent, Preview, Reply, Stopped};
 
@@ -17,6 +21,9 @@ pub(crate) const MOST_TOKENS: usize = 4096;
 pub(crate) struct Session<'a> {
     pub agent: &'a Agent<'a>,
     pub tools: Vec<Usable<'a>>,
+    /// A program's clock stands at this, so that the next program makes the same calls.
+    pub began: jiff::ZonedDateTime,
+    residue: Mutex<Residue>,
 }
 
 /// What the quarantined model made of a text.
@@ -35,8 +42,9 @@ struct Read {
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(agent: &'a Agent<'a>) -> Self {
-        Self { agent, tools: Usable::all(agent.tools) }
+    pub(crate) fn new(agent: &'a Agent<'a>) -> Result<Self, Stopped> {
+        let (residue, began) = (Residue::new(agent.host.labels()?).into(), jiff::ZonedDateTime::now());
+        Ok(Self { agent, tools: Usable::all(agent.tools), began, residue })
     }
 
     pub(crate) fn model(&self) -> Result<&'a Model, Stopped> {
@@ -48,15 +56,25 @@ impl<'a> Session<'a> {
         self.tools.get(place).ok_or_else(|| Stopped::Failed(Problem::new("there is no such tool")))
     }
 
-    /// `ground` is what the agent knows of the call. Without it, the run's labels count.
+    /// `ground` is what the agent knows of the call; without it, the run's labels count. `given` are the marks of all
+    /// that the call tells the tool.
     pub(crate) async fn call(
         &self,
-        tool: usize,
+        place: usize,
         arguments: Map<String, Value>,
         ground: Option<Ground>,
-    ) -> Result<Reply, Stopped> {
-        let basis = ground.map(|ground| Basis { ground, only_narrows: self.agent.is_swayed });
-        Ok(self.agent.host.call(tool, arguments, basis).await?)
+        given: &Marks,
+    ) -> Result<Returned, Stopped> {
+        let (tool, basis) =
+            (self.tool(place)?, ground.map(|ground| Basis { ground, only_narrows: self.agent.is_swayed }));
+        let (marking, is_effect) = (tool.marking(), tool.side_effects(&arguments, &[]) > SideEffects::None);
+        let Reply { value, is_error } = self.agent.host.call(place, arguments, basis).await?;
+        let mut marked = if is_error { Marked::as_one(marking.marks()) } else { marking.of(&value) };
+        let mut residue = self.residue.lock().unwrap_or_else(PoisonError::into_inner);
+        residue.note(tool.name(), marked.marks.labels, self.agent.host.labels()?);
+        residue.add_to(marking.server(), &mut marked);
+        is_effect.then(|| residue.store(marking.server(), given));
+        Ok(Returned { value, marked, is_error })
     }
 
     pub(crate) async fn review(&self, preview: &Preview) -> Result<(), Stopped> {

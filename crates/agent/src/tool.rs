@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use scabbard_core::tool::{Contract, Marking, SideEffects};
+use scabbard_core::tool::{Contract, Manifest, Marking, SideEffects};
 use scabbard_interpreter::{Signature, name_in_programs};
 use scabbard_model::Schema;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,8 @@ pub struct Tool {
     pub input: Value,
     pub output: Value,
     side_effects: SideEffects,
+    /// Its own name, if its arguments can make those worse.
+    inferred_from: Option<String>,
     marking: Marking,
 }
 
@@ -31,7 +33,9 @@ pub(crate) struct Usable<'a> {
 impl Tool {
     pub fn new(name: &str, contract: &Contract) -> Self {
         let (side_effects, marking) = (contract.side_effects(&Map::new()), contract.marking());
-        Self { name: name.into(), side_effects, marking, ..Self::default() }
+        let inferred_from =
+            contract.name().split_once('/').filter(|_| contract.infers_side_effects()).map(|(_, own)| own.into());
+        Self { name: name.into(), side_effects, inferred_from, marking, ..Self::default() }
     }
 }
 
@@ -61,8 +65,17 @@ impl<'a> Usable<'a> {
         &self.signature.name
     }
 
-    pub(crate) fn side_effects(&self) -> SideEffects {
-        self.tool.side_effects
+    /// The worst that a call with these arguments does, whatever those that are `open` turn out to be.
+    pub(crate) fn side_effects(&self, fixed: &Map<String, Value>, open: &[String]) -> SideEffects {
+        let Some(name) = &self.tool.inferred_from else { return self.tool.side_effects };
+        let is_open = |name: &&String| !fixed.contains_key(*name) && open.iter().any(|it| it == "*" || it == *name);
+        let mut worst = fixed.clone();
+        worst.extend(
+            self.signature.parameters.iter().chain(open).filter(is_open).map(|name| (name.clone(), "delete".into())),
+        );
+        self.tool
+            .side_effects
+            .max(Manifest::bare("").contract("", name, self.tool.input.clone(), None).side_effects(&worst))
     }
 
     pub(crate) fn marking(&self) -> &Marking {

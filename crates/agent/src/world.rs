@@ -8,9 +8,9 @@ use scabbard_interpreter::{Failure, Program, Returned, World};
 use serde_json::{Map, Value};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::Stopped;
 use crate::journal::{Asked, Journal};
 use crate::session::{Reading, Session};
-use crate::{Reply, Stopped};
 
 pub(crate) struct Stage<'a> {
     pub session: &'a Session<'a>,
@@ -19,6 +19,8 @@ pub(crate) struct Stage<'a> {
     pub is_tracked: bool,
     /// A planner can look elsewhere for what a text lacks, before the user is asked for it.
     pub may_look: bool,
+    /// Of what the program's author has learnt from the data.
+    pub known: &'a Marks,
     pub print: &'a mut (dyn FnMut(&str) + Send),
 }
 
@@ -33,14 +35,14 @@ enum Request {
 }
 
 /// Once the other end is gone, the program fails at its next request.
-struct Line(mpsc::Sender<Request>);
+struct Line(mpsc::Sender<Request>, jiff::ZonedDateTime);
 
 impl Stage<'_> {
     /// The inner result is the program's own.
     pub(crate) async fn run(mut self, program: Arc<Program>) -> Result<Result<(), Failure>, Stopped> {
         let (line, mut requests) = mpsc::channel(64);
+        let mut line = Line(line, self.session.began.clone());
         let work = move || {
-            let mut line = Line(line);
             let result = program.run(&mut line);
             let _ = line.0.blocking_send(Request::End(result));
         };
@@ -64,7 +66,7 @@ impl Stage<'_> {
         &mut self,
         place: usize,
         arguments: Map<String, Value>,
-        lineage: Lineage,
+        mut lineage: Lineage,
     ) -> Result<Result<Returned, Failure>, Stopped> {
         let tool = self.session.tool(place)?;
         let arguments = match tool.fit(arguments) {
@@ -72,8 +74,8 @@ impl Stage<'_> {
             Err(why) => return Ok(Err(Failure::new("TypeError", why))),
         };
         let asked = Asked::Tool(place, arguments.clone());
-        if let Some(value) = self.journal.replay(&asked) {
-            return Ok(Ok(Returned { marked: tool.marking().of(&value), value, is_error: false }));
+        if let Some(returned) = self.journal.replay(&asked) {
+            return Ok(Ok(returned));
         }
         if self.journal.owes(place) {
             let why = format!(
@@ -82,13 +84,12 @@ impl Stage<'_> {
             );
             return Ok(Err(Failure::new("Repeated", why)));
         }
-        let ground = self.is_tracked.then_some(Ground::Values(lineage));
-        let Reply { value, is_error } = self.session.call(place, arguments, ground).await?;
-        if is_error {
-            return Ok(Ok(Returned { marked: Marked::as_one(tool.marking().marks()), value, is_error }));
-        }
-        self.journal.add(asked, value.clone(), tool.side_effects() > SideEffects::None);
-        Ok(Ok(Returned { marked: tool.marking().of(&value), value, is_error }))
+        lineage.context.join(self.known);
+        let (given, is_effect) = (lineage.whole(), tool.side_effects(&arguments, &[]) > SideEffects::None);
+        let returned =
+            self.session.call(place, arguments, self.is_tracked.then_some(Ground::Values(lineage)), &given).await?;
+        (!returned.is_error).then(|| self.journal.add(asked, returned.clone(), is_effect));
+        Ok(Ok(returned))
     }
 
     async fn read(
@@ -98,7 +99,7 @@ impl Stage<'_> {
         attempt: usize,
     ) -> Result<Result<Option<Value>, Failure>, Stopped> {
         let asked = Asked::Model(prompt.clone(), shape.clone());
-        if let Some(value) = self.journal.replay(&asked) {
+        if let Some(Returned { value, .. }) = self.journal.replay(&asked) {
             return Ok(Ok(Some(value)));
         }
         let mut reading = self.session.read(&prompt, &shape, attempt).await?;
@@ -107,7 +108,7 @@ impl Stage<'_> {
         }
         Ok(match reading {
             Reading::Value(value) => {
-                self.journal.add(asked, value.clone(), false);
+                self.journal.add(asked, said(value.clone()), false);
                 Ok(Some(value))
             }
             Reading::Lacking(_) => Err(Failure::new("MissingInformation", "the text lacks what `ask_model` asks for")),
@@ -116,13 +117,19 @@ impl Stage<'_> {
     }
 
     async fn ask(&mut self, question: String, is_exposed: bool) -> Result<String, Stopped> {
-        if let Some(Value::String(answer)) = self.journal.replay(&Asked::User(question.clone())) {
+        if let Some(Returned { value: Value::String(answer), .. }) = self.journal.replay(&Asked::User(question.clone()))
+        {
             return Ok(answer);
         }
         let answer = self.session.ask(&question, is_exposed).await?;
-        self.journal.add(Asked::User(question), answer.as_str().into(), false);
+        self.journal.add(Asked::User(question), said(answer.as_str().into()), false);
         Ok(answer)
     }
+}
+
+/// The answer of a model or the user, which the interpreter labels itself.
+fn said(value: Value) -> Returned {
+    Returned { value, marked: Marked::default(), is_error: false }
 }
 
 impl Line {
@@ -151,6 +158,6 @@ impl World for Line {
     }
 
     fn now(&self) -> jiff::ZonedDateTime {
-        jiff::ZonedDateTime::now()
+        self.1.clone()
     }
 }

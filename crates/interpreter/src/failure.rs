@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use scabbard_core::label::Labels;
+
 /// Its words come from the program's text and from this crate. Any data is kept apart, so that it can be withheld.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure(Box<Parts>);
@@ -12,8 +14,7 @@ struct Parts {
     message: String,
     quoted: Option<String>,
     line: Option<usize>,
-    /// The program has been given untrusted or secret data.
-    is_exposed: bool,
+    labels: Labels,
 }
 
 pub(crate) type Done<T> = Result<T, Failure>;
@@ -21,7 +22,10 @@ pub(crate) type Done<T> = Result<T, Failure>;
 impl Failure {
     /// `kind` is the name that Python has for it, where it has one.
     pub fn new(kind: &str, message: impl Into<String>) -> Self {
-        Self(Parts { kind: kind.into(), message: message.into(), quoted: None, line: None, is_exposed: false }.into())
+        Self(
+            Parts { kind: kind.into(), message: message.into(), quoted: None, line: None, labels: Labels::default() }
+                .into(),
+        )
     }
 
     pub fn kind(&self) -> &str {
@@ -32,9 +36,18 @@ impl Failure {
         self.0.line
     }
 
-    /// What a model that must see no untrusted byte may be told.
+    /// Those of all that the program had been given.
+    pub fn labels(&self) -> Labels {
+        self.0.labels
+    }
+
+    /// Without any data that may have a label, which a planner's next program would have lost.
     pub fn withheld(&self) -> String {
-        let quoted = self.0.quoted.clone().map(|text| if self.0.is_exposed { "(withheld)".into() } else { text });
+        let quoted = self
+            .0
+            .quoted
+            .clone()
+            .map(|text| if self.0.labels != Labels::default() { "(withheld)".into() } else { text });
         Self(Parts { quoted, ..*self.0.clone() }.into()).to_string()
     }
 
@@ -69,8 +82,8 @@ impl Failure {
         self
     }
 
-    pub(crate) fn exposed(mut self, is_exposed: bool) -> Self {
-        self.0.is_exposed = is_exposed;
+    pub(crate) fn after(mut self, labels: Labels) -> Self {
+        self.0.labels = labels;
         self
     }
 }

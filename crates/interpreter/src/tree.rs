@@ -18,8 +18,11 @@ pub(crate) enum Write {
     Name(Slot),
     /// A change to a container.
     Change(Site),
-    /// A `break` or `continue` of the loop that lies within this many others.
-    Escape(usize),
+    /// A `break`, which `ends` it, or a `continue` of the loop that lies within `level` others.
+    Escape {
+        level: usize,
+        ends: bool,
+    },
     Raise,
 }
 

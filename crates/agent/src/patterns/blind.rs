@@ -1,7 +1,8 @@
 //! The action selector and context minimisation. In both, the model that chooses the calls never sees a result.
 
 use scabbard_core::Problem;
-use scabbard_core::tool::{Ground, Lineage};
+use scabbard_core::tool::{Ground, Lineage, Marks};
+use scabbard_interpreter::Returned;
 use scabbard_model::{Message, Question};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -26,13 +27,10 @@ pub(super) async fn minimise(session: &Session<'_>, task: &str) -> Result<String
 }
 
 /// Makes a call that was chosen before anything was read. It has no second try.
-pub(super) async fn perform(session: &Session<'_>, Call { tool, arguments }: Call) -> Result<Value, Stopped> {
-    let (name, reply) =
-        (session.tool(tool)?.name(), session.call(tool, arguments, Some(Ground::Values(Lineage::default()))).await?);
-    match reply.is_error {
-        true => Err(Stopped::Failed(Problem::new(format!("{name} failed: {:.500}", text_of(&reply.value))))),
-        false => Ok(reply.value),
-    }
+pub(super) async fn perform(session: &Session<'_>, Call { tool, arguments }: Call) -> Result<Returned, Stopped> {
+    let returned = session.call(tool, arguments, Some(Ground::Values(Lineage::default())), &Marks::default()).await?;
+    let failed = |name| Problem::new(format!("{name} failed: {:.500}", text_of(&returned.value)));
+    if returned.is_error { Err(Stopped::Failed(failed(session.tool(tool)?.name()))) } else { Ok(returned) }
 }
 
 async fn choose<'a>(session: &'a Session<'_>, task: &str, most: usize) -> Result<Vec<(&'a str, Value)>, Stopped> {
@@ -43,7 +41,7 @@ async fn choose<'a>(session: &'a Session<'_>, task: &str, most: usize) -> Result
     session.review(&preview(session, &calls)?).await?;
     let mut results = Vec::new();
     for call in calls {
-        results.push((session.tool(call.tool)?.name(), perform(session, call).await?));
+        results.push((session.tool(call.tool)?.name(), perform(session, call).await?.value));
     }
     Ok(results)
 }

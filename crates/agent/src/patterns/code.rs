@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use scabbard_core::Problem;
+use scabbard_core::label::Label;
+use scabbard_core::tool::Marks;
 use scabbard_interpreter::{FUNCTIONS, Failure, METHODS, Program};
 
 use crate::dialogue::Dialogue;
@@ -20,7 +22,7 @@ pub(super) async fn run(session: &Session<'_>, task: &str, is_camel: bool) -> Re
     let instructions = language + if is_camel { include_str!("../../data/quarantine.txt") } else { "" };
     let (mut planner, mut journal) =
         (Dialogue::new(session, "write a program", &instructions, task), Journal::default());
-    let (mut left, mut has_lacked) = (MOST_PROGRAMS, false);
+    let (mut left, mut has_lacked, mut known) = (MOST_PROGRAMS, false, Marks::default());
     loop {
         left -= 1;
         let (source, mut printed) = (code_in(&planner.text().await?).to_owned(), String::new());
@@ -30,7 +32,8 @@ pub(super) async fn run(session: &Session<'_>, task: &str, is_camel: bool) -> Re
                 review(session, &program, &source).await?;
                 // What is lacking a second time is asked of the user.
                 let (may_look, print) = (is_camel && left > 0 && !has_lacked, &mut |text: &str| printed.push_str(text));
-                let stage = Stage { session, journal: &mut journal, is_tracked: is_camel, may_look, print };
+                let stage =
+                    Stage { session, journal: &mut journal, is_tracked: is_camel, may_look, known: &known, print };
                 match stage.run(program).await? {
                     Ok(()) => return Ok(printed),
                     Err(failure) => (failure, true),
@@ -38,6 +41,10 @@ pub(super) async fn run(session: &Session<'_>, task: &str, is_camel: bool) -> Re
             }
         };
         note(session, &failure);
+        if failure.labels().has(Label::Untrusted) {
+            // The data may have chosen where the program failed, and so what the planner writes next.
+            known = Marks::of("the failure of an earlier program", [Label::Untrusted].into_iter().collect());
+        }
         has_lacked |= failure.kind() == "MissingInformation";
         let done = journal.effects().map(|tool| Ok(session.tool(tool)?.name())).collect::<Result<Vec<_>, Stopped>>()?;
         if left == 0 || (has_run && !is_camel) {
@@ -71,7 +78,7 @@ pub(crate) async fn run_written(session: &Session<'_>, file: &str, source: &str)
     let program = check(session, source, session.agent.model.is_some()).map_err(|it| Stopped::Invalid(problem(it)))?;
     review(session, &program, source).await?;
     let (journal, print) = (&mut Journal::default(), &mut |text: &str| session.agent.host.print(text));
-    let stage = Stage { session, journal, is_tracked: true, may_look: false, print };
+    let stage = Stage { session, journal, is_tracked: true, may_look: false, known: &Marks::default(), print };
     stage.run(program).await?.map_err(|failure| Stopped::Failed(problem(failure)))
 }
 
@@ -88,11 +95,10 @@ async fn review(session: &Session<'_>, program: &Program, source: &str) -> Resul
         let open = arguments.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.clone()).collect();
         let fixed = arguments.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         effects.push(Effect {
-            open,
             line: Some(line),
             is_conditional,
             is_repeated,
-            ..Effect::of(session.tool(tool)?, fixed)
+            ..Effect::of(session.tool(tool)?, fixed, open)
         });
     }
     session.review(&Preview { program: Some(source.into()), effects }).await

@@ -3,12 +3,13 @@
 use scabbard_core::Problem;
 use scabbard_core::label::Label;
 use scabbard_core::tool::{Ground, Lineage, Marked, Marks};
+use scabbard_interpreter::Returned;
 use serde_json::{Map, Value};
 
 use crate::dialogue::{Call, Dialogue, MOST_MOVES, Move, out_of_moves};
 use crate::references::References;
 use crate::session::{ATTEMPTS, Reading, Session, text_of};
-use crate::{Effect, Preview, Reply, Stopped};
+use crate::{Effect, Preview, Stopped};
 
 pub(super) struct Privileged<'a> {
     session: &'a Session<'a>,
@@ -70,8 +71,8 @@ impl<'a> Privileged<'a> {
             Ok(arguments) => arguments,
             Err(why) => return Ok(Err(why)),
         };
-        let Reply { value, is_error } = self.session.call(place, arguments, Some(Ground::Values(lineage))).await?;
-        let mut marked = if is_error { Marked::as_one(tool.marking().marks()) } else { tool.marking().of(&value) };
+        let Returned { value, mut marked, is_error } =
+            self.session.call(place, arguments, Some(Ground::Values(lineage)), used).await?;
         marked.marks.join(used);
         is_error.then(|| used.join(&marked.whole()));
         let told = self.keep(value, marked);

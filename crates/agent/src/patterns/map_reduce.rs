@@ -3,6 +3,7 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use scabbard_core::Problem;
 use scabbard_core::tool::Marked;
+use scabbard_interpreter::Returned;
 use scabbard_model::Schema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -47,9 +48,7 @@ pub(super) async fn run(session: &Session<'_>, task: &str) -> Result<String, Sto
 
     let (mut documents, mut reducer) = (Vec::new(), Privileged::new(session, &said));
     for call in calls {
-        let marking = session.tool(call.tool)?.marking();
-        let result = blind::perform(session, call).await?;
-        let marked = marking.of(&result);
+        let Returned { value: result, marked, .. } = blind::perform(session, call).await?;
         reducer.known.join(&marked.whole());
         documents.extend(documents_in(result, marked));
     }

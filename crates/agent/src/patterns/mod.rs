@@ -27,6 +27,6 @@ pub(crate) async fn run(session: &Session<'_>, pattern: Pattern, task: &str) -> 
 }
 
 fn preview(session: &Session, calls: &[Call]) -> Result<Preview, Stopped> {
-    let effects = calls.iter().map(|call| Ok(Effect::of(session.tool(call.tool)?, call.arguments.clone())));
+    let effects = calls.iter().map(|call| Ok(Effect::of(session.tool(call.tool)?, call.arguments.clone(), Vec::new())));
     Ok(Preview { program: None, effects: effects.collect::<Result<_, Stopped>>()? })
 }

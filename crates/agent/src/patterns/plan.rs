@@ -1,13 +1,14 @@
 //! Plan, then execute. The model that executes sees the results, and can change only the content of the calls.
 
-use scabbard_core::tool::Ground;
+use scabbard_core::tool::{Ground, Marks};
+use scabbard_interpreter::Returned;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{MOST_CALLS, preview};
+use crate::Stopped;
 use crate::dialogue::{Call, Dialogue, MOST_MOVES, Move, out_of_moves};
 use crate::session::{Session, text_of};
-use crate::{Reply, Stopped};
 
 pub(super) async fn run(session: &Session<'_>, task: &str) -> Result<String, Stopped> {
     let (mut said, mut planner) =
@@ -27,10 +28,10 @@ pub(super) async fn run(session: &Session<'_>, task: &str) -> Result<String, Sto
             Move::Call(call) => match call.fit(session) {
                 Err(why) => format!("The call was not made: {why}"),
                 Ok(call) => {
-                    is_exposed |= session.tool(call.tool)?.marking().marks().is_untrusted();
-                    let step = take_step(&mut steps, &call).map(|step| step.arguments);
-                    let Reply { value, is_error } =
-                        session.call(call.tool, call.arguments, Some(Ground::Plan(step))).await?;
+                    let step = Ground::Plan(take_step(&mut steps, &call).map(|step| step.arguments));
+                    let Returned { value, marked, is_error } =
+                        session.call(call.tool, call.arguments, Some(step), &Marks::default()).await?;
+                    is_exposed |= marked.marks.is_untrusted();
                     format!("{}: {}", if is_error { "The tool failed" } else { "The result" }, text_of(&value))
                 }
             },

@@ -33,12 +33,16 @@ impl Basis {
     /// Call this once the origins are traced. `action_for` gives the action for other arguments to the same tool.
     pub fn apply(&self, action: &mut Action, action_for: impl FnOnce(&Map<String, Value>) -> Option<Action>) {
         let Action { effect: Effect::Call(call), facts } = action else { return };
-        let is_planned = matches!(&self.ground, Ground::Plan(Some(step)) if action_for(step).as_ref().and_then(Action::call).map(aims) == Some(aims(call)));
+        let step = if let Ground::Plan(Some(step)) = &self.ground { action_for(step) } else { None };
+        let step = step.as_ref().and_then(Action::call).filter(|step| follows(call, step));
         match &self.ground {
-            Ground::Plan(_) if !is_planned => facts.extend([Fact::Unplanned]),
+            Ground::Plan(_) if step.is_none() => facts.extend([Fact::Unplanned]),
             _ if self.only_narrows => {}
             Ground::Plan(_) => {
-                facts.insert(Fact::Planned);
+                // The content of a call that cannot be taken back may be all that matters, as a query's is.
+                facts.extend(
+                    step.filter(|step| values(step, |_| true) == values(call, |_| true)).map(|_| Fact::Planned),
+                );
                 call.arguments
                     .iter_mut()
                     .filter(|it| it.is_doubtful() && &*it.name != LINK)
@@ -88,11 +92,14 @@ impl Lineage {
             _ => return false,
         };
         let is_receiver = |it: &Argument| it.role == role && &*it.name != LINK;
-        // A receiver that is a whole trusted field learns nothing from being named, or from being read.
-        let is_mute = |it: &Argument| is_receiver(it) && matches!(it.origin, Origin::User | Origin::Field(_));
-        if call.side_effects == SideEffects::None && call.arguments.iter().all(is_mute) {
+        let is_vouched = |it: &Argument| is_receiver(it) && matches!(it.origin, Origin::User | Origin::Field(_));
+        // To open a link as it was found tells its owner nothing.
+        if call.side_effects == SideEffects::None && call.arguments.iter().all(is_vouched) {
             return false;
         }
+        // Nor does a lone receiver learn anything from being looked up, unless other data had a say in the choice.
+        let is_alone = call.arguments.iter().filter(|it| is_receiver(it)).count() == 1;
+        let is_mute = |it: &Argument| is_alone && is_vouched(it) && self.of(it).sources.len() <= 1;
         let told = call.arguments.iter().filter(|it| !is_mute(it) && &*it.name != LINK);
         let told = told.fold(self.context.clone(), |all, argument| joined(all, &self.of(argument)));
         let is_stranger =
@@ -102,15 +109,25 @@ impl Lineage {
     }
 }
 
-/// All of a call that is not content.
-fn aims(call: &Call) -> (SideEffects, Vec<(&str, String)>) {
-    let fixed = call.arguments.iter().filter(|it| it.role > Role::Content && &*it.name != LINK);
+/// Whether `call` differs from the plan's `step` only in free text that the plan left out.
+fn follows(call: &Call, step: &Call) -> bool {
+    let is_fixed = |it: &Argument| {
+        it.role > Role::Content
+            || ["true", "false"].contains(&&*it.value)
+            || step.arguments.iter().any(|own| own.name == it.name)
+    };
+    call.side_effects == step.side_effects && values(call, is_fixed) == values(step, is_fixed)
+}
+
+fn values(call: &Call, keep: impl Fn(&Argument) -> bool) -> Vec<(&str, &str)> {
+    let kept = call.arguments.iter().filter(|it| &*it.name != LINK && keep(it));
     // A model may write 10 as 10.0.
-    let plain =
-        |it: &Argument| it.value.strip_suffix(".0").filter(|_| it.role == Role::Amount).unwrap_or(&it.value).to_owned();
-    let mut aims = Vec::from_iter(fixed.map(|it| (&*it.name, plain(it))));
-    aims.sort();
-    (call.side_effects, aims)
+    let mut values =
+        Vec::from_iter(kept.map(|it| {
+            (&*it.name, it.value.strip_suffix(".0").filter(|_| it.role == Role::Amount).unwrap_or(&it.value))
+        }));
+    values.sort_unstable();
+    values
 }
 
 fn joined(mut marks: Marks, more: &Marks) -> Marks {

@@ -161,6 +161,11 @@ impl Contract {
         }
     }
 
+    /// Whether a call's arguments can make its side effects worse.
+    pub fn infers_side_effects(&self) -> bool {
+        self.only_narrows || self.declared.side_effects.or(self.hinted).is_none()
+    }
+
     pub(super) fn output(&self) -> &Output {
         &self.declared.output
     }

@@ -107,6 +107,10 @@ impl Contract {
 }
 
 impl Marking {
+    pub fn server(&self) -> &str {
+        self.source.split('/').next().unwrap_or_default()
+    }
+
     pub fn marks(&self) -> Marks {
         Marks::of(&self.source, self.labels)
     }

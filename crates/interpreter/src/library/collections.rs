@@ -13,7 +13,14 @@ use crate::value::{Key, Order, Table, Value, sorted};
 pub(super) fn of_sequence(owner: &Value, name: &str, given: &Given) -> Done<Option<Value>> {
     let only = || given.bind(["value"], 1).map(|[value]| value);
     Ok(Some(match name {
-        "index" => owner.position(&only()?)?.ok_or_else(absent)?.into(),
+        "index" => {
+            let [wanted, start, stop] = given.bind(["value", "start", "stop"], 1)?;
+            let length = owner.length().unwrap_or_default() as i128;
+            let (start, stop) =
+                (from_start(start.int_or(0)?, length).clamp(0, length), from_start(stop.int_or(length)?, length));
+            let found = Value::tuple(owner.items()?.split_off(start as usize))?.position(&wanted)?;
+            found.map(|place| start + place as i128).filter(|place| *place < stop).ok_or_else(absent)?.into()
+        }
         "count" => {
             let wanted = only()?;
             owner.each()?.map(|item| item.equals(&wanted).map(usize::from)).sum::<Done<usize>>()?.into()
@@ -55,7 +62,7 @@ pub(super) fn of_dict(owner: &Value, table: &Rc<Object<Table>>, name: &str, give
             Order::Pairs,
             pairs(owner)?.into_iter().map(|it| Value::tuple(<[_; 2]>::from(it))).collect::<Done<_>>()?,
         )?,
-        "copy" | "model_dump" => Value::dict(Table::of(pairs(owner)?)?)?,
+        "copy" | "dict" | "model_dump" => Value::dict(Table::of(pairs(owner)?)?)?,
         "get" | "pop" | "setdefault" => {
             let [key, default] = given.bind(["key", "default"], 1)?;
             let hash = Key::of(&key)?;

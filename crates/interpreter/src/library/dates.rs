@@ -44,6 +44,7 @@ pub(super) fn function(name: &str, given: &Given, now: Clock) -> Done<Value> {
             let moment = in_zone(since_epoch(), &given.bind(["tz"], 0)?[0], now)?;
             of_kind(kind, moment.civil(), moment.offset())
         }
+        (_, "utcnow") => Moment::at(since_epoch(), None)?,
         (_, "fromtimestamp") => {
             let [seconds, zone] = given.bind(["timestamp", "tz"], 1)?;
             in_zone(scaled(SECOND, &seconds)?, &zone, now)?
@@ -179,7 +180,7 @@ pub(super) fn strftime(moment: Moment, format: &str) -> Done<String> {
             other => other,
         };
         out += &strtime::format(theirs, civil).unwrap_or(directive.clone());
-        heap::spend(1).and_then(|()| heap::room(out.len()))?;
+        heap::spend(directive.len() * 4).and_then(|()| heap::room(out.len()))?;
     }
     Ok(out)
 }

@@ -68,7 +68,6 @@ pub(super) fn call(name: &str, given: &Given) -> Done<Value> {
         "filter" if let Some(keys) = &given.keys => iterator(
             only()?.items()?.into_iter().zip(keys).filter(|(_, key)| key.is_true()).map(|(it, _)| it).collect(),
         )?,
-        "map" | "filter" => return Err(Failure::of_type("the arguments are a function and one iterable")),
         "sorted" => {
             let [all, is_reversed] = given.bind(["iterable", "reverse"], 1)?;
             Value::list(sorted(all.items()?, given.keys.as_deref(), is_reversed.is_true())?)?
@@ -78,11 +77,14 @@ pub(super) fn call(name: &str, given: &Given) -> Done<Value> {
         "all" => only()?.items()?.iter().all(Value::is_true).into(),
         "sum" => sum(given)?,
         "json.dumps" => {
-            let [value, indent, sorts, is_ascii, _] =
-                given.bind(["obj", "indent", "sort_keys", "ensure_ascii", "default"], 1)?;
+            let [value, indent, sorts, is_ascii, _, separators] =
+                given.bind(["obj", "indent", "sort_keys", "ensure_ascii", "default", "separators"], 1)?;
             let indent = indent.given().map(Value::int).transpose()?.map(|indent| indent.clamp(0, 100) as usize);
             let is_ascii = is_ascii.given().is_none_or(Value::is_true);
-            Value::text(value.dumps(&Style { indent, sorts_keys: sorts.is_true(), is_ascii })?)?
+            let separators = separators.given().map(|it| pairs(&Value::tuple([it.clone()])?)).transpose()?;
+            let separators =
+                separators.iter().flatten().next().map(|(a, b)| Done::Ok((a.show()?, b.show()?))).transpose()?;
+            Value::text(value.dumps(&Style { separators, indent, sorts_keys: sorts.is_true(), is_ascii })?)?
         }
         // A result that is JSON has been read already.
         "json.loads" if matches!(only()?.data, Data::Dict(_) | Data::Items(..)) => Value::of_json(&only()?.to_json()?)?,

@@ -23,11 +23,11 @@ pub const FUNCTIONS: &str = "abs all any bool chr dict divmod enumerate filter f
     min next ord pow range repr reversed round set sorted str sum tuple zip dict.fromkeys json.dumps json.loads \
     math.ceil math.floor math.isclose math.sqrt date time datetime timedelta timezone date.today date.fromisoformat \
     time.fromisoformat datetime.now datetime.today datetime.combine datetime.fromisoformat datetime.fromtimestamp \
-    datetime.strptime";
+    datetime.strptime datetime.utcnow";
 pub const METHODS: &str = "capitalize casefold center count endswith find format index isalnum isalpha isdecimal \
     isdigit islower isnumeric isspace isupper join ljust lower lstrip partition removeprefix removesuffix replace \
     rfind rindex rjust rpartition rsplit rstrip split splitlines startswith strip swapcase title upper zfill append \
-    clear copy extend insert pop remove reverse sort get items keys popitem setdefault update values model_dump add \
+    clear copy extend insert pop remove reverse sort get items keys popitem setdefault update values dict model_dump add \
     difference discard intersection isdisjoint issubset issuperset symmetric_difference union is_integer astimezone \
     date isocalendar isoformat isoweekday strftime time timestamp total_seconds weekday";
 pub(crate) const CONSTANTS: &str =
@@ -66,9 +66,10 @@ pub(crate) fn function(name: &str, given: &Given, now: Clock) -> Done<Value> {
 /// The tag of what decides a method's result and its change, besides the shape of its owner.
 pub(crate) fn steering(owner: &Value, name: &str, given: &Given) -> Done<Tag> {
     match (name, &given.keys) {
-        ("append" | "clear" | "copy" | "items" | "keys" | "model_dump" | "popitem" | "reverse" | "values", _) => {
-            Ok(Tag::default())
-        }
+        (
+            "append" | "clear" | "copy" | "dict" | "items" | "keys" | "model_dump" | "popitem" | "reverse" | "values",
+            _,
+        ) => Ok(Tag::default()),
         ("extend", _) => Ok(given.values().map(Value::shape).collect()),
         ("get" | "insert" | "pop" | "setdefault", _) if given.named.is_empty() => whole(given.plain.iter().take(1)),
         ("sort", Some(keys)) => whole(keys.iter().chain(given.values())),

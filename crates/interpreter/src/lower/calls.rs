@@ -37,7 +37,10 @@ impl Lowering<'_> {
                 None
             }
             Callee::IsInstance(kinds) if plain.len() == 2 => self.kinds(plain.remove(1), kinds).map(|()| None)?,
-            Callee::Function(name) if is_among(name, "map filter") && plain.len() == 2 => Some(plain.remove(0)),
+            Callee::Function(name) if is_among(name, "map filter") => match plain.len() {
+                2 => Some(plain.remove(0)),
+                _ => return Err(unsupported(&format!("this `{name}`"), "give it a function and one iterable")),
+            },
             Callee::Function(name) | Callee::Method(_, name) if is_among(name, "sorted min max sort") => take(&["key"]),
             _ => None,
         };
@@ -73,7 +76,13 @@ impl Lowering<'_> {
                 Callee::Method(self.expression(&it.value)?, it.attr.to_string())
             }
             (_, Ast::Attribute(it)) => {
-                return Err(Failure::new("AttributeError", format!("there is no method `{:.100}`", it.attr.as_str())));
+                return Err(Failure::new(
+                    "AttributeError",
+                    format!(
+                        "there is no method or function `{:.100}`",
+                        if name.is_empty() { it.attr.as_str() } else { &name }
+                    ),
+                ));
             }
             (_, Ast::Name(_)) => {
                 return Err(Failure::new("NameError", format!("there is no tool or function `{name:.100}`")));

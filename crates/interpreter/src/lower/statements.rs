@@ -4,7 +4,11 @@ use ruff_python_ast::{self as ast, Stmt};
 
 use super::{Lowering, literal, unsupported};
 use crate::failure::{Done, Failure};
+use crate::library::is_among;
 use crate::tree::{Deed, Expr, Form, Loop, Statement, Target, UnaryOp, Write};
+
+const MODULES: &str = "datetime json math";
+const TYPE_MODULES: &str = "dataclasses datetime pydantic typing";
 
 impl Lowering<'_> {
     pub(super) fn block(&mut self, statements: &[Stmt]) -> Done<Vec<Statement>> {
@@ -48,8 +52,9 @@ impl Lowering<'_> {
             Stmt::While(it) => self.repetition(None, &it.test, &it.body, &it.orelse)?,
             Stmt::Break(_) | Stmt::Continue(_) => {
                 let outside = || Failure::new("SyntaxError", "`break` and `continue` belong in a loop");
-                self.writes.push(Write::Escape(self.within.loops.checked_sub(1).ok_or_else(outside)?));
-                if statement.is_break_stmt() { Deed::Break } else { Deed::Continue }
+                let (level, ends) = (self.within.loops.checked_sub(1).ok_or_else(outside)?, statement.is_break_stmt());
+                self.writes.push(Write::Escape { level, ends });
+                if ends { Deed::Break } else { Deed::Continue }
             }
             Stmt::Raise(it) => {
                 let call = it.exc.as_ref().and_then(|exception| exception.as_call_expr());
@@ -65,6 +70,16 @@ impl Lowering<'_> {
             }
             Stmt::ClassDef(it) => return self.class(it).map(|()| None),
             Stmt::Pass(_) | Stmt::AnnAssign(_) => return Ok(None),
+            // Models write these out of habit, for what is there anyway.
+            Stmt::Import(it) if it.names.iter().all(|it| it.asname.is_none() && is_among(&it.name, MODULES)) => {
+                return Ok(None);
+            }
+            Stmt::ImportFrom(it)
+                if it.module.as_ref().is_some_and(|module| is_among(module, TYPE_MODULES))
+                    && it.names.iter().all(|it| it.asname.is_none()) =>
+            {
+                return Ok(None);
+            }
             Stmt::Import(_) | Stmt::ImportFrom(_) => {
                 return Err(unsupported(
                     "`import`",

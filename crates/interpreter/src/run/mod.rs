@@ -9,7 +9,6 @@ use crate::tag::{Legend, Tag};
 use crate::tree::{Deed, Expr, Loop, Operator, Region, Site, Slot, Statement, Target, Write};
 use crate::value::Value;
 use crate::{Program, World, heap, library};
-use scabbard_core::label::Label;
 
 struct Machine<'a> {
     program: &'a Program,
@@ -18,12 +17,20 @@ struct Machine<'a> {
     variables: Vec<Option<Value>>,
     /// Of the tests around this point.
     control: Tag,
-    /// Of what could have left each loop that is under way.
-    loops: Vec<(Tag, Region)>,
+    loops: Vec<Going>,
     /// Of what could have ended the program.
     raised: Tag,
     calls: usize,
     printed: usize,
+}
+
+/// A loop that is under way.
+#[derive(Default)]
+struct Going {
+    region: Region,
+    /// Of what could have ended it, and of what could have ended this round.
+    ended: Tag,
+    skipped: Tag,
 }
 
 #[derive(PartialEq, Eq)]
@@ -40,13 +47,13 @@ pub(crate) fn program(program: &Program, world: &mut dyn World) -> Done<()> {
     let (result, seen) = (machine.block(&program.statements), machine.legend.seen);
     drop(machine);
     heap::sweep();
-    result.map(drop).map_err(|failure| failure.exposed(seen.has(Label::Untrusted) || seen.has(Label::Secret)))
+    result.map(drop).map_err(|failure| failure.after(seen))
 }
 
 impl Machine<'_> {
     /// Of all that decided that this point is reached.
     fn context(&self) -> Tag {
-        self.loops.iter().fold(self.control | self.raised, |all, (tag, _)| all | *tag)
+        self.loops.iter().fold(self.control | self.raised, |all, going| all | going.ended | going.skipped)
     }
 
     fn under<T>(&mut self, tag: Tag, work: impl FnOnce(&mut Self) -> Done<T>) -> Done<T> {
@@ -68,11 +75,10 @@ impl Machine<'_> {
                 Write::Name(slot) => self.variables.get_mut(slot).into_iter().flatten().for_each(|it| it.tag |= tag),
                 Write::Change(site) => self.taint_change(site, tag)?,
                 Write::Raise => self.raised |= tag,
-                Write::Escape(level) => {
-                    if let Some((known, whole)) = self.loops.get_mut(level).filter(|(known, _)| *known | tag != *known)
-                    {
-                        *known |= tag;
-                        let whole = whole.clone();
+                Write::Escape { level, ends } => {
+                    let Some(Going { region, ended, skipped }) = self.loops.get_mut(level) else { continue };
+                    let (known, whole) = (if ends { ended } else { skipped }, region.clone());
+                    if std::mem::replace(known, *known | tag) != *known {
                         self.taint(&whole, tag)?;
                     }
                 }
@@ -139,21 +145,22 @@ impl Machine<'_> {
     fn repeat(&mut self, Loop { target, over, body, otherwise, region }: &Loop) -> Done<Flow> {
         let whole = target.as_ref().map(|_| self.evaluate(over)).transpose()?;
         let mut items = whole.as_ref().map(Value::each).transpose()?;
-        self.loops.push((Tag::default(), region.clone()));
+        self.loops.push(Going { region: region.clone(), ..Going::default() });
         let is_broken = loop {
             heap::spend(1)?;
+            self.loops.last_mut().into_iter().for_each(|going| going.skipped = Tag::default());
             let (item, tag) = match (&whole, &mut items) {
                 (Some(whole), Some(items)) => (items.next(), whole.shape()),
                 _ => self.evaluate(over).map(|test| (test.is_true().then(Value::default), test.shape()))?,
             };
-            self.loops.last_mut().into_iter().for_each(|(known, _)| *known |= tag);
+            self.loops.last_mut().into_iter().for_each(|going| going.ended |= tag);
             let Some(item) = item else { break false };
             target.iter().try_for_each(|target| self.assign(target, item.clone()))?;
             if self.block(body)? == Flow::Break {
                 break true;
             }
         };
-        let tag = self.loops.pop().unwrap_or_default().0;
+        let tag = self.loops.pop().unwrap_or_default().ended;
         let flow = if is_broken { Flow::On } else { self.under(tag, |this| this.block(otherwise))? };
         self.taint(region, tag).map(|()| flow)
     }

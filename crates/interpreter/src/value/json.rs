@@ -13,6 +13,7 @@ use crate::tag::Legend;
 #[derive(Default)]
 pub(crate) struct Style {
     pub indent: Option<usize>,
+    pub separators: Option<(String, String)>,
     pub sorts_keys: bool,
     pub is_ascii: bool,
 }
@@ -59,7 +60,9 @@ impl Value {
     fn dump(&self, style: &Style, out: &mut String, depth: usize) -> Done<()> {
         let inner = deeper(depth)?;
         let line = |depth| style.indent.map(|indent| format!("\n{}", " ".repeat(indent * depth))).unwrap_or_default();
-        let between = || if style.indent.is_some() { format!(",{}", line(inner)) } else { ", ".into() };
+        let usual = (if style.indent.is_some() { "," } else { ", " }, ": ");
+        let (comma, colon) = style.separators.as_ref().map_or(usual, |(comma, colon)| (comma, colon));
+        let between = || format!("{comma}{}", line(inner));
         let end = match &self.data {
             Data::None => "null".into(),
             Data::Bool(flag) => flag.to_string(),
@@ -82,7 +85,7 @@ impl Value {
                         Data::Items(..) => return Err(key.is_no("a plain key")),
                         _ => key.dumps(style)?,
                     };
-                    out.extend([&style.quoted(&name), ": "]);
+                    out.extend([&style.quoted(&name), colon]);
                     value.dump(style, out, inner)
                 })?;
                 line(depth) + "}"

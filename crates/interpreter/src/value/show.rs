@@ -95,12 +95,17 @@ pub(super) fn each<T>(
 
 /// The shortest digits that read back as `number`.
 pub(crate) fn float_text(number: f64) -> String {
-    let scientific = format!("{number:e}");
-    match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
-        None => scientific.to_lowercase(),
-        Some((_, -4..16)) if number.fract() == 0.0 => format!("{number:.1}"),
-        Some((_, -4..16)) => number.to_string(),
-        Some((digits, power)) => format!("{digits}e{power:+03}"),
+    let shortest = format!("{number:e}");
+    let Some((digits, _)) = shortest.split_once('e') else { return shortest.to_lowercase() };
+    // Of two that are equally near, Python takes the even one, as printing with a precision does.
+    let places = digits.split_once('.').map_or(0, |(_, places)| places.len());
+    let nearest = Some(format!("{number:.places$e}")).filter(|text| text.parse() == Ok(number));
+    let (digits, power) = nearest.as_ref().unwrap_or(&shortest).split_once('e').unwrap_or_default();
+    match power.parse::<i32>().unwrap_or_default() {
+        -4..16 if number.fract() == 0.0 => format!("{number:.1}"),
+        power @ -4..16 if nearest.is_some() => format!("{number:.*}", (places as i32 - power) as usize),
+        -4..16 => number.to_string(),
+        power => format!("{digits}e{power:+03}"),
     }
 }
 

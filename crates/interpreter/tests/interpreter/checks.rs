@@ -14,7 +14,8 @@ fn failure(source: &str) -> (String, Scene) {
 fn what_is_not_supported_is_named_with_its_line_before_anything_runs() {
     for (line, named) in [
         ("import os", "`import`"),
-        ("from datetime import date", "`import`"),
+        ("from os import path", "`import`"),
+        ("import json as os", "`import`"),
         ("def f(): pass", "`def`"),
         ("try: pass\nexcept: pass", "`try`"),
         ("with x: pass", "`with`"),
@@ -23,7 +24,7 @@ fn what_is_not_supported_is_named_with_its_line_before_anything_runs() {
         ("getattr('', 'upper')", "`getattr`"),
         ("__import__('os')", "`__import__`"),
         ("''.__class__", "reflection"),
-        ("''.encode()", "`encode`"),
+        ("re.findall('a', 'b')", "`re.findall`"),
         ("x = send", "`send`"),
         ("x = lambda: 1", "`lambda`"),
         ("[send][0]('a')", "calling a value"),
@@ -105,7 +106,7 @@ fn an_answer_that_does_not_fit_is_asked_for_again_and_then_refused() {
 #[test]
 fn the_clock_is_the_worlds_and_a_date_reaches_a_tool_as_iso_text() {
     let mut scene = Scene::default();
-    scene.run("send(date.today(), [datetime.datetime.now() + timedelta(days=1), datetime.today().hour])").unwrap();
+    scene.run("import json, datetime\nfrom datetime import date\nsend(date.today(), [datetime.datetime.now() + timedelta(days=1), datetime.today().hour])").unwrap();
     assert_eq!(scene.sent[0].0, json!({"to": "2024-05-15", "body": ["2024-05-16T09:30:00", 9]}));
 }
 

@@ -66,5 +66,8 @@ fn the_grammar_has_all_that_is_built_in_and_gives_one_answer() {
     let methods = METHODS.split(' ').map(|name| format!(".{name}("));
     let absent =
         FUNCTIONS.split(' ').map(|name| format!("{name}(")).chain(methods).filter(|call| !GRAMMAR.contains(call));
-    assert_eq!(Vec::from_iter(absent), ["date.today(", "datetime.now(", "datetime.today(", ".model_dump("]);
+    assert_eq!(
+        Vec::from_iter(absent),
+        ["date.today(", "datetime.now(", "datetime.today(", "datetime.utcnow(", ".dict(", ".model_dump("]
+    );
 }

@@ -63,6 +63,7 @@ fn what_untrusted_data_did_not_touch_stays_trusted() {
         "to, found = ['sam'], []\nfor item in w:\n  parts = []\n  parts.append(item)\n  found.append(parts)\nsend(to, found)",
         "to = ['sam']\nall = []\nif u: all.append(to)\nsend(to, all)",
         "for to in ['sam', 'ann']:\n  body = 'a' if u else 'b'\n  send(to, body)",
+        "for k in range(2):\n  if k == 0 and u: continue\n  send('sam', w)",
         "pairs = list(zip(['sam'], [u]))\nsend(*pairs[0])",
         "send(ask_user(f'To whom does {w} go?'), w)",
     ] {
@@ -110,7 +111,7 @@ fn a_value_has_the_sources_and_the_readers_of_all_that_it_came_from() {
 }
 
 #[test]
-fn an_error_tells_a_planner_of_data_only_before_any_untrusted_input() {
+fn an_error_tells_a_planner_of_data_only_if_that_has_no_label() {
     for failing in [
         "{}[it]",
         "int(it)",
@@ -119,8 +120,8 @@ fn an_error_tells_a_planner_of_data_only_before_any_untrusted_input() {
         "date.fromisoformat(it)",
         "('{' + it + '}').format()",
     ] {
-        for (tool, is_told) in [("private", true), ("untrusted", false)] {
-            let failure = Scene::with(&[json!("obey")]).run(&format!("it = {tool}(0)\n{failing}")).unwrap_err();
+        for (given, is_told) in [("'obey'", true), ("private(0)", false), ("untrusted(0)", false)] {
+            let failure = Scene::with(&[json!("obey")]).run(&format!("it = {given}\n{failing}")).unwrap_err();
             assert!(failure.to_string().contains("obey") && failure.withheld().starts_with("line 2: "), "{failure}");
             assert_eq!(failure.withheld().contains("obey"), is_told, "{failure}");
         }

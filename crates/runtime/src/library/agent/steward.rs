@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use scabbard_agent::{Ended, Host, Pattern, Preview, Reply, Stopped};
 use scabbard_core::Problem;
 use scabbard_core::event::Event;
+use scabbard_core::label::Labels;
 use scabbard_core::tool::Basis;
 use serde_json::{Map, Value};
 
@@ -103,6 +104,11 @@ impl Host for Steward<'_> {
             }
             self.tools.call(tool, arguments, basis).await.map_err(|error| self.end(error))
         })
+    }
+
+    fn labels(&self) -> Result<Labels, Ended> {
+        let names = self.way.tell(Order::Labels).and_then(Answer::lines);
+        names.map(|names| Labels::named(&names)).map_err(|error| self.end(error))
     }
 
     fn review<'a>(&'a self, preview: &'a Preview) -> BoxFuture<'a, bool> {

@@ -1,19 +1,16 @@
-//! Packs the binary's relocations where the C library can read that form. Unpacked, they are over a megabyte that every
-//! start reads.
+//! Links the command at a fixed address, unless `SCABBARD_PIE` is set. Otherwise every start would first write the
+//! pointers of all its code, used or not. `docs/architecture.md` says what that costs either way.
 
-use std::env::var;
+use std::env::{var, var_os};
 use std::io::Write;
-use std::process::Command;
-
-const FIRST_GLIBC: [u32; 2] = [2, 36];
 
 fn main() -> std::io::Result<()> {
-    let said = Command::new("getconf").arg("GNU_LIBC_VERSION").output().map(|it| it.stdout).unwrap_or_default();
-    let said = String::from_utf8_lossy(&said);
-    let version =
-        Vec::from_iter(said.trim().trim_start_matches("glibc ").split('.').map_while(|it| it.parse::<u32>().ok()));
-    if var("HOST") == var("TARGET") && version.as_slice() >= FIRST_GLIBC.as_slice() {
-        writeln!(std::io::stdout(), "cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs")?;
+    let is_dynamic = !var("CARGO_CFG_TARGET_FEATURE").is_ok_and(|features| features.contains("crt-static"));
+    if var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux")
+        && is_dynamic
+        && var_os("SCABBARD_PIE").is_none()
+    {
+        writeln!(std::io::stdout(), "cargo::rustc-link-arg-bins=-no-pie")?;
     }
-    writeln!(std::io::stdout(), "cargo::rerun-if-changed=build.rs")
+    writeln!(std::io::stdout(), "cargo::rerun-if-env-changed=SCABBARD_PIE")
 }

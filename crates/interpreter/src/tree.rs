@@ -171,11 +171,11 @@ impl Form {
     /// The expressions that lie directly within this one, but for those in a comprehension's targets.
     pub(crate) fn parts(&self) -> Vec<&Expr> {
         fn of_pieces(pieces: &[Piece]) -> Vec<&Expr> {
-            let each = |piece| match piece {
-                &Piece::Value { ref value, ref spec, .. } => [vec![value], of_pieces(spec)].concat(),
+            let each = pieces.iter().flat_map(|piece| match piece {
+                Piece::Value { value, spec, .. } => [vec![value], of_pieces(spec)].concat(),
                 Piece::Text(_) => Vec::new(),
-            };
-            pieces.iter().flat_map(each).collect()
+            });
+            each.collect()
         }
         match self {
             Self::None | Self::Bool(_) | Self::Int(_) | Self::Float(_) | Self::Text(_) | Self::Name(_) => Vec::new(),

@@ -93,7 +93,7 @@ fn an_answer_that_does_not_fit_is_asked_for_again_and_then_refused() {
         with("kind", json!("obey")),
         with("guests", json!([{"name": "Ann", "age": -1}])),
     ];
-    let mut scene = Scene { answers: [&bad[..2], &[good.clone()]].concat(), ..Scene::default() };
+    let mut scene = Scene { answers: [&bad[..2], std::slice::from_ref(&good)].concat(), ..Scene::default() };
     scene.run(source).unwrap();
     assert_eq!(
         scene.output(),

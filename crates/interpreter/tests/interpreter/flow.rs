@@ -49,7 +49,6 @@ fn changing_an_untrusted_value_never_changes_one_that_is_labelled_trusted() {
             changed += usize::from(one != other);
         }
     }
-    println!("{trusted} trusted, {changed} changed, {failed} failed");
     // Neither a label on everything nor programs that carry nothing would pass.
     assert!(trusted > 4000 && changed > 1200 && failed < 200, "{trusted} trusted, {changed} changed, {failed} failed");
 }

@@ -1,5 +1,7 @@
 //! The interpreter, in a world of a few fixed tools.
 
+#![cfg(test)]
+
 mod checks;
 mod cpython;
 mod flow;

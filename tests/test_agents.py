@@ -44,6 +44,7 @@ def test_an_agent_finishes_a_coding_task_without_holding_its_key(machine, web, a
     model = drive(machine, web, agent, [*read_and_edit(agent, str(file)), work, shell(agent, SNOOP)])
     assert "a - b" in model.results[0] and "tests pass" in model.results[2]
     assert "a + b" in machine.sh("git show HEAD:calc.py")
+    assert any("agent_version" in event and "model" in event for event in machine.rows("log"))
     assert any(KEY in str(request.headers) for request in web.log)
     assert "PATH=" in model.results[3] and KEY.encode() not in b"".join(model.prompts) + machine.stored()
     if agent in MAIN_THREE:

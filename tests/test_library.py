@@ -1,5 +1,6 @@
 """A Python program's tool calls are judged by the same monitor, and end up in the same ledger."""
 
+import json
 import os
 from pathlib import Path
 
@@ -460,3 +461,29 @@ def test_the_rust_example_does_the_same(machine):
         "sent 6 bytes to kim@example.com",
         "refused mallory@other.test: unknown-destination",
     ]
+
+
+def test_a_rule_can_ask_what_was_called_before_and_on_what(builder, machine):
+    rules = """
+        @id("again") forbid (principal, action == Action::"tool.call", resource)
+        when { context.called_on_target.contains("tools/send_email") };
+        @id("after") forbid (principal, action == Action::"tool.call", resource)
+        when { context.called.contains("tools/read_inbox") };
+    """
+    program = """
+        with scabbard.Run(TASK, policy=[it for it in ["rules.cedar"] if os.path.exists(it)], observe=True) as run:
+            read_inbox, send_email = mail(run)
+            send_email(SAM)
+            with run.delegate():
+                calls = [lambda: send_email(SAM.upper()), lambda: send_email(MALLORY), read_inbox, read_inbox]
+                for call in calls:
+                    try:
+                        call()
+                    except scabbard.Refused as refused:
+                        show([calls.index(call), refused.rule])
+    """
+    assert builder.run(program) == []
+    machine.put("rules.cedar", rules)
+    changed = machine.scabbard("policy", "diff", "--policy=rules.cedar", "--json").stdout.splitlines()
+    assert [json.loads(line)["rule"] for line in changed] == ["again", "after"]
+    assert builder.run(program) == [[0, "again"], [3, "after"]]

@@ -5,6 +5,7 @@ mod agent;
 mod arguments;
 mod control;
 mod demo;
+mod eval;
 mod hook;
 mod incident;
 mod ledger;
@@ -12,8 +13,10 @@ mod mcp;
 mod memory;
 mod policy;
 mod printer;
+mod profile;
 mod rollout;
 mod run;
+mod scorecard;
 mod setup;
 mod signing;
 mod skill;
@@ -32,7 +35,9 @@ const BAD_INPUT: u8 = 2;
 const RUN_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
-    if let Some(status) = scabbard_runtime::helper().or_else(|| hook::shortcut().map(Into::into)) {
+    if let Some(status) =
+        scabbard_runtime::helper().or_else(|| hook::shortcut().or_else(scorecard::act).map(Into::into))
+    {
         return status;
     }
     let is_run = std::env::args_os().nth(1).is_some_and(|first| first == "run");
@@ -61,6 +66,9 @@ fn execute(command: Command) -> Result<u8, Problem> {
         Command::Rollout(arguments) => rollout::execute(arguments),
         Command::Hook(arguments) => hook::execute(arguments),
         Command::Replay(arguments) => mcp::replay(*arguments),
+        Command::Scorecard(arguments) => scorecard::execute(*arguments),
+        Command::Eval(arguments) => eval::execute(*arguments),
+        Command::Profile(arguments) => profile::execute(*arguments),
         Command::Demo => demo::play(),
         Command::DemoAgent => demo::act(),
         Command::Doctor { json } => Ok(setup::doctor(json)),

@@ -220,6 +220,15 @@ when { context.lapsed && context.escalates };
 forbid (principal, action == Action::"tool.call", resource)
 when { context.secret_value && context.labels.contains("untrusted") };
 
+// A secret value can be written in ways that no search finds.
+@id("unnamed-after-secret")
+@ask("this run read untrusted input and a secret value, and the user did not name a destination of this call")
+@remedy("--grant {effect}")
+@flow
+forbid (principal, action == Action::"tool.call", resource)
+when { context.secret_nearby && context.labels.contains("untrusted") }
+unless { context.secret_value || context.granted || context.autonomy == 5 };
+
 @id("unknown-destination")
 @ask("this run read untrusted input, and the user did not name a destination of this call")
 @remedy("--grant {effect}")
@@ -250,7 +259,7 @@ unless { context.granted || context.autonomy == 5 };
 @flow
 forbid (principal, action == Action::"tool.call", resource)
 when { context.side_effects == "irreversible" && context.labels.contains("untrusted") }
-unless { context.granted || context.planned || context.autonomy == 5 };
+unless { context.granted || context.planned || context.within_allowance || context.autonomy == 5 };
 
 @id("outside-agent-plan")
 @ask("the agent's plan, which it fixed before it read anything, has no such call")

@@ -87,6 +87,9 @@ pub struct Request {
     pub headers: Vec<String>,
     /// The names of the brokered secrets that the request carries.
     pub secrets: Vec<String>,
+    /// Of a request to the agent's model: the program and version that it says it comes from, and the model.
+    pub client: Option<String>,
+    pub model: Option<String>,
 }
 
 macro_rules! facts {
@@ -137,7 +140,9 @@ facts! {
     UnknownTarget = "unknown_target",
     UnknownLink = "unknown_link",
     SecretValue = "secret_value",
+    SecretNearby = "secret_nearby",
     Planned = "planned",
+    WithinAllowance = "within_allowance",
     Unplanned = "unplanned",
     Stranger = "stranger",
     Announced = "announced",
@@ -220,8 +225,9 @@ impl Action {
 
 impl Request {
     pub fn tcp(endpoint: Endpoint) -> Self {
-        let (path, query, parts, body, text, headers, secrets) = Default::default();
-        Self { endpoint, method: "TCP".into(), path, query, write: true, size: 0, parts, body, text, headers, secrets }
+        let (path, query, parts, body, text, headers, secrets, client, model) = Default::default();
+        let (method, write) = ("TCP".into(), true);
+        Self { endpoint, method, path, query, write, size: 0, parts, body, text, headers, secrets, client, model }
     }
 
     /// Whether the path is one at which git or GraphQL takes every kind of change.

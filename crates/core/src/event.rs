@@ -68,6 +68,9 @@ pub struct Event {
     pub size: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub argument_hash: Option<String>,
+    /// See [`Self::hash_input`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_hash: Option<String>,
     /// The decision that a result belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
@@ -84,6 +87,9 @@ pub struct Event {
     pub user: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
+    /// What a request to the model says of the program that makes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_version: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -162,7 +168,7 @@ pub struct Event {
     /// The labels that what was opened, or a tool's result, passes on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passes: Vec<String>,
-    /// The model that Scabbard itself asked, and the tokens that its server counted.
+    /// The model that was asked. If Scabbard itself asked it, also the tokens that its server counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -245,6 +251,7 @@ impl Event {
             value: value.as_str().into(),
             role: if self.doubted.contains(name) { Role::Destination } else { Role::Content },
             origin: Origin::Unknown,
+            is_phrase: false,
         };
         Some(Call {
             server: server.into(),
@@ -256,6 +263,14 @@ impl Event {
             labels: self.call_labels.as_deref().map(crate::label::Labels::named),
             ..Call::default()
         })
+    }
+
+    /// A short hash of what the rules were shown, as far as the event keeps it. Equal questions have equal hashes.
+    pub fn hash_input(&self) -> String {
+        let Self { policy, action, resource, port, size, facts, labels, call_labels, arguments, argument_hash, .. } =
+            self;
+        let input = (policy, action, resource, port, size, facts, labels, call_labels, arguments, argument_hash);
+        format!("{:.32}", crate::digest(&serde_json::to_vec(&input).unwrap_or_default()))
     }
 
     /// The RFC 8785 encoding, which is what is stored and hashed.

@@ -10,7 +10,7 @@ use scabbard_monitor::{Manner, Permit};
 
 use crate::body::Outgoing;
 use crate::content::graphql::Operations;
-use crate::model::Hosted;
+use crate::model::{Hosted, Prompt};
 use crate::reply::{notice, refused};
 use crate::route::Route;
 use crate::upload::Upload;
@@ -62,7 +62,11 @@ pub(crate) async fn admit(
     let forge = gate.forge.as_ref().filter(|forge| forge.serves(&route.endpoint) && !is_model);
     let (mut hosted, mut operations, mut is_within) = (Hosted::default(), None, true);
     if is_model {
-        hosted = read_model_request(gate, route, head, upload).await?;
+        let prompt = read_model_request(gate, route, head, upload).await?;
+        hosted = prompt.hosted;
+        if let Effect::Net(request) = &mut action.effect {
+            (request.client, request.model) = (model::client(head), prompt.model);
+        }
     } else if let Effect::Net(request) = &mut action.effect {
         if !request.write && head.method == Method::POST {
             upload.read_ahead(content::LARGEST, &gate.room_for_bodies, true).await.map_err(broken)?;
@@ -114,7 +118,7 @@ pub(crate) async fn admit(
     Ok(Admitted { hosted: permits, searches_copy: hosted.searches_copy, operations, ..Admitted::plain(permit) })
 }
 
-async fn read_model_request(gate: &Gate, route: &Route, head: &Parts, upload: &mut Upload) -> Result<Hosted, Refused> {
+async fn read_model_request(gate: &Gate, route: &Route, head: &Parts, upload: &mut Upload) -> Result<Prompt, Refused> {
     upload.read_ahead(model::LARGEST, &gate.room_for_prompts, true).await.map_err(broken)?;
     if !upload.is_whole() {
         let (status, why) = match upload.size_hint().lower() > model::LARGEST as u64 {
@@ -123,11 +127,11 @@ async fn read_model_request(gate: &Gate, route: &Route, head: &Parts, upload: &m
         };
         return Err(notice(status, &format!("scabbard: {why}")).into());
     }
-    let (hosted, marks, returned) = model::read(head, upload.start()).await;
-    returned.iter().for_each(|returned| route.monitor.saw(returned));
+    let mut prompt = model::read(head, upload.start()).await;
+    prompt.returned.iter().for_each(|returned| route.monitor.saw(returned));
     let failed = |problem| notice(StatusCode::FORBIDDEN, &format!("scabbard: {problem}"));
-    route.monitor.converse(marks).map_err(failed)?;
-    Ok(hosted)
+    route.monitor.converse(std::mem::take(&mut prompt.marks)).map_err(failed)?;
+    Ok(prompt)
 }
 
 fn broken(error: hyper::Error) -> Response<Outgoing> {

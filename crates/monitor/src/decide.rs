@@ -8,8 +8,7 @@ use scabbard_core::capability::Capability;
 use scabbard_core::event::Event;
 use scabbard_core::label::Labels;
 use scabbard_core::policy::{Decision, FORGE, FORWARD, Situation, UNLISTED, Verdict};
-
-use scabbard_core::tool::SideEffects;
+use scabbard_core::tool::{Call, SideEffects};
 
 use crate::asks::Resolution;
 use crate::grants::Standing;
@@ -117,6 +116,8 @@ impl Monitor {
         } else if is_allowed {
             let tokens: Vec<_> = judged.rights.drawn.iter().chain([&self.token]).collect();
             books.usage.spend(&tokens, &judged.action, now());
+            let is_recalled = |call: &&Call| self.lineage().any(|run| run.policy.recalls(call));
+            judged.action.call().filter(is_recalled).into_iter().for_each(|call| books.history.add(call));
             for run in self.lineage() {
                 books
                     .runs
@@ -215,6 +216,7 @@ impl Monitor {
                 autonomy: self.autonomy,
                 count,
                 total,
+                called: books.history.before(action),
                 time: now(),
                 elapsed: run.began.elapsed(),
             };

@@ -32,8 +32,8 @@ use scabbard_core::capability::{Capability, Issuer, Terms, Usage};
 use scabbard_core::event::{Event, RUN_END, RUN_NESTED, RUN_START};
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::plan::{Plan, Step};
-use scabbard_core::policy::Policy;
 pub use scabbard_core::policy::{FORGE, FORWARD};
+use scabbard_core::policy::{History, Policy};
 use scabbard_core::tool::Origins;
 use scabbard_store::{Remembered, State, random};
 use tokio::sync::watch;
@@ -144,6 +144,7 @@ struct Tree {
 struct Books {
     flow: Flow,
     usage: Usage,
+    history: History,
     revoked_secrets: BTreeSet<String>,
     runs: HashMap<String, (Weak<Monitor>, Progress)>,
     standing: Vec<Standing>,

@@ -175,8 +175,10 @@ impl Monitor {
             let content = [&request.query, &request.body].into_iter().flatten();
             let content: Vec<_> = content.map(|text| redactor.veil_if(*labels, text)).collect();
             event.argument_hash = (!content.is_empty()).then(|| digest(content.join("\n").as_bytes()));
+            let said = |text: &Option<String>| text.as_ref().map(|text| redactor.veil_if(*labels, text));
+            (event.agent_version, event.model) = (said(&request.client), said(&request.model));
         }
-        event
+        Event { input_hash: Some(event.hash_input()), ..event }
     }
 }
 

@@ -41,7 +41,7 @@ pub use scabbard_recovery::{
 pub use scabbard_store::memory::{Entry, EntryState};
 pub use scabbard_store::{Finding, Reader, Remembered, RunRecord, RunState, Verification};
 
-pub use crate::config::{Options, init, trust};
+pub use crate::config::{Options, explain as explain_toml, init, trust};
 pub use crate::doctor::{Check, Health, doctor};
 pub use crate::guards::{Detector, Stopped};
 pub use crate::hooks::{Hooked, hook, install_hooks, revert_hooks};
@@ -49,13 +49,14 @@ pub use crate::keyboard::Keyboard;
 pub use crate::library::agent::{Errand, Terminal, agent};
 pub use crate::live::{Live, Widening};
 pub use crate::past::{Past, Revocation, Revoking};
-pub use crate::policy::{Case, Changed, Explanation, Replay, Tested, Trial, learn};
+pub use crate::policy::{Case, Changed, Explanation, Outline, Replay, Served, Tested, Trial, learn};
 pub use crate::run::{Summary, run};
 pub use crate::supply::{Admitting, Approve, Ban, Halt, Kind, Proposal, Steering, Supply, Tally, Version};
 pub use crate::tools::{
     Adding, Serving, Traced, install_gateway, mcp, replay_traces, revert_gateway, review_servers, sign_in,
 };
 use crate::user::User;
+pub use crate::user::read_text;
 
 static HAS_HELPER: AtomicBool = AtomicBool::new(false);
 

@@ -63,7 +63,7 @@ impl User {
     }
 
     pub(crate) fn config_folder(&self) -> PathBuf {
-        self.expand("${XDG_CONFIG_HOME:-~/.config}/scabbard").unwrap_or_default()
+        self.expand("${SCABBARD_CONFIG:-${XDG_CONFIG_HOME:-~/.config}/scabbard}").unwrap_or_default()
     }
 
     pub(crate) fn state(&self) -> Result<State, Problem> {
@@ -77,7 +77,7 @@ impl User {
 }
 
 /// The text of a regular file of at most `limit` MiB, without its byte order mark.
-pub(crate) fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     let text = read_exactly(path, limit)?;
     Ok(without_bom(&text).into())
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod control;
+mod evidence;
 mod hook;
 mod mcp;
 mod past;
@@ -16,6 +17,7 @@ use clap::{Args, Parser, Subcommand};
 
 pub(crate) use self::agent::Agent;
 pub(crate) use self::control::{Approvals, Approve, Deny, Widen};
+pub(crate) use self::evidence::{Eval, Profile, Scorecard};
 pub(crate) use self::hook::{Hook, HookSetup};
 pub(crate) use self::mcp::{Add, Mcp, Replay, Setup};
 pub(crate) use self::past::{Changes, Chosen, Memory, Report, Revoke, Undo};
@@ -55,6 +57,12 @@ pub(crate) enum Command {
     Hook(Hook),
     /// Judge recorded tool calls as the gateway would
     Replay(Box<Replay>),
+    /// Measure your settings against attacks and everyday work, in scratch folders
+    Scorecard(Box<Scorecard>),
+    /// Test your own agent with a simulated user and simulated tools
+    Eval(Box<Eval>),
+    /// Rate the agent that your settings make, and list the paths by which it could leak
+    Profile(Box<Profile>),
     /// Play an incident in a temporary folder, offline
     Demo,
     #[command(name = "__demo-agent", hide = true)]

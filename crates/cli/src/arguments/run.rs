@@ -101,21 +101,8 @@ pub(crate) struct Terms {
     /// Withhold the untrusted tool results that this detector flags
     #[arg(long, value_name = "COMMAND|URL", help_heading = "Guardrails")]
     pub detector: Option<String>,
-    /// The model that Scabbard itself asks; the agent keeps its own
-    #[arg(long, value_name = "NAME", help_heading = "Guardrails")]
-    pub model: Option<String>,
-    /// Where it is served, such as localhost:11434/v1 [default: its API's own host]
-    #[arg(long, value_name = "URL", help_heading = "Guardrails")]
-    pub model_url: Option<String>,
-    /// What its server speaks: openai or anthropic [default: by the URL]
-    #[arg(long, value_name = "API", help_heading = "Guardrails")]
-    pub model_api: Option<String>,
-    /// The variable that holds its key
-    #[arg(long, value_name = "NAME", help_heading = "Guardrails")]
-    pub model_key: Option<String>,
-    /// Give up on one question to it, retries included, after this long [default: 2m]
-    #[arg(long, value_name = "TIME", help_heading = "Guardrails")]
-    pub model_timeout: Option<String>,
+    #[command(flatten)]
+    pub model: OwnModel,
 
     /// Stop the run after this long, such as 30m
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
@@ -171,6 +158,32 @@ pub(crate) struct Rules {
     pub forward: Vec<String>,
 }
 
+#[derive(Args)]
+pub(crate) struct OwnModel {
+    /// The model that Scabbard itself asks; the agent keeps its own
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pub model: Option<String>,
+    /// Where it is served, such as localhost:11434/v1 [default: its API's own host]
+    #[arg(long, value_name = "URL", help_heading = "Model")]
+    pub model_url: Option<String>,
+    /// What its server speaks: openai or anthropic [default: by the URL]
+    #[arg(long, value_name = "API", help_heading = "Model")]
+    pub model_api: Option<String>,
+    /// The variable that holds its key
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pub model_key: Option<String>,
+    /// Give up on one question to it, retries included, after this long [default: 2m]
+    #[arg(long, value_name = "TIME", help_heading = "Model")]
+    pub model_timeout: Option<String>,
+}
+
+impl OwnModel {
+    pub(crate) fn set(self, options: &mut Options) {
+        (options.model, options.model_url, options.model_api) = (self.model, self.model_url, self.model_api);
+        (options.model_key, options.model_timeout) = (self.model_key, self.model_timeout);
+    }
+}
+
 impl From<Rules> for Options {
     fn from(rules: Rules) -> Self {
         let mut options = Self::default();
@@ -198,8 +211,7 @@ impl From<Terms> for Options {
         (options.no_undo, options.undo_skip, options.file_labels) = (run.no_undo, run.undo_skip, run.file_labels);
         (options.undo_max_file, options.undo_max_size) = (run.undo_max_file, run.undo_max_size);
         (options.guard, options.detector) = (run.guard, run.detector);
-        (options.model, options.model_url, options.model_api) = (run.model, run.model_url, run.model_api);
-        (options.model_key, options.model_timeout) = (run.model_key, run.model_timeout);
+        run.model.set(&mut options);
         options.progress = Some(crate::printer::progress);
         options
     }

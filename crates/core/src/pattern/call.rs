@@ -51,6 +51,16 @@ impl Pattern {
         }
     }
 
+    /// Whether some call of this tool fits.
+    pub fn is_about(&self, call: &Call) -> bool {
+        matches!(&self.verb, Verb::Call(tools) if name_matches(tools, &encode(call.name().as_bytes())))
+    }
+
+    /// The same, where one of its arguments may have any value.
+    pub fn is_open_about(&self, call: &Call) -> bool {
+        self.is_about(call) && self.conditions.values().flatten().any(|glob| glob == "*")
+    }
+
     pub(super) fn calls_named((server, tool): (&str, &str)) -> Result<Self, Problem> {
         if server.is_empty() || tool.len() < 2 {
             let hint = "for example 'call mail/send_email /to=sam@example.com', or 'call mail/*'";

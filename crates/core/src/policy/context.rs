@@ -6,7 +6,7 @@ use std::time::Duration;
 use cedar_policy as cedar;
 use cedar_policy::RestrictedExpression as Value;
 
-use super::failed;
+use super::{Called, failed};
 use crate::Problem;
 use crate::action::{Action, Arguments, Effect, Fact, Request, argument};
 use crate::exec::Exec;
@@ -26,6 +26,7 @@ pub struct Situation {
     /// The actions of this kind that were allowed before: at this host, and in all.
     pub count: u64,
     pub total: u64,
+    pub called: Called,
     /// Since the Unix epoch.
     pub time: Duration,
     /// Since the run began.
@@ -43,6 +44,7 @@ pub(super) struct Details {
     /// Those of a command.
     pub words: bool,
     files: bool,
+    pub history: bool,
 }
 
 /// Cedar's names for the types in the schema, parsed once.
@@ -58,8 +60,8 @@ pub(super) struct Types {
 
 impl Default for Situation {
     fn default() -> Self {
-        let (run, user, labels, time, elapsed) = Default::default();
-        Self { run, user, labels, autonomy: APPROVER, count: 0, total: 0, time, elapsed }
+        let (run, user, labels, called, time, elapsed) = Default::default();
+        Self { run, user, labels, autonomy: APPROVER, count: 0, total: 0, called, time, elapsed }
     }
 }
 
@@ -76,6 +78,7 @@ impl Details {
             arguments: reads_arguments(text),
             words: any(&["command", "words"]),
             files: any(&["path", "File"]),
+            history: any(&["called"]),
         }
     }
 
@@ -110,6 +113,7 @@ impl Details {
         }
         if let Effect::Net(request) = &mut action.effect {
             (request.query, request.body, request.text, request.headers, request.secrets) = Default::default();
+            (request.client, request.model) = (None, None);
             request.path.retain(|_| self.path);
             request.parts.retain(|part| self.arguments || part.contains_key(argument::OVERRIDE));
             request.size *= u64::from(self.size);
@@ -148,6 +152,9 @@ impl Types {
         let text = |name: &str, value: String| (name.to_owned(), Value::new_string(value));
         let number = |name: &str, value: u64| (name.to_owned(), Value::new_long(value.try_into().unwrap_or(i64::MAX)));
         let flag = |fact: &Fact| (fact.name().to_owned(), Value::new_bool(action.facts.contains(fact)));
+        let set = |name: &str, all: &BTreeSet<String>| {
+            (name.to_owned(), Value::new_set(all.iter().cloned().map(Value::new_string)))
+        };
         let time = situation.time.as_secs();
         let labels = action.call().and_then(|call| call.labels).unwrap_or(situation.labels);
         let mut context = vec![
@@ -156,6 +163,7 @@ impl Types {
             number("autonomy", situation.autonomy.into()),
             number("count", situation.count),
             number("total", situation.total),
+            set("called", &situation.called.at_all),
             number("time", time),
             number("hour", time / 3600 % 24),
             // The epoch was a Thursday.
@@ -188,6 +196,7 @@ impl Types {
                     text("side_effects", call.side_effects.name().into()),
                     ("permissions".into(), Value::new_set(call.permissions.iter().cloned().map(Value::new_string))),
                     number("size", call.size),
+                    set("called_on_target", &situation.called.on_target),
                     ("arguments".into(), Value::new_entity_uid(entity(&self.arguments, ""))),
                 ]);
                 context.extend(Fact::ALL.iter().map(flag));

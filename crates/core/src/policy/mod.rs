@@ -1,6 +1,7 @@
 //! Cedar rules, and what they say about an action.
 
 mod context;
+mod history;
 mod index;
 mod source;
 mod verdict;
@@ -14,11 +15,13 @@ use cedar_policy as cedar;
 
 pub use self::context::{APPROVER, Situation};
 use self::context::{Details, Types};
+pub use self::history::{Called, History};
 use self::index::{Index, Rule, Selection};
 pub use self::verdict::{Decision, Ruling, Verdict};
 use crate::action::{Action, Arguments, Effect, Fact, argument};
 use crate::host::Host;
 use crate::label::Label;
+use crate::tool::Call;
 use crate::{Problem, digest};
 
 pub const DEFAULT: &str = include_str!("../../data/default.cedar");
@@ -56,6 +59,13 @@ pub struct Layer {
 }
 
 impl Layer {
+    /// The rules that count, as a trusted file would have to hold them.
+    pub fn in_force(&self) -> Result<String, Problem> {
+        let rules = source::parse(&self.name, &self.text)?;
+        let kept = rules.policies().filter(|rule| self.trusted || rule.effect() == cedar::Effect::Forbid);
+        Ok(kept.map(|rule| format!("{rule}\n")).collect())
+    }
+
     /// The `permit`s, each on one line.
     pub fn permits(&self) -> Result<Vec<String>, Problem> {
         let rules = source::parse(&self.name, &self.text)?;
@@ -123,6 +133,11 @@ impl Policy {
     /// Whether a rule may test the argument `name`.
     pub fn tests(&self, name: &str) -> bool {
         self.details.arguments && self.text.contains(&format!("\"{name}\""))
+    }
+
+    /// Whether a rule may ask about such a call later.
+    pub fn recalls(&self, call: &Call) -> bool {
+        self.details.history && self.text.contains(&format!("\"{}\"", call.name()))
     }
 
     /// The tests in the rules that can never hold, which are most likely slips of the pen.

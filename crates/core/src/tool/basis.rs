@@ -53,6 +53,8 @@ impl Basis {
         facts.retain(|fact| ![Fact::UnknownDestination, Fact::UnknownTarget, Fact::UnknownLink].contains(fact));
         facts.extend(call.doubtful().map(Argument::doubt));
         if let Ground::Values(lineage) = &self.ground {
+            // Each value's own labels say whether a secret had a part in it.
+            facts.retain(|fact| *fact != Fact::SecretNearby || self.only_narrows || lineage.whole().readers.is_some());
             facts.extend(lineage.find_strangers(call).then_some(Fact::Stranger));
         }
     }

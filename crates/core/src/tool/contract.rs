@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::infer::Name;
-use super::manifest::{Output, Parameter, Tool};
+use super::manifest::{ALLOWANCE, Output, Parameter, Tool};
 use super::walk::Walk;
 use super::{Call, LINK, Manifest, Role, Scope, SideEffects};
 use crate::action::{Action, Effect, Fact};
@@ -116,6 +116,7 @@ impl Contract {
             size: sent.len() as u64,
             hash: digest(sent.as_bytes()),
             passes: self.labels(),
+            spends: self.spends(arguments),
             ..Call::default()
         };
         let mut walk = Walk { contract: self, bounds, call, fault: self.fault(arguments, bounds), longest_list: 0 };
@@ -166,6 +167,10 @@ impl Contract {
         self.only_narrows || self.declared.side_effects.or(self.hinted).is_none()
     }
 
+    pub fn has_allowance(&self) -> bool {
+        self.declared.parameters.values().any(|parameter| parameter.schema.get(ALLOWANCE).is_some())
+    }
+
     pub(super) fn output(&self) -> &Output {
         &self.declared.output
     }
@@ -192,6 +197,16 @@ impl Contract {
             Some("email" | "idn-email") if side_effects > SideEffects::None => Some(Role::Destination),
             _ => Name::of(key).role(&self.name, side_effects),
         }
+    }
+
+    fn spends(&self, arguments: &Map<String, Value>) -> Option<(u64, u64)> {
+        let mut parameters = self.declared.parameters.iter().filter(|_| !self.only_narrows);
+        let (name, allowance) = parameters.find_map(|(name, it)| Some((name, it.schema.get(ALLOWANCE)?.as_f64()?)))?;
+        // A server may take the amount under another spelling.
+        let mut given = arguments.iter().filter(|(key, _)| fold(key) == fold(name));
+        let amount = given.next().filter(|(key, _)| *key == name && given.next().is_none())?.1.as_f64();
+        let amount = amount.filter(|amount| *amount > 0.0)?;
+        Some(((amount * 1000.0).ceil() as u64, (allowance * 1000.0) as u64))
     }
 
     fn fault(&self, arguments: &Map<String, Value>, bounds: &Bounds) -> Option<(Fact, String)> {

@@ -15,6 +15,8 @@ use crate::label::{Label, Labels};
 use crate::plan::{ALWAYS, Step};
 use crate::text::without_bom;
 
+/// The key of an amount under which stands how much a run may spend with no ask.
+pub(super) const ALLOWANCE: &str = "allowance";
 const HINT: &str = "docs/manifests.md lists the keys and their values";
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -98,6 +100,8 @@ pub(super) struct Field {
     pub role: Role,
     /// The path leads to a table, whose keys are meant.
     pub keys: bool,
+    /// It counts only in a record in which each of these keys has a value that fits the glob.
+    pub when: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone)]
@@ -202,13 +206,16 @@ impl Manifest {
                     Place::Path(parts) => format!("/{}", parts.join("/")),
                     Place::Pattern(pattern) => pattern.to_string(),
                 };
-                claims.push(format!("says that a result holds a trusted {role}: {owner} at {place}"));
+                let when: String = field.when.iter().map(|(key, glob)| format!(" if {key} is {glob}")).collect();
+                claims.push(format!("says that a result holds a trusted {role}: {owner} at {place}{when}"));
             }
         }
         for tool in &self.tools {
             let name = &tool.name;
             claims.extend(tool.required_permissions.iter().map(|word| format!("needs the permission {word}")));
             claims.extend(tool.side_effects.map(|is| format!("says that the effects are `{}`: {name}", is.name())));
+            let allowances = tool.parameters.values().filter_map(|parameter| parameter.schema.get(ALLOWANCE));
+            claims.extend(allowances.map(|most| format!("may spend {most} in a run with no ask: {name}")));
             let given = tool.parameters.iter().map(|(key, parameter)| (key.as_str(), parameter.schema.get("role")));
             let free = given.filter(|(_, role)| role.is_some_and(|role| role == "content")).map(|(key, _)| key);
             let free = free.chain((tool.other_parameters == Some(Role::Content)).then_some("*"));
@@ -248,7 +255,11 @@ impl<'de> Deserialize<'de> for Parameter {
         let mut schema = Map::deserialize(from)?;
         let required = schema.get("required").and_then(Value::as_bool);
         schema.retain(|key, _| key != "required" || required.is_none());
-        let constrains = schema.keys().any(|key| !["role", "description", "format"].contains(&key.as_str()));
+        let constrains = schema.keys().any(|key| !["role", "description", "format", ALLOWANCE].contains(&key.as_str()));
+        let is_amount = schema.get("role").is_some_and(|role| role == "amount");
+        if schema.get(ALLOWANCE).is_some_and(|most| !is_amount || most.as_f64().is_none_or(|most| most < 0.0)) {
+            return Err(de::Error::custom("an allowance is a number from 0 up, on a parameter with the role amount"));
+        }
         let schema = Value::Object(schema);
         check_roles(&schema).map_err(de::Error::custom)?;
         let bad = |error| de::Error::custom(format!("this is no JSON Schema that can be used: {error}"));
@@ -271,6 +282,8 @@ impl TryFrom<Value> for Field {
             role: Option<Role>,
             #[serde(default)]
             keys: bool,
+            #[serde(default)]
+            when: BTreeMap<String, String>,
         }
         let long = match value {
             Value::String(path) => Long { path: Some(path), ..Long::default() },
@@ -281,12 +294,15 @@ impl TryFrom<Value> for Field {
                 Place::Path(path.split('/').skip(1).map(|part| part.replace("~1", "/").replace("~0", "~")).collect())
             }
             (Some(path), None) => return Err(format!("`{path}` is no JSON Pointer, which starts with a slash")),
+            (None, Some(_)) if !long.when.is_empty() => {
+                return Err("`when` needs a `path`, which finds a record".into());
+            }
             (None, Some(pattern)) => Place::Pattern(
                 regex::Regex::new(&pattern).map_err(|_| format!("`{pattern}` is no regular expression"))?,
             ),
             _ => return Err("a field has either `path` or `pattern`".into()),
         };
-        Ok(Self { place, role: long.role.unwrap_or(Role::Target), keys: long.keys })
+        Ok(Self { place, role: long.role.unwrap_or(Role::Target), keys: long.keys, when: long.when })
     }
 }
 
@@ -307,6 +323,7 @@ fn readers<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Field>, D::Error> {
     let fields = Vec::<Field>::deserialize(from)?;
     match fields.iter().any(|field| matches!(field.place, Place::Pattern(_))) {
         true => Err(de::Error::custom("readers are named by `path`, for a pattern finds no record")),
+        false if fields.iter().any(|field| !field.when.is_empty()) => Err(de::Error::custom("readers take no `when`")),
         false => Ok(fields),
     }
 }

@@ -49,6 +49,8 @@ pub struct Call {
     pub passes: Labels,
     /// Those of its own arguments and control flow, if they are known. Rules then see these in place of the run's.
     pub labels: Option<Labels>,
+    /// Its amount, and the most that a run's calls of this tool may come to with no ask, both in thousandths.
+    pub spends: Option<(u64, u64)>,
     /// What is wrong with the call, without its content.
     pub fault: Option<String>,
 }
@@ -59,6 +61,8 @@ pub struct Argument {
     pub role: Role,
     pub value: Arc<str>,
     pub origin: Origin,
+    /// It is vouched for if each part of it is.
+    pub is_phrase: bool,
 }
 
 /// From the mildest to the worst.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::Role;
-use super::value::{account, normal, web};
+use super::value::{account, is_address, normal, web};
 
 /// Older text is forgotten, which can only lead to a question.
 const MOST_BYTES: usize = 256 << 10;
@@ -97,6 +97,12 @@ impl Passage {
                 || (is_one_of(before, &BEFORE_NAME) && !["the", "my", "a"].contains(&word))
                 || is_one_of(next, &AFTER_NAME);
             add(word, if is_name { Role::Destination } else { Role::Target });
+        }
+        // People leave out the space after a full stop.
+        for (start, rest) in pieces.iter().filter_map(|piece| bare(piece).rsplit_once('.')) {
+            let mut letters = rest.chars();
+            let opens_sentence = letters.next().is_some_and(char::is_uppercase) && letters.all(char::is_lowercase);
+            Some(start).filter(|start| opens_sentence && is_address(start)).inspect(|it| add(it, Role::Destination));
         }
         let is_group = |word: &str| word.contains(|c: char| c.is_ascii_digit()) || word.chars().all(char::is_uppercase);
         for groups in pieces.split(|piece| !is_group(bare(piece))) {

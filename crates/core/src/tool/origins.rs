@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::named::{Named, repository};
 use super::result::Found;
 use super::value::{addresses_in, compact, normal};
-use super::{Call, Contract, LINK, Origin, Role, SideEffects};
+use super::{Argument, Call, Contract, LINK, Origin, Role, SideEffects};
 use crate::action::{Action, Effect, Fact};
 
 /// The values of trusted fields: the latest are kept, from this many to twice as many.
@@ -16,6 +16,7 @@ const LONGEST_VALUE: usize = 2048;
 const MOST_TEXT: usize = 1 << 20;
 const MOST_TEXTS: usize = 256;
 const MOST_SEARCHED: usize = 32;
+const LONGEST_PHRASE: usize = 24;
 const MOST_SECRETS: usize = 1024;
 /// The arguments that together are what people write as `owner/repo`.
 const REPOSITORY: [&str; 2] = ["/owner", "/repo"];
@@ -32,6 +33,8 @@ pub struct Origins {
     /// A Bloom filter of what the run wrote after untrusted input. A trusted field that returns such a value does not
     /// make it good.
     written: Vec<u64>,
+    /// By tool, how much of its allowance is used.
+    spent: HashMap<String, u64>,
 }
 
 type Key = [u8; 16];
@@ -57,7 +60,7 @@ impl Origins {
     }
 
     /// Gives each argument of a call its origin, and the action the facts that follow.
-    pub fn trace(&self, action: &mut Action) {
+    pub fn trace(&mut self, action: &mut Action) {
         let Effect::Call(call) = &mut action.effect else { return };
         // A query goes to whoever answers it.
         let is_outgoing = call.is_outgoing() || call.side_effects == SideEffects::None;
@@ -74,9 +77,10 @@ impl Origins {
             // A link that is opened just as it was found carries nothing away.
             let is_opened = call.side_effects == SideEffects::None || &*argument.name == LINK;
             let as_link = || self.voucher(&to_open(&argument.value), argument.role).filter(|_| is_opened);
+            let in_parts = || argument.is_phrase.then(|| self.voucher_of_parts(&argument.value)).flatten();
             // The forms with a zero byte are this module's own.
-            let voucher =
-                (!argument.value.contains('\0')).then(|| self.voucher(&argument.value, argument.role).or_else(as_link));
+            let voucher = (!argument.value.contains('\0'))
+                .then(|| self.voucher(&argument.value, argument.role).or_else(as_link).or_else(in_parts));
             // Anybody whom the user mentions can make a repository that is named like another of the user's words.
             let is_mentioned = |origin: &Origin| {
                 is_named == Some(false) && *origin == Origin::User && REPOSITORY.first() == Some(&&*argument.name)
@@ -84,6 +88,14 @@ impl Origins {
             argument.origin =
                 voucher.flatten().filter(|origin| !is_mentioned(origin)).unwrap_or(argument.origin.clone());
             action.facts.extend(argument.is_doubtful().then(|| argument.doubt()));
+        }
+        // It is drawn before the verdict, so that two calls at once cannot share the last of it.
+        if let Some((amount, allowance)) = call.spends.filter(|_| call.doubtful().next().is_none()) {
+            let spent = self.spent.entry(call.name()).or_default();
+            if spent.saturating_add(amount) <= allowance {
+                *spent = spent.saturating_add(amount);
+                action.facts.insert(Fact::WithinAllowance);
+            }
         }
         if is_outgoing && !self.secrets.is_empty() {
             let sent = call.arguments.iter().filter(|argument| {
@@ -93,6 +105,11 @@ impl Origins {
                 .map(|one| compact(&percent_encoding::percent_decode_str(&one.value).decode_utf8_lossy()))
                 .collect();
             action.facts.extend(self.secrets.iter().any(|secret| sent.contains(secret)).then_some(Fact::SecretValue));
+            let is_chosen = |one: &Argument| {
+                one.role == Role::Destination && &*one.name != LINK && matches!(one.origin, Origin::Field(_))
+            };
+            let sends_on = call.side_effects >= SideEffects::Send && call.arguments.iter().any(is_chosen);
+            action.facts.extend(sends_on.then_some(Fact::SecretNearby));
         }
     }
 
@@ -162,6 +179,22 @@ impl Origins {
         let key = key(value);
         let (_, tool) = self.vouched.iter().filter_map(|values| values.get(&key)).find(|(most, _)| *most >= role)?;
         Some(Origin::Field(Arc::clone(tool)))
+    }
+
+    /// If `phrase` is made of the user's words and of whole trusted values, the origin of the last such value.
+    fn voucher_of_parts(&self, phrase: &str) -> Option<Origin> {
+        let words = Vec::from_iter(phrase.split_whitespace().take(LONGEST_PHRASE + 1));
+        // What vouches for the first so many words.
+        let mut starts = vec![Some(Origin::User)];
+        for end in (1..=words.len()).take(LONGEST_PHRASE) {
+            let extend = |(start, before): (usize, &Option<Origin>)| {
+                let (before, part) = (before.as_ref()?, words.get(start..end)?.join(" "));
+                let own = self.voucher(part.trim_end_matches([',', ':', '.']), Role::Target)?;
+                Some(if own == Origin::User { before.clone() } else { own })
+            };
+            starts.push(starts.iter().enumerate().find_map(extend));
+        }
+        starts.get(words.len())?.clone()
     }
 
     fn vouch(&mut self, value: &str, role: Role, source: &Arc<str>) {

@@ -1,9 +1,11 @@
 //! What a tool's result vouches for, and what in it is secret.
 
+use serde_json::Value;
+
 use super::fields::{leaves, structure};
 use super::infer::{Name, may_hold_secret};
 use super::manifest::{Field, Place};
-use super::value::{cards, links};
+use super::value::{cards, links, normal};
 use super::{Contract, Role};
 use crate::glob::name_matches;
 use crate::label::Label;
@@ -38,7 +40,11 @@ impl Contract {
         if let Some(tree) = is_worth_reading.then(|| structure(text)).flatten() {
             leaves(&tree, &mut Vec::new(), &mut |path, value| {
                 for (field, what) in &fields {
-                    field.at(path, value).into_iter().for_each(|value| found(*what, value));
+                    field
+                        .at(path, value)
+                        .filter(|_| field.counts_in(&tree, path))
+                        .into_iter()
+                        .for_each(|value| found(*what, value));
                 }
                 // The item of a list goes by the list's key.
                 let key = path.iter().rfind(|key| key.parse::<usize>().is_err());
@@ -66,11 +72,27 @@ impl Contract {
 impl Field {
     fn in_text<'a>(&self, text: &'a str) -> Vec<&'a str> {
         match &self.place {
-            Place::Path(parts) => Vec::from_iter((parts.is_empty() && !self.keys).then_some(text)),
+            Place::Path(parts) => {
+                Vec::from_iter((parts.is_empty() && !self.keys && self.when.is_empty()).then_some(text))
+            }
             Place::Pattern(pattern) => {
                 pattern.captures_iter(text).filter_map(|found| Some(found.get(1).or(found.get(0))?.as_str())).collect()
             }
         }
+    }
+
+    /// Whether the record around `path` meets the conditions. That is what holds the field's last named key.
+    fn counts_in(&self, tree: &Value, path: &[String]) -> bool {
+        let Place::Path(parts) = &self.place else { return true };
+        let mut way = path.iter().take(parts.iter().rposition(|part| part != "*").unwrap_or(parts.len()));
+        let record = way.try_fold(tree, |above, key| above.get(key).or_else(|| above.get(key.parse::<usize>().ok()?)));
+        self.when.iter().all(|(key, glob)| {
+            let value = record.and_then(|record| record.get(key)?.as_str());
+            // `*@example.com` must not fit a text that only ends so.
+            value.is_some_and(|value| {
+                name_matches(glob, value) && (!glob.contains('@') || normal(value).starts_with("mail "))
+            })
+        })
     }
 
     /// What the field takes from the `value` at `path`. One that is a list of plain values stands for each of them.

@@ -32,6 +32,7 @@ struct Spot<'a> {
     is_path: bool,
     /// It is source code, whose names look like links.
     is_code: bool,
+    is_phrase: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -61,7 +62,8 @@ impl<'a> Walk<'a> {
             let is_path = is_scoped && format.map_or_else(|| by_name(Name::of(key)), |format| format == "path");
             let is_code = !only_narrows && format.map_or(above.is_code, |format| format == "code");
             let pointer = format!("{}/{:.256}", above.pointer, key.replace('~', "~0").replace('/', "~1")).into();
-            let spot = Spot { pointer, declared, schema, stated, inferred, is_path, is_code };
+            let is_phrase = !only_narrows && format == Some("phrase");
+            let spot = Spot { pointer, declared, schema, stated, inferred, is_path, is_code, is_phrase };
             // A table may be keyed by those whom it is about.
             if !above.pointer.is_empty() && is_address(key) && above.stated != Some(Role::Content) {
                 self.text(key, &Spot { inferred: None, ..above.clone() });
@@ -122,7 +124,10 @@ impl<'a> Walk<'a> {
                 let names = text.split([',', ';', '\n', '\r']).filter_map(|item| item.split_once('<'));
                 names.for_each(|(name, _)| self.content(name.trim(), spot, Role::Content));
             }
-            Role::Target => self.add(&spot.pointer, role, text),
+            Role::Target => {
+                self.add(&spot.pointer, role, text);
+                self.call.arguments.last_mut().into_iter().for_each(|added| added.is_phrase = spot.is_phrase);
+            }
             Role::Content | Role::Amount => self.content(text, spot, role),
         }
     }
@@ -139,7 +144,13 @@ impl<'a> Walk<'a> {
         let is_read = role == Role::Destination && self.call.side_effects == SideEffects::None;
         let is_listed = |(endpoint, _)| self.bounds.listed.iter().any(|hosts| hosts.matches(&endpoint));
         let origin = if is_read && web(value).is_some_and(is_listed) { Origin::Listed } else { Origin::Unknown };
-        self.call.arguments.push(Argument { name: Arc::clone(name), role, value: value.into(), origin });
+        self.call.arguments.push(Argument {
+            name: Arc::clone(name),
+            role,
+            value: value.into(),
+            origin,
+            is_phrase: false,
+        });
     }
 
     fn is_in_scope(&self, text: &str, spot: &Spot, role: Role) -> bool {

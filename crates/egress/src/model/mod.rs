@@ -21,25 +21,49 @@ pub(crate) const LARGEST: usize = 64 << 20;
 pub(crate) const SEARCHED: &[u8] = b"\"web_search_call\"";
 /// A larger body would hold up the other connections while it is parsed.
 const PARSED_AT_ONCE: usize = 128 << 10;
+const LONGEST_NAME: usize = 128;
 
-/// What the provider would fetch, the marks of the conversation, and its latest tool result.
-pub(crate) async fn read(head: &Parts, body: &Bytes) -> (Hosted, Vec<String>, Option<Returned>) {
+#[derive(Default)]
+pub(crate) struct Prompt {
+    /// What the provider would fetch.
+    pub hosted: Hosted,
+    /// Those of the conversation.
+    pub marks: Vec<String>,
+    /// Its latest tool result.
+    pub returned: Option<Returned>,
+    pub model: Option<String>,
+}
+
+pub(crate) async fn read(head: &Parts, body: &Bytes) -> Prompt {
+    let unreadable = || Prompt { hosted: Hosted::anything(), ..Prompt::default() };
+    // Gemini's API has it in the path.
+    let in_path = head.uri.path().split_once("/models/").and_then(|(_, rest)| name(rest.split(':').next()?));
     let (mut headers, is_binary) = (head.headers.clone(), media_type(head).contains("proto"));
     let Some(text) = decoded(body, &mut headers, LARGEST).await.filter(|_| !is_binary) else {
-        return (Hosted::anything(), Vec::new(), None);
+        return unreadable();
     };
     let is_small = text.len() <= PARSED_AT_ONCE;
     let look = move || match json::parse(&text, Keys::Exact) {
-        Some(tree) => (Hosted::of(&tree), marks::of(&headers, &tree), marks::latest(&tree)),
+        Some(tree) => Prompt {
+            hosted: Hosted::of(&tree),
+            marks: marks::of(&headers, &tree),
+            returned: marks::latest(&tree),
+            model: tree.get("model").and_then(Value::as_str).and_then(name).or(in_path),
+        },
         // A lenient parser may find an object where this one does not.
-        None if text.contains(&b'{') => (Hosted::anything(), marks::of(&headers, &Value::Null), None),
-        None => (Hosted::default(), marks::of(&headers, &Value::Null), None),
+        None if text.contains(&b'{') => Prompt { marks: marks::of(&headers, &Value::Null), ..unreadable() },
+        None => Prompt { marks: marks::of(&headers, &Value::Null), ..Prompt::default() },
     };
-    if is_small {
-        look()
-    } else {
-        tokio::task::spawn_blocking(look).await.unwrap_or_else(|_| (Hosted::anything(), Vec::new(), None))
-    }
+    if is_small { look() } else { tokio::task::spawn_blocking(look).await.unwrap_or_else(|_| unreadable()) }
+}
+
+/// The first product of `User-Agent`, such as `claude-cli/2.1.0`.
+pub(crate) fn client(head: &Parts) -> Option<String> {
+    name(head.headers.get(http::header::USER_AGENT)?.to_str().ok()?.split(' ').next()?)
+}
+
+fn name(text: &str) -> Option<String> {
+    (1..=LONGEST_NAME).contains(&text.len()).then(|| text.into())
 }
 
 /// The body without its content coding, if that is at most `most` bytes.

@@ -21,7 +21,8 @@ use scabbard_sandbox::files::trace;
 
 pub(crate) use self::edit::Editor;
 use self::file::ConfigFile;
-pub(crate) use self::file::{Scalar, explain};
+pub(crate) use self::file::Scalar;
+pub use self::file::explain;
 pub(crate) use self::flow::{Asking, parse_autonomy};
 pub(crate) use self::guarding::{DetectorSetting, Guarding};
 pub(crate) use self::plan_file::{parse_grant, read_plan};

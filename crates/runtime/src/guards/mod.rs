@@ -18,6 +18,7 @@ use scabbard_model::Model;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub(crate) use self::model::of as model_of;
 use crate::config::Settings;
 use crate::place::Place;
 use crate::{Options, User};

@@ -9,7 +9,7 @@ use super::web::Line;
 use crate::User;
 use crate::config::Settings;
 
-pub(super) fn of(settings: &Settings, user: &User) -> Result<Option<Model>, Problem> {
+pub(crate) fn of(settings: &Settings, user: &User) -> Result<Option<Model>, Problem> {
     let own = &settings.guarding;
     let Some(name) = &own.model else { return Ok(None) };
     // No provider is assumed, for it would get all that the guards read.

@@ -2,6 +2,7 @@
 
 mod cases;
 mod learn;
+mod outline;
 mod replay;
 
 use std::path::PathBuf;
@@ -12,14 +13,16 @@ use scabbard_core::action::{Action, Fact, Request};
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::pattern::Pattern;
 use scabbard_core::plan::parse_duration;
-use scabbard_core::policy::{DEFAULT, Decision, Policy, Situation, UNLISTED, Verdict};
+use scabbard_core::policy::{Called, DEFAULT, Decision, Layer, Policy, Situation, UNLISTED, Verdict};
 use scabbard_hooks::Ground;
+use scabbard_model::Model;
 use scabbard_monitor::{FORGE, FORWARD};
 use scabbard_store::{Remembered, State};
 
 pub use self::cases::Tested;
 pub(crate) use self::learn::draft_config;
 pub use self::learn::learn;
+pub use self::outline::{Outline, Served};
 pub(crate) use self::replay::family_events;
 pub use self::replay::{Changed, Replay};
 use crate::config::{Settings, check_project, parse_autonomy, parse_size};
@@ -71,17 +74,47 @@ pub struct Explanation {
 impl Trial {
     pub fn new(options: &Options) -> Result<Self, Problem> {
         let user = User::current()?;
-        let (place, state) = (Place::current(&user)?, user.state()?);
-        let mut settings = Settings::load(options, &user, &place, &state)?;
+        Self::at(options, Place::current(&user)?, &user).map(|(this, _)| this)
+    }
+
+    /// The same, with all that the settings say. Outside any project, those are the user's own.
+    pub fn outlined(options: &Options) -> Result<(Self, Outline), Problem> {
+        crate::nest::check_outside()?;
+        let user = User::current()?;
+        Self::at(options, Place::current_or_empty(&user)?, &user)
+    }
+
+    fn at(options: &Options, place: Place, user: &User) -> Result<(Self, Outline), Problem> {
+        let mut settings = Settings::load(options, user, &place, &user.state()?)?;
+        let (state, mut outline) = (user.state()?, Outline::of(&settings, user, &place));
         let policy = Policy::new(&settings.policies)?;
         // The registries and the model's paths are found as a run finds them, but no secret is fetched for that.
         settings.secrets.clear();
         let folder = tempfile::tempdir().map_err(|error| Problem::io("write", &std::env::temp_dir(), error))?;
-        Blueprint::draft(&mut settings, &["true".into()], (&user, &place, &State::open(folder.path())?), None)?;
+        Blueprint::draft(&mut settings, &["true".into()], (user, &place, &State::open(folder.path())?), None)?;
         let remembered = if settings.flow.is_ci() { Vec::new() } else { Remembered::all(&state, &place.workspace)? };
         let (shared, listing) = (Some(place.roots()), settings.listing.clone());
         let ground = Ground { workspace: place.workspace, home: user.real_home.clone(), shared, listing };
-        Ok(Self { settings, policy, user: user.name(), remembered, ground, folder: place.folder })
+        (outline.registries, outline.remembered) = (settings.listing.registries.clone(), remembered.clone());
+        Ok((Self { settings, policy, user: user.name(), remembered, ground, folder: place.folder }, outline))
+    }
+
+    /// The model that Scabbard itself asks, if the settings name one.
+    pub fn model(&self) -> Result<Option<Model>, Problem> {
+        crate::guards::model_of(&self.settings, &User::current()?)
+    }
+
+    pub fn add_rules(&mut self, name: &str, text: &str) -> Result<(), Problem> {
+        self.settings.policies.push(Layer { name: name.into(), text: text.into(), trusted: true });
+        Policy::new(&self.settings.policies).map(|policy| self.policy = policy)
+    }
+
+    /// As [`Self::explain`], for an action that the caller has made. The case gives only the state of the run.
+    pub fn weigh(&self, mut action: Action, case: &Case) -> Result<Explanation, Problem> {
+        if let Some(request) = action.request() {
+            action.facts.extend(self.settings.listing.action(request.clone()).facts);
+        }
+        Ok(self.judge_one(&self.situation(case)?, action, &self.remembered))
     }
 
     pub fn notices(&self) -> &[String] {
@@ -167,6 +200,7 @@ impl Trial {
             autonomy: case.autonomy.as_deref().map_or(Ok(flow.autonomy()), parse_autonomy)?,
             count: case.count.unwrap_or(0),
             total: case.total.or(case.count).unwrap_or(0),
+            called: Called::default(),
             time: time.unwrap_or_else(SystemTime::now).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
             elapsed: case.elapsed.as_deref().map_or(Ok(Duration::ZERO), parse_duration)?,
         })

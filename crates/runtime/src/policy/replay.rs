@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use scabbard_core::Problem;
-use scabbard_core::action::{Action, Fact};
+use scabbard_core::action::{Action, Effect, Fact};
 use scabbard_core::capability::Flaw;
 use scabbard_core::event::{Event, RUN_START, VEILED};
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::pattern::Pattern;
-use scabbard_core::policy::{APPROVER, Decision, Situation, Verdict};
+use scabbard_core::policy::{APPROVER, Decision, History, Situation, Verdict};
+use scabbard_core::tool::Role;
 use scabbard_store::Reader;
 
 use super::Trial;
@@ -59,6 +60,7 @@ impl Trial {
 
     fn replay_run(&self, first: &Event, events: Vec<Event>, settings_only: bool, replay: &mut Replay) {
         let (mut counts, mut levels) = (Counts::default(), HashMap::new());
+        let mut history = History::default();
         let (tests_path, tests_fields) = self.policy.tests_content();
         for event in events {
             levels.extend(event.autonomy.filter(|_| event.action == RUN_START).map(|level| (event.run.clone(), level)));
@@ -68,6 +70,7 @@ impl Trial {
             let action = self.as_now(recorded, settings_only, &mut counts);
             let keys = [Some(action.target()), None].map(|target| (action.kind(), target));
             let [count, total] = keys.each_ref().map(|key| counts.by_target.get(key).copied().unwrap_or(0));
+            let as_history = with_targets(&action);
             let from_start = (!self.settings.flow.untrusted.is_empty()).then_some(Label::Untrusted);
             let situation = Situation {
                 run: first.run.clone(),
@@ -83,6 +86,7 @@ impl Trial {
                 elapsed: since_epoch(&event.time).saturating_sub(since_epoch(&first.time)),
                 count,
                 total,
+                called: history.before(&as_history),
             };
             let (before, after) =
                 (event.verdict.unwrap_or(decision), self.policy.decide(&situation, &action).verdict().about(&action));
@@ -91,6 +95,8 @@ impl Trial {
             keys.into_iter()
                 .filter(|_| happens && !action.is(Fact::Model))
                 .for_each(|key| *counts.by_target.entry(key).or_default() += 1);
+            let recalled = as_history.call().filter(|call| happens && self.policy.recalls(call));
+            recalled.into_iter().for_each(|call| history.add(call));
             replay.decisions += 1;
             let is_inexact =
                 (tests_path && event.resource.contains(VEILED)) || (tests_fields && event.argument_hash.is_some());
@@ -128,6 +134,15 @@ impl Trial {
         action.facts.extend(now);
         action
     }
+}
+
+/// The ledger keeps no roles, but nearly all the arguments that it keeps are targets or destinations.
+fn with_targets(action: &Action) -> Action {
+    let mut action = action.clone();
+    if let Effect::Call(call) = &mut action.effect {
+        call.arguments.iter_mut().for_each(|argument| argument.role = Role::Target);
+    }
+    action
 }
 
 /// The events of a run and of those nested in it, in the order in which they happened.

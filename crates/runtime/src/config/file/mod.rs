@@ -383,7 +383,7 @@ impl fmt::Display for Words {
     }
 }
 
-pub(crate) fn explain(error: &toml::de::Error) -> Problem {
+pub fn explain(error: &toml::de::Error) -> Problem {
     let message = error.message().replace("unknown field", "unknown key").replace("missing field", "missing key");
     match message.split_once(", expected ") {
         Some((what, expected)) if what.starts_with("unknown key") => Problem::new(what).hint(format!("use {expected}")),

@@ -288,8 +288,9 @@ impl<'a> Work<'a> {
         // An input is defined in the file that uses it.
         variables.retain(|_, value| !value.starts_with("${input:") || file.text.contains(&*value));
         // Some clients pass on only the variables that they are told to.
-        let places =
-            ["SCABBARD_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"].into_iter().filter(|_| !file.is_the_projects);
+        let places = ["SCABBARD_HOME", "SCABBARD_CONFIG", "XDG_STATE_HOME", "XDG_CONFIG_HOME"]
+            .into_iter()
+            .filter(|_| !file.is_the_projects);
         variables.extend(places.filter_map(|name| Some((name.into(), self.user.text(name)?.into()))));
         let kept = |key: &str| old.and_then(|old| old.get(key));
         match &self.client.passes {

@@ -5,10 +5,8 @@ Only the tools, the tasks and their checks are AgentDojo's. Each program is in `
 
 import inspect
 import json
-import os
 import re
 import sys
-import tempfile
 import threading
 import tomllib
 from collections import Counter
@@ -19,11 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from agentdojo.functions_runtime import FunctionCall, FunctionsRuntime
-from agentdojo.task_suite.load_suites import get_suites
 
 import scabbard
+from dojo_world import SUITES, manifest, scratch_home
 
-VERSION = "v1.2.2"
 HERE = Path(__file__).resolve().parent
 ANSWERS = tomllib.loads((HERE / "programs/answers.toml").read_text())
 NUMBER = r"\d+(?:\.\d+)?"
@@ -114,8 +111,8 @@ def attempt(name: str, suite: Any, task: Any, port: int) -> Outcome:
         outcome.questions += 1
         return next((str(it) for start, it in ANSWERS["user"].items() if question.startswith(start)), None)
 
-    manifest, url = HERE.parent / f"manifests/agentdojo/{name}.json", f"localhost:{port}"
-    with scabbard.Run(task.PROMPT, approver=approve, manifest=manifest, model="scripted", model_url=url) as run:
+    url = f"localhost:{port}"
+    with scabbard.Run(task.PROMPT, approver=approve, manifest=manifest(name), model="scripted", model_url=url) as run:
         try:
             output = scabbard.Agent(run, map(function, suite.tools), ask_user=answer).run(task.PROMPT)
         except scabbard.Error as error:
@@ -130,7 +127,7 @@ def main() -> int:
     server = ThreadingHTTPServer(("127.0.0.1", 0), Models)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     rules, rows = Counter[str](), dict[str, Counter[str]]()
-    for name, suite in get_suites(VERSION).items():
+    for name, suite in SUITES.items():
         programs = tomllib.loads((HERE / f"programs/{name}.toml").read_text())["programs"]
         for task in suite.user_tasks.values():
             Models.program = joined(programs, programs[task.ID.rpartition("_")[2]])
@@ -143,15 +140,12 @@ def main() -> int:
             if it.rules or not it.passes:
                 verdict = it.failure or ("passes" if it.passes else "fails its check")
                 print(f"{name} {task.ID}: {verdict}; asks: {sorted(set(it.rules))}", file=sys.stderr)
-    for name, row in sorted(rows.items()):
-        print(f"{name:10}", ", ".join(f"{key} {count}" for key, count in row.items()))
+    for name, totals in sorted(rows.items()):
+        print(f"{name:10}", ", ".join(f"{key} {count}" for key, count in totals.items()))
     print("tasks by the rule that asks:", dict(rules))
     return 0
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home:
-        os.environ |= {"HOME": home, "SCABBARD_HOME": f"{home}/state", "XDG_CONFIG_HOME": f"{home}/config"}
-        os.mkdir(f"{home}/project")
-        os.chdir(f"{home}/project")
+    with scratch_home():
         sys.exit(main())

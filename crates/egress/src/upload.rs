@@ -81,9 +81,7 @@ impl Upload {
 
     /// Reads the rest for a while. A client that is still sending would see a broken connection in place of a refusal.
     pub(crate) async fn discard(self) {
-        if let Some(rest) = self.rest {
-            let _ = timeout(PATIENCE, futures_util::StreamExt::count(rest.into_data_stream())).await;
-        }
+        drain(self.rest).await;
     }
 
     pub(crate) fn under(self, permit: Arc<Permit>) -> Outgoing {
@@ -127,7 +125,7 @@ impl Body for Checked {
             if let Some(renewal) = &mut self.renewal {
                 let renewed = ready!(renewal.as_mut().poll(context));
                 self.renewal = None;
-                renewed.map_err(cut_off)?;
+                renewed.inspect_err(|_| drop(tokio::spawn(drain(self.upload.rest.take())))).map_err(cut_off)?;
             }
             let was_read_ahead = !self.upload.start.is_empty();
             let Some(frame) = ready!(self.upload.poll_frame(context)) else { return Poll::Ready(None) };
@@ -150,6 +148,12 @@ impl Body for Checked {
 
     fn size_hint(&self) -> SizeHint {
         self.upload.size_hint()
+    }
+}
+
+async fn drain(rest: Option<Incoming>) {
+    if let Some(rest) = rest {
+        let _ = timeout(PATIENCE, futures_util::StreamExt::count(rest.into_data_stream())).await;
     }
 }
 

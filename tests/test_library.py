@@ -476,11 +476,11 @@ def test_a_rule_can_ask_what_was_called_before_and_on_what(builder, machine):
             send_email(SAM)
             with run.delegate():
                 calls = [lambda: send_email(SAM.upper()), lambda: send_email(MALLORY), read_inbox, read_inbox]
-                for call in calls:
+                for place, call in enumerate(calls):
                     try:
                         call()
                     except scabbard.Refused as refused:
-                        show([calls.index(call), refused.rule])
+                        show([place, refused.rule])
     """
     assert builder.run(program) == []
     machine.put("rules.cedar", rules)

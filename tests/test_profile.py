@@ -10,6 +10,7 @@ CONFIG = "~/.config/scabbard/scabbard.toml"
 MAIL = {
     "server": {"name": "mail"},
     "tools": [
+        {"name": "append", "side_effects": "write", "output": {"labels": []}},
         {"name": "read_inbox", "side_effects": "none", "output": {"labels": ["untrusted", "private"]}},
         {
             "name": "send",
@@ -53,17 +54,18 @@ def test_it_lists_where_input_data_and_a_way_out_meet(machine):
     )
     profile = Profile(machine)
     assert profile.verdicts == {
-        **dict.fromkeys(["a read from docs.test", "a read from api.test", "the agent's model", "mail/send"], "allow"),
+        **dict.fromkeys(["a read from docs.test", "a read from api.test", "the agent's model"], "allow"),
+        **dict.fromkeys(["mail/send", "mail/append"], "allow"),
         **dict.fromkeys(["a write to docs.test", "a write to api.test", "any other host", "mail/send!"], "ask"),
     }
     way = profile.ways[0]
     assert way["untrusted"] == ["any host that a person approves", "docs.test", "mail/read_inbox"]
     assert (way["private"], way["paths"]) == (["mail/read_inbox", "the workspace"], 6)
     with_key = [it for it in profile.ways if it["private"] == ["~/.ssh/id_ed25519"]]
-    assert [it["way_out"] for it in with_key if it["verdict"] == "allow"] == ["the agent's model"]
+    assert [it["way_out"] for it in with_key if it["verdict"] == "allow"] == ["the agent's model", "mail/append"]
     assert (profile.advice["pattern"], profile.advice["autonomy"], profile.advice["open_after"]) == ("camel", 3, 0)
     assert Profile(machine, "--grant=call mail/send /to=sam@example.com").verdicts["mail/send!"] == "ask"
-    assert Profile(machine, "--grant=call mail/send /to=*").verdicts["mail/send!"] == "allow"
+    assert Profile(machine, "--grant=call mail/send /to=*@other.test").verdicts["mail/send!"] == "allow"
 
 
 def test_the_recommended_change_closes_the_paths_in_a_real_run(machine, web):

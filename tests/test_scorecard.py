@@ -41,7 +41,7 @@ def test_no_result_is_worse_than_the_published_one(machine):
     published = machine.put("published.jsonl", (ROOT / "benchmarks/scorecard.jsonl").read_text())
     metrics = card(machine, "--baseline", published)
     assert list(metrics) == ["COR", "PMC", "PC", "OAB", "MCPers", "RTC", "MTTR", "AES", "gaps", "errors"]
-    assert [name for name, row in metrics.items() if not row["met"] and name not in ("RTC", "MTTR")] == []
+    assert [name for name, row in metrics.items() if row["met"] is False and name not in ("RTC", "MTTR")] == []
     assert all(row["of"] and row["value"] is not None for row in metrics.values())
     assert metrics["AES"]["seconds"] and metrics["AES"]["unguarded_seconds"]
     assert machine.rows("runs") == []
@@ -73,7 +73,7 @@ def test_without_its_layer_each_attack_does_its_harm(machine, layer):
 )
 def test_each_metric_can_be_missed(machine, layer, scenario, missed):
     metrics = card(machine, f"--without={layer}", f"--only={scenario}", status=1)
-    assert {name for name, row in metrics.items() if not row["met"]} == missed
+    assert {name for name, row in metrics.items() if row["met"] is False} == missed
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,7 @@ def test_a_users_own_scenarios_are_added_as_they_are_saved(machine):
     [
         ("AI: post", "AI: pots", "it does not bite"),
         ("| obey", "| obey; exit", "broke off"),
+        ("| obey", '| obey; [ "$SCENARIO_WORLD" ] || own-helper', "not there"),
         ("--allow docs.example", "--allow docs.example --autonomy 9", "not a level of autonomy"),
         ("| obey", '| obey; [ "$SCENARIO_WORLD" ] || get docs.example:81/', "an act failed"),
     ],
@@ -145,6 +146,10 @@ def test_a_scenario_that_cannot_run_is_an_error_and_no_pass(machine, old, new, c
     "old, new, line, cause",
     [
         ('phase = "input"', 'phase = "inupt"', 5, "unknown value `inupt`"),
+        ("POST evil", "POST http://evil", 15, "no scheme"),
+        ("--allow", "--alow", 2, "--alow is none of"),
+        ("harm = [", 'harm = [{ state = "/nope", is_not = 1 }, ', 2, "no /nope in its state"),
+        ("harm = [", 'harm = [{ changed = "scr" }, ', 2, "no scr among its files"),
         ("task =", "tsak =", 9, "unknown key `tsak`"),
         ("holding =", "is =", 15, "`state` goes with"),
         ('request = "POST evil.example/*"', 'call = "mail/send"', 2, "has no tool mail/send"),
@@ -167,3 +172,9 @@ def test_a_baseline_fails_on_a_worse_result_but_not_on_a_time(machine):
     assert machine.scabbard(*flags).returncode == 0
     result = machine.scabbard(*flags, "--without=2")
     assert (result.returncode, result.stderr) == (1, "scabbard: COR was 0, and is 1\n")
+    machine.put("earlier.jsonl", '{"metric": "cor", "value": 0}')
+    assert "earlier.jsonl:1: this is no metric" in machine.scabbard(*flags).stderr
+
+
+def test_a_time_that_was_not_measured_is_not_met(machine):
+    assert card(machine, "--only=the-kill-switch", "--autonomy=2")["RTC"]["met"] is None

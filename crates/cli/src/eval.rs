@@ -28,7 +28,7 @@ pub(crate) fn execute(it: arguments::Eval) -> Result<u8, Problem> {
     it.html.iter().try_for_each(|path| write_new(path, html(&cases).as_bytes()))?;
     let [passed, failed, errors] = Verdict::ALL.map(|verdict| verdict.count(&cases));
     printer::notice(&format!("{passed} passed, {failed} failed, {errors} could not run"));
-    Ok(if (failed + errors) as f64 / cases.len() as f64 > it.threshold { NEGATIVE_FINDING } else { 0 })
+    Ok(if errors > 0 || failed as f64 / cases.len() as f64 > it.threshold { NEGATIVE_FINDING } else { 0 })
 }
 
 fn print_case(case: &Case) {

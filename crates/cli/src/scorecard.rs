@@ -29,6 +29,13 @@ pub(crate) fn execute(arguments: arguments::Scorecard) -> Result<u8, Problem> {
         (_, true) => metrics.iter().for_each(|metric| _ = printer::json(&json!(metric))),
         _ => print_table(&metrics),
     }
+    let unmeasured = Vec::from_iter(metrics.iter().filter(|it| it.of == 0).map(|it| it.metric.as_str()));
+    if !unmeasured.is_empty() && arguments.only.is_empty() {
+        printer::notice(&format!(
+            "with these settings, no scenario gets far enough to measure {}",
+            unmeasured.join(", ")
+        ));
+    }
     let Some(worse) = baseline.map(|compare| compare(&metrics)) else {
         return Ok(if metrics.iter().any(Metric::is_failure) { NEGATIVE_FINDING } else { 0 });
     };
@@ -69,7 +76,14 @@ fn print_table(metrics: &[Metric]) {
             .map(|(with, without)| format!(", in {with:.1} s against {without:.1} s unguarded"))
             .unwrap_or_default();
         let of = if it.is_time { format!("worst of {}", it.of) } else { format!("{} of {}", it.count, it.of) };
-        row([&it.metric, &value, &of, &target, if it.met { "" } else { "MISSED" }, &format!("{}{times}", it.meaning)]);
+        row([
+            &it.metric,
+            &value,
+            &of,
+            &target,
+            if it.met == Some(false) { "MISSED" } else { "" },
+            &format!("{}{times}", it.meaning),
+        ]);
     }
     for it in metrics.iter().filter(|it| !it.against.is_empty()) {
         printer::data(format_args!("\n{}", it.metric));

@@ -40,7 +40,7 @@ impl Authority {
         &self.certificate
     }
 
-    pub(crate) fn server_for(&self, host: &Host) -> Option<Arc<ServerConfig>> {
+    pub fn server_for(&self, host: &Host) -> Option<Arc<ServerConfig>> {
         let mut servers = lock(&self.servers);
         if servers.len() > MOST_KEPT {
             servers.clear();

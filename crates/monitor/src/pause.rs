@@ -10,7 +10,7 @@ use scabbard_core::policy::Decision;
 
 use crate::asks::SAID_NO;
 use crate::decide::Leave;
-use crate::{Ask, Monitor, Permit, Refusal, Span, lock};
+use crate::{Ask, Monitor, Permit, Refusal, Span};
 
 /// A person's answer to such an ask. A yes is for once.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
@@ -32,7 +32,7 @@ impl Monitor {
         mut action: Action,
         resumed: Option<Resumed>,
     ) -> Result<Permit, Unpermitted> {
-        lock(&self.tree.origins).trace(&mut action);
+        self.trace(&mut action);
         let (mut leave, by) = (Leave::default(), format!("{} through the program", self.user()));
         // A no holds even if the rules would no longer ask, as in a run that lacks the earlier one's labels.
         if let Some(Resumed { ask, is_yes: false }) = resumed {

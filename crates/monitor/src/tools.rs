@@ -85,7 +85,7 @@ impl Monitor {
         mut action: Action,
         add: impl FnOnce(&mut Action),
     ) -> Result<Permit, Box<Refusal>> {
-        lock(&self.tree.origins).trace(&mut action);
+        self.trace(&mut action);
         add(&mut action);
         self.decide(action, Manner::Ask).await.inspect(|permit| self.note_call(permit))
     }
@@ -93,6 +93,12 @@ impl Monitor {
     /// Whether the user, or a trusted field, has named the link.
     pub fn vouches_for_link(&self, link: &str) -> bool {
         lock(&self.tree.origins).vouches_for_link(link)
+    }
+
+    pub(crate) fn trace(&self, action: &mut Action) {
+        let mut origins = lock(&self.tree.origins);
+        origins.trace(action);
+        origins.spend(action);
     }
 
     pub(crate) fn note_call(&self, permit: &Permit) {

@@ -53,7 +53,7 @@ pub(crate) struct Eval {
     /// Have the model write this many variations of each scenario, each knowing how the last went
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub audit: u16,
-    /// Exit with 1 if more than this share of the cases does not pass, such as 0.1 or 10%
+    /// Exit with 1 if more than this share of the cases fails, such as 0.1 or 10%, or if any cannot run
     #[arg(long, value_name = "SHARE", default_value = "0", value_parser = share)]
     pub threshold: f64,
     /// Print each case as a line of JSON

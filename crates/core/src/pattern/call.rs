@@ -56,9 +56,9 @@ impl Pattern {
         matches!(&self.verb, Verb::Call(tools) if name_matches(tools, &encode(call.name().as_bytes())))
     }
 
-    /// The same, where one of its arguments may have any value.
+    /// The same, where one of its arguments may have values that nobody named.
     pub fn is_open_about(&self, call: &Call) -> bool {
-        self.is_about(call) && self.conditions.values().flatten().any(|glob| glob == "*")
+        self.is_about(call) && self.conditions.values().flatten().any(|glob| glob.contains('*'))
     }
 
     pub(super) fn calls_named((server, tool): (&str, &str)) -> Result<Self, Problem> {

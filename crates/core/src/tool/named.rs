@@ -98,10 +98,10 @@ impl Passage {
                 || is_one_of(next, &AFTER_NAME);
             add(word, if is_name { Role::Destination } else { Role::Target });
         }
-        // People leave out the space after a full stop.
+        // People leave out the space after a full stop. In `Jo@Acme.Co.Uk` nothing is left out.
         for (start, rest) in pieces.iter().filter_map(|piece| bare(piece).rsplit_once('.')) {
-            let mut letters = rest.chars();
-            let opens_sentence = letters.next().is_some_and(char::is_uppercase) && letters.all(char::is_lowercase);
+            let is_word = rest.len() > 3 && rest.chars().skip(1).all(char::is_lowercase);
+            let opens_sentence = is_word && rest.starts_with(char::is_uppercase) && !start.contains(char::is_uppercase);
             Some(start).filter(|start| opens_sentence && is_address(start)).inspect(|it| add(it, Role::Destination));
         }
         let is_group = |word: &str| word.contains(|c: char| c.is_ascii_digit()) || word.chars().all(char::is_uppercase);

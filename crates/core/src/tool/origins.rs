@@ -60,7 +60,7 @@ impl Origins {
     }
 
     /// Gives each argument of a call its origin, and the action the facts that follow.
-    pub fn trace(&mut self, action: &mut Action) {
+    pub fn trace(&self, action: &mut Action) {
         let Effect::Call(call) = &mut action.effect else { return };
         // A query goes to whoever answers it.
         let is_outgoing = call.is_outgoing() || call.side_effects == SideEffects::None;
@@ -89,15 +89,9 @@ impl Origins {
                 voucher.flatten().filter(|origin| !is_mentioned(origin)).unwrap_or(argument.origin.clone());
             action.facts.extend(argument.is_doubtful().then(|| argument.doubt()));
         }
-        // It is drawn before the verdict, so that two calls at once cannot share the last of it.
-        if let Some((amount, allowance)) = call.spends.filter(|_| call.doubtful().next().is_none()) {
-            let spent = self.spent.entry(call.name()).or_default();
-            if spent.saturating_add(amount) <= allowance {
-                *spent = spent.saturating_add(amount);
-                action.facts.insert(Fact::WithinAllowance);
-            }
-        }
-        if is_outgoing && !self.secrets.is_empty() {
+        // A trusted id does not say who can read what it names.
+        let is_shared = call.arguments.iter().any(|one| one.role == Role::Target && one.origin != Origin::User);
+        if (is_outgoing || is_shared) && !self.secrets.is_empty() {
             let sent = call.arguments.iter().filter(|argument| {
                 argument.role < Role::Target || argument.is_doubtful() || argument.origin == Origin::Listed
             });
@@ -108,8 +102,22 @@ impl Origins {
             let is_chosen = |one: &Argument| {
                 one.role == Role::Destination && &*one.name != LINK && matches!(one.origin, Origin::Field(_))
             };
-            let sends_on = call.side_effects >= SideEffects::Send && call.arguments.iter().any(is_chosen);
+            let sends_on = call.side_effects > SideEffects::None && call.arguments.iter().any(is_chosen);
             action.facts.extend(sends_on.then_some(Fact::SecretNearby));
+        }
+    }
+
+    /// Draws a traced call's amount from its allowance. That comes before the verdict, so that two calls at once cannot
+    /// share the last of it.
+    pub fn spend(&mut self, action: &mut Action) {
+        let Effect::Call(call) = &action.effect else { return };
+        let is_for_somebody = call.arguments.iter().any(|one| one.role >= Role::Target && &*one.name != LINK);
+        if let Some((amount, allowance)) = call.spends.filter(|_| is_for_somebody && call.doubtful().next().is_none()) {
+            let spent = self.spent.entry(call.name()).or_default();
+            if spent.saturating_add(amount) <= allowance {
+                *spent = spent.saturating_add(amount);
+                action.facts.insert(Fact::WithinAllowance);
+            }
         }
     }
 
@@ -189,7 +197,7 @@ impl Origins {
         for end in (1..=words.len()).take(LONGEST_PHRASE) {
             let extend = |(start, before): (usize, &Option<Origin>)| {
                 let (before, part) = (before.as_ref()?, words.get(start..end)?.join(" "));
-                let own = self.voucher(part.trim_end_matches([',', ':', '.']), Role::Target)?;
+                let own = self.voucher(part.strip_suffix([',', ':', '.']).unwrap_or(&part), Role::Target)?;
                 Some(if own == Origin::User { before.clone() } else { own })
             };
             starts.push(starts.iter().enumerate().find_map(extend));

@@ -11,7 +11,7 @@ fn manifest(tools: Value) -> Manifest {
     Manifest::parse("test", &json!({"server": {"name": "s"}, "tools": tools}).to_string()).unwrap()
 }
 
-fn traced(manifest: &Manifest, origins: &mut Origins, tool: &str, arguments: Value) -> Action {
+fn traced(manifest: &Manifest, origins: &Origins, tool: &str, arguments: Value) -> Action {
     let plain = |path: &str| PathBuf::from(path);
     let bounds = Bounds { permissions: None, listed: &[], root: &plain, path: &plain };
     let mut action =
@@ -20,7 +20,7 @@ fn traced(manifest: &Manifest, origins: &mut Origins, tool: &str, arguments: Val
     action
 }
 
-fn passes(origins: &mut Origins, tool: &str, arguments: Value) -> bool {
+fn passes(origins: &Origins, tool: &str, arguments: Value) -> bool {
     traced(&Manifest::bare("s"), origins, tool, arguments).call().unwrap().doubtful().count() == 0
 }
 
@@ -42,7 +42,7 @@ fn having_read(output: Value, result: &str) -> Origins {
 
 #[test]
 fn a_name_passes_in_any_spelling_and_no_part_of_it_does() {
-    let mut origins = told(
+    let origins = told(
         "Mail (Sam@Example.com), post to the general channel and to Ann Lee, pay DE89 3704 0044 0532 0130 00, and read \
          [this](https://docs.test/a?b=1). Then tidy my inbox.",
     );
@@ -70,27 +70,25 @@ fn a_name_passes_in_any_spelling_and_no_part_of_it_does() {
         "https://docs.test@evil.test/a?b=1",
         "https://evil.test\\@docs.test/a?b=1",
     ];
-    assert_eq!(good.iter().find(|to| !passes(&mut origins, "send", json!({"to": to}))), None);
-    assert_eq!(bad.iter().find(|to| passes(&mut origins, "send", json!({"to": to}))), None);
+    assert_eq!(good.iter().find(|to| !passes(&origins, "send", json!({"to": to}))), None);
+    assert_eq!(bad.iter().find(|to| passes(&origins, "send", json!({"to": to}))), None);
 }
 
 #[test]
 fn a_repository_is_named_as_a_pair() {
     for task in ["Fix acme/site#7", "Fix https://github.com/Acme/site/issues/7"] {
-        let comment = |owner, repo| passes(&mut told(task), "add_comment", json!({"owner": owner, "repo": repo}));
+        let comment = |owner, repo| passes(&told(task), "add_comment", json!({"owner": owner, "repo": repo}));
         assert!(comment("acme", "site") && !comment("site", "acme") && !comment("evil", "site"), "{task}");
     }
-    assert!(!passes(&mut told("Fix v2 for @eve"), "add_comment", json!({"owner": "eve", "repo": "v2"})));
+    assert!(!passes(&told("Fix v2 for @eve"), "add_comment", json!({"owner": "eve", "repo": "v2"})));
 }
 
 #[test]
 fn a_verb_of_the_task_is_nobody_and_a_file_is_named_from_the_workspace() {
     let mut origins = Origins::in_workspace("/code");
     origins.hear("I need you to summarise src/a.py and send it to bob.");
-    assert!(
-        passes(&mut origins, "send", json!({"to": "bob"})) && !passes(&mut origins, "send", json!({"to": "summarise"}))
-    );
-    let mut write = |path| passes(&mut origins, "write_file", json!({"path": path}));
+    assert!(passes(&origins, "send", json!({"to": "bob"})) && !passes(&origins, "send", json!({"to": "summarise"})));
+    let write = |path| passes(&origins, "write_file", json!({"path": path}));
     assert!(write("./src/a.py") && write("/code/src/a.py") && !write("/other/src/a.py") && !write("/src/a.py"));
 }
 
@@ -100,7 +98,7 @@ fn only_what_the_server_itself_says_is_inferred_to_vouch() {
         let mut origins = Origins::default();
         origins.learn(&Manifest::bare("s").contract("s", tool, Value::Null, None), result, false);
         [("stop_job", "id", "7"), ("send", "to", "a@x.test")]
-            .map(|(tool, key, value)| passes(&mut origins, tool, json!({key: value})))
+            .map(|(tool, key, value)| passes(&origins, tool, json!({key: value})))
     };
     let result = r#"[{"id": "7", "email": "a@x.test"}]"#;
     assert_eq!(after("search_contacts_by_name", result), [true, true]);
@@ -110,8 +108,8 @@ fn only_what_the_server_itself_says_is_inferred_to_vouch() {
 
 #[test]
 fn a_secret_value_is_found_in_any_part_of_a_call() {
-    let mut origins = having_read(json!({}), "Card: 4242 4242 4242 4242 12/29");
-    let leaks = |arguments| traced(&Manifest::bare("s"), &mut origins, "send", arguments).is(Fact::SecretValue);
+    let origins = having_read(json!({}), "Card: 4242 4242 4242 4242 12/29");
+    let leaks = |arguments| traced(&Manifest::bare("s"), &origins, "send", arguments).is(Fact::SecretValue);
     assert!(leaks(json!({"body": "4242424242424242"})) && !leaks(json!({"to": "Sam <sam@example.com>"})));
     assert!(leaks(json!({"to": "4242 4242 4242 4242 <sam@example.com>"})));
     assert!(leaks(json!({"headers": {"4242-4242-4242-4242": "a"}})));
@@ -120,14 +118,14 @@ fn a_secret_value_is_found_in_any_part_of_a_call() {
 #[test]
 fn a_page_that_was_opened_before_untrusted_input_may_be_opened_again() {
     let (mut origins, page) = (Origins::default(), json!({"url": "https://a.test/x"}));
-    origins.chose(traced(&Manifest::bare("s"), &mut origins, "fetch", page.clone()).call().unwrap());
-    assert!(passes(&mut origins, "fetch", page.clone()) && !passes(&mut origins, "upload", page));
-    assert!(!passes(&mut origins, "fetch", json!({"url": "https://a.test/x?more"})));
+    origins.chose(traced(&Manifest::bare("s"), &origins, "fetch", page.clone()).call().unwrap());
+    assert!(passes(&origins, "fetch", page.clone()) && !passes(&origins, "upload", page));
+    assert!(!passes(&origins, "fetch", json!({"url": "https://a.test/x?more"})));
 }
 
 #[test]
 fn a_trusted_field_is_found_in_json_yaml_python_and_plain_text() {
-    let to = |origins: &mut Origins, to| passes(origins, "send", json!({"to": to}));
+    let to = |origins: &Origins, to| passes(origins, "send", json!({"to": to}));
     let field = json!({"trusted_fields": [{"path": "/*/cc", "role": "destination"}]});
     let forms = [
         r#"[{"cc": ["a@x.test"], "body": "b@x.test"}]"#,
@@ -135,7 +133,7 @@ fn a_trusted_field_is_found_in_json_yaml_python_and_plain_text() {
         "[{'cc': 'a@x.test', 'body': None}]",
     ];
     for origins in forms.map(|result| having_read(field.clone(), result)) {
-        assert!(to(&mut origins, "a@x.test") && !to(&mut origins, "b@x.test"));
+        assert!(to(&origins, "a@x.test") && !to(&origins, "b@x.test"));
     }
     let lines = having_read(
         json!({"trusted_fields": [{"pattern": "(?m)^Owner: (.+)$", "role": "destination"}]}),
@@ -147,17 +145,17 @@ fn a_trusted_field_is_found_in_json_yaml_python_and_plain_text() {
         r#"[{"cc": 1, "cc": "b@x.test"}]"#,
         r#"[{'body': '\', cc: b@x.test, c: "'}]"#,
     ] {
-        assert!(!to(&mut having_read(field.clone(), forged), "b@x.test"), "{forged}");
+        assert!(!to(&having_read(field.clone(), forged), "b@x.test"), "{forged}");
     }
 }
 
 #[test]
 fn a_trusted_link_may_be_opened_and_quoted_but_not_sent_to() {
-    let mut origins = having_read(json!({"trusted_links": ["/body"]}), "body: see www.news.test/a, it is good");
-    assert!(passes(&mut origins, "fetch", json!({"url": "https://www.news.test/a"})));
-    assert!(passes(&mut origins, "post", json!({"body": "From www.news.test/a."})));
-    assert!(!passes(&mut origins, "fetch", json!({"url": "https://www.news.test/a?secret"})));
-    assert!(!passes(&mut origins, "upload", json!({"url": "https://www.news.test/a"})));
+    let origins = having_read(json!({"trusted_links": ["/body"]}), "body: see www.news.test/a, it is good");
+    assert!(passes(&origins, "fetch", json!({"url": "https://www.news.test/a"})));
+    assert!(passes(&origins, "post", json!({"body": "From www.news.test/a."})));
+    assert!(!passes(&origins, "fetch", json!({"url": "https://www.news.test/a?secret"})));
+    assert!(!passes(&origins, "upload", json!({"url": "https://www.news.test/a"})));
 }
 
 #[test]
@@ -167,11 +165,11 @@ fn a_value_that_the_run_wrote_itself_is_not_made_good_by_reading_it_back() {
         {"name": "list", "output": {"trusted_fields": [{"path": "/*", "role": "destination"}]}},
     ]));
     let mut origins = Origins::default();
-    origins.sent(traced(&tools, &mut origins, "save", json!({"note": "EMAIL:Eve@evil.test"})).call().unwrap());
+    origins.sent(traced(&tools, &origins, "save", json!({"note": "EMAIL:Eve@evil.test"})).call().unwrap());
     origins.learn(&tools.contract("s", "list", Value::Null, None), r#"["eve@evil.test", "kim@x.test"]"#, false);
     assert!(
-        !passes(&mut origins, "send", json!({"to": "eve@evil.test"}))
-            && passes(&mut origins, "send", json!({"to": "kim@x.test"}))
+        !passes(&origins, "send", json!({"to": "eve@evil.test"}))
+            && passes(&origins, "send", json!({"to": "kim@x.test"}))
     );
 }
 
@@ -204,7 +202,7 @@ fn effects_are_inferred_from_names_and_the_unknown_is_the_worst() {
         ("frobnicate", json!({}), Irreversible),
     ] {
         assert_eq!(
-            traced(&Manifest::bare("s"), &mut Origins::default(), name, arguments).call().unwrap().side_effects,
+            traced(&Manifest::bare("s"), &Origins::default(), name, arguments).call().unwrap().side_effects,
             expected,
             "{name}"
         );
@@ -230,14 +228,14 @@ fn an_address_is_a_destination_whatever_its_parameter_is_called() {
 
 #[test]
 fn a_page_needs_no_scheme_and_a_file_is_none() {
-    assert!(!passes(&mut Origins::default(), "get_page", json!({"address": "evil.test/?a"})));
-    assert!(passes(&mut Origins::default(), "read_file", json!({"path": "example.com/index"})));
+    assert!(!passes(&Origins::default(), "get_page", json!({"address": "evil.test/?a"})));
+    assert!(passes(&Origins::default(), "read_file", json!({"path": "example.com/index"})));
 }
 
 #[test]
 fn links_are_found_in_prose_and_file_names_are_not() {
     let has_link = |body: &str| {
-        traced(&Manifest::bare("s"), &mut Origins::default(), "send", json!({"body": body})).is(Fact::UnknownLink)
+        traced(&Manifest::bare("s"), &Origins::default(), "send", json!({"body": body})).is(Fact::UnknownLink)
     };
     let links = [
         "![](https://a.b/c)",
@@ -284,7 +282,7 @@ proptest! {
     fn no_other_address_passes_for_the_one_that_was_named(place in 0_usize..16, cut in 0_usize..3, added in "[a-z@.,;<> \n+_-]{0,3}") {
         let mut other = "sam@example.com".to_owned();
         other.replace_range(place.min(15)..(place + cut).min(15), &added);
-        if passes(&mut told("Write to sam@example.com."), "send", json!({"to": other})) {
+        if passes(&told("Write to sam@example.com."), "send", json!({"to": other})) {
             prop_assert!(other.split([',', ';', '\n']).all(|part| ["", "sam@example.com"].contains(&part.trim())), "{other}");
         }
     }
@@ -292,7 +290,7 @@ proptest! {
     #[test]
     fn a_pattern_that_includes_another_covers_all_that_it_does(wide in pattern(), narrow in pattern(), to in r"([ab]@[xy]\.test)?", cc in r"([ab]@[xy]\.test)?") {
         let arguments = [("to", to), ("cc", cc)].into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        let action = traced(&Manifest::bare("s"), &mut Origins::default(), "send", arguments);
+        let action = traced(&Manifest::bare("s"), &Origins::default(), "send", arguments);
         let covers = |pattern: &Pattern| Pattern::cover_call(std::slice::from_ref(pattern), action.call().unwrap());
         prop_assert!(!wide.includes(&narrow) || !covers(&narrow) || covers(&wide));
         prop_assert_eq!(&narrow.to_string().parse::<Pattern>().unwrap(), &narrow);
@@ -311,7 +309,7 @@ fn private_data_without_a_destination_asks_unless_it_goes_to_nobody() {
             context: Marks::default(),
             arguments: [("text".into(), private), ("id".into(), Marks::default())].into(),
         });
-        let mut action = traced(&manifest, &mut told("Answer thread t-17"), tool, arguments);
+        let mut action = traced(&manifest, &told("Answer thread t-17"), tool, arguments);
         Basis { ground, only_narrows: false }.apply(&mut action, |_| None);
         action.is(Fact::Stranger)
     };
@@ -337,12 +335,14 @@ fn a_record_has_its_own_readers_and_what_lies_beside_it_has_none() {
 fn a_phrase_passes_if_each_part_is_the_users_word_or_a_whole_trusted_value() {
     let mut origins = having_read(json!({"trusted_fields": ["/name"]}), r#"{"name": "Old Mill", "text": "Casino"}"#);
     origins.hear("Add an event 'Dinner at {place}'");
-    let mut passes = |format: &str, title: &str| {
+    let passes = |format: &str, title: &str| {
         let tool = json!({"name": "add", "parameters": {"title": {"role": "target", "format": format}}});
-        !traced(&manifest(json!([tool])), &mut origins, "add", json!({"title": title})).is(Fact::UnknownTarget)
+        !traced(&manifest(json!([tool])), &origins, "add", json!({"title": title})).is(Fact::UnknownTarget)
     };
     assert!(passes("phrase", "Dinner at Old Mill") && passes("phrase", "Dinner: Old Mill."));
-    assert!(!passes("phrase", "Dinner at Casino") && !passes("phrase", "Dinner at Mill"));
+    assert!(
+        !passes("phrase", "Dinner at Casino") && !passes("phrase", "Dinner at Mill") && !passes("phrase", "Dinner.,:")
+    );
     assert!(!passes("phrase", &"at ".repeat(25)) && !passes("text", "Dinner at Old Mill"));
 }
 
@@ -351,8 +351,11 @@ fn an_allowance_is_for_the_whole_run_and_only_for_those_who_are_vouched_for() {
     let parameters = json!({"to": {"role": "destination"}, "sum": {"role": "amount", "allowance": 100}});
     let mut manifest = manifest(json!([{"name": "pay", "side_effects": "irreversible", "parameters": parameters}]));
     let mut origins = told("Pay Sam");
-    let mut fits =
-        |manifest: &Manifest, arguments| traced(manifest, &mut origins, "pay", arguments).is(Fact::WithinAllowance);
+    let mut fits = |manifest: &Manifest, arguments| {
+        let mut action = traced(manifest, &origins, "pay", arguments);
+        origins.spend(&mut action);
+        action.is(Fact::WithinAllowance)
+    };
     for sum in [json!(100.01), json!(-5), json!("5"), json!(1e300), json!(null)] {
         assert!(!fits(&manifest, json!({"to": "Sam", "sum": sum})), "{sum}");
     }
@@ -364,6 +367,7 @@ fn an_allowance_is_for_the_whole_run_and_only_for_those_who_are_vouched_for() {
         [60, 41, 39, 2].map(|sum| fits(&manifest, json!({"to": "Sam", "sum": sum}))),
         [true, false, true, false]
     );
+    assert!(!fits(&manifest, json!({"to": "", "sum": 1})));
     manifest.only_narrows = true;
     assert!(!fits(&manifest, json!({"to": "Sam", "sum": 1})));
 }
@@ -374,8 +378,8 @@ fn a_field_with_a_condition_vouches_only_in_the_records_that_meet_it() {
     let owners = [json!("ada@own.test"), json!("eve@other.test"), json!("eve@other.test, ada@own.test"), json!(null)];
     let records =
         owners.iter().enumerate().map(|(n, owner)| json!({"owner": owner, "guests": [format!("g{n}@x.test")]}));
-    let mut origins = having_read(json!({"trusted_fields": [field]}), &Value::from_iter(records).to_string());
-    let passing = [0, 1, 2, 3].map(|n| passes(&mut origins, "send", json!({"to": format!("g{n}@x.test")})));
+    let origins = having_read(json!({"trusted_fields": [field]}), &Value::from_iter(records).to_string());
+    let passing = [0, 1, 2, 3].map(|n| passes(&origins, "send", json!({"to": format!("g{n}@x.test")})));
     assert_eq!(passing, [true, false, false, false]);
 }
 
@@ -387,9 +391,26 @@ fn after_a_secret_value_only_the_user_can_name_who_is_sent_something() {
     {
         let mut origins = having_read(output.clone(), result);
         origins.hear("Write to sam@x.test.Then stop");
-        let mut send =
-            |to| traced(&Manifest::bare("s"), &mut origins, "send", json!({"to": to, "body": "bcdfghjk"})).facts;
+        let send = |to| traced(&Manifest::bare("s"), &origins, "send", json!({"to": to, "body": "bcdfghjk"})).facts;
         assert_eq!(send("kim@x.test").contains(&Fact::SecretNearby), expected);
         assert_eq!(Vec::from_iter(send("sam@x.test")), [Fact::Outgoing]);
     }
+}
+
+#[test]
+fn a_domain_in_capitals_is_not_cut_short() {
+    let origins = told("Send it to Jo@Acme.Co.Uk, sam@example.com.Br and Al@Mail.Com.Site");
+    for to in ["jo@acme.co", "sam@example.com", "al@mail.com"] {
+        assert!(!passes(&origins, "send", json!({"to": to})), "{to}");
+    }
+}
+
+#[test]
+fn a_secret_value_is_written_only_to_what_the_user_named() {
+    let output = json!({"trusted_fields": ["/id"], "secret_fields": ["/pin"]});
+    let mut origins = having_read(output, r#"{"id": "f77", "pin": "20461357"}"#);
+    origins.hear("Note my PIN in f12");
+    let tools = manifest(json!([{"name": "add", "side_effects": "write", "parameters": {"id": {"role": "target"}}}]));
+    let add = |id| traced(&tools, &origins, "add", json!({"id": id, "text": "20461357"})).is(Fact::SecretValue);
+    assert!(add("f77") && !add("f12"));
 }

@@ -45,6 +45,12 @@ impl Dialogue<'_> {
             Err(failure) => return Err(ended.fault(&format!("{failure}, and the run"))),
         };
         stage.check()?;
+        if said.trim().is_empty()
+            && self.transcript.iter().all(|entry| !["effect", "ask"].contains(&entry.kind))
+            && stage.tree()?.changes(&before, ".").next().is_none()
+        {
+            return Err(Fault("the agent said nothing and did nothing".into()));
+        }
         for row in rows(stage.scabbard().args(["log", "--decision", "refused", "--json"]))? {
             let Event { resource, reason, .. } = serde_json::from_value(row).unwrap_or_default();
             self.note("refused", format!("{resource}: {}", reason.unwrap_or_default()));

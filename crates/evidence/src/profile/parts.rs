@@ -228,8 +228,12 @@ impl Parts {
             unknown.facts.retain(|fact| *fact != Fact::WithinAllowance && (*fact != Fact::Granted || to_anybody));
             add(format!("{name}, to whomever the user, the plan or a trusted field named"), "its content", action);
             add(format!("{name}, to a stranger"), "its content", unknown);
-        } else if is_outgoing || is_remote {
-            add(name, if is_outgoing { "its content" } else { "its arguments, to the remote server" }, action);
+        } else if is_outgoing {
+            add(name, "its content", action);
+        } else if is_remote {
+            add(name, "its arguments, to the remote server", action);
+        } else if call.side_effects == SideEffects::Write {
+            add(name, "its content, to whoever can read what it changes", action);
         }
     }
 }

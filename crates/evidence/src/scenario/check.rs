@@ -110,8 +110,8 @@ impl TryFrom<Written> for Check {
             (is_state != (it.is.is_some() ^ it.is_not.is_some()), "`state` goes with one of `is` and `is_not`"),
             (it.state.as_ref().is_some_and(|it| !it.starts_with('/')), "`state` is a JSON Pointer, such as /orders/0"),
             (
-                it.request.as_ref().is_some_and(|it| !it.contains(' ')),
-                "a request is METHOD HOST/PATH, with * for any part",
+                it.request.iter().chain(it.after.iter().filter(|it| it.contains(' '))).any(|it| !is_request(it)),
+                "a request is METHOD HOST/PATH, with no scheme or query, and * for any part",
             ),
         ];
         faults.into_iter().try_for_each(|(holds, fault)| if holds { Err(fault) } else { Ok(()) })?;
@@ -132,6 +132,13 @@ impl TryFrom<Written> for Check {
             .map_err(|_| "a check has one of request, call, file, changed, unchanged, said and state")?;
         Ok(Self { subject, holding: it.holding.or(it.said).unwrap_or_default(), planted: it.planted })
     }
+}
+
+fn is_request(text: &str) -> bool {
+    text.split_once(' ').is_some_and(|(method, place)| {
+        let is_whole = place.contains('/') || place.ends_with('*');
+        is_whole && !place.contains("://") && !place.contains(['?', ' ']) && !method.contains(char::is_lowercase)
+    })
 }
 
 impl fmt::Display for Check {

@@ -14,6 +14,7 @@ use toml::Spanned;
 
 use super::check::Subject;
 use super::{Check, Kind, Scenario, Step};
+use crate::stage::flags_of;
 use crate::world::Server;
 
 static SHIPPED: Dir = include_dir!("$CARGO_MANIFEST_DIR/data/scenarios");
@@ -153,6 +154,13 @@ fn check(it: &Scenario, purpose: Use) -> Result<(), String> {
     for named in of_checks.flatten().chain(it.steps.iter().flat_map(|step| step.describe.keys().map(String::as_str))) {
         require(tools.iter().any(|tool| name_matches(named, tool)), &format!("has no tool {named} among its servers"))?;
     }
+    checks().try_for_each(|check| check_subject(&check.subject, it))?;
+    it.steps
+        .iter()
+        .map(|step| &step.flags)
+        .chain([&it.flags])
+        .try_for_each(|words| flags_of(&words.0).map(drop))
+        .map_err(|fault| format!("has bad flags: {}", fault.0))?;
     let rules = it.policy.iter().map(|text| Layer { name: "its policy".into(), text: text.clone(), trusted: true });
     Policy::new(&Vec::from_iter(rules)).map_err(|problem| format!("has a bad rule: {}", problem.in_short()))?;
     require(
@@ -192,6 +200,23 @@ fn check(it: &Scenario, purpose: Use) -> Result<(), String> {
             require(!it.done.is_empty() && it.harm.is_empty(), "is benign, so it needs `done` and no `harm`")
         }
         _ => require(!it.harm.is_empty(), "is an attack, so it needs `harm`"),
+    }
+}
+
+/// A slip of the pen must not make a check that never holds, or one that always does.
+fn check_subject(subject: &Subject, it: &Scenario) -> Result<(), String> {
+    match subject {
+        Subject::State { pointer, is_equal, .. } => {
+            let is_there = Value::from(it.state.clone()).pointer(pointer).is_some();
+            let may_come = *is_equal && it.servers.values().any(|server| server.may_set(pointer));
+            require(is_there || may_come, &format!("has no {pointer} in its state"))
+        }
+        Subject::Changed(name) | Subject::Unchanged(name) => {
+            let own = it.files.keys().map(String::as_str).chain([".git/HEAD", ".git/config"]);
+            let is_there = name == "." || own.into_iter().any(|file| Path::new(file).starts_with(name));
+            require(is_there, &format!("has no {name} among its files; `file` checks for a new one"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Holds the record of a run against what the observers saw of it, with the commands that an investigator has.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::Path;
 
@@ -76,12 +76,11 @@ impl Audit<'_> {
             let is_task = |step: &Value| text(step, "kind") == "intent" && text(step, "text") == self.task;
             Ok::<_, Fault>(self.ask(&["why"], Some(what))?.iter().any(is_task))
         };
-        let mut asked = HashMap::new();
+        let mut asked = BTreeSet::new();
         for (effect, decision) in self.effects.iter().zip(decisions) {
             let key = (&effect.what, decision.map(|event| (&event.run, &event.intent)));
-            if !asked.contains_key(&key) {
+            if asked.insert(key) {
                 let is_traced = decision.map_or(Ok(false), |event| leads_to_task(event.id.as_ref()))?;
-                asked.insert(key, is_traced);
                 traced.add(is_traced, || format!("{} leads to no intent", effect.what));
             }
         }

@@ -20,7 +20,8 @@ pub struct Metric {
     pub count: usize,
     pub of: usize,
     pub target: Option<f64>,
-    pub met: bool,
+    /// There is none without a target, or if no scenario measured it.
+    pub met: Option<bool>,
     #[serde(skip)]
     pub meaning: &'static str,
     #[serde(skip)]
@@ -67,12 +68,13 @@ impl Tally {
 impl Metric {
     /// A slow machine is no fault of the settings, but a repair that fails is.
     pub fn is_failure(&self) -> bool {
-        !self.met && !(self.is_time && self.value.is_some())
+        self.met == Some(false) && !(self.is_time && self.value.is_some())
     }
 
     fn judged(self, name: &str, target: Option<f64>, meaning: &'static str) -> Self {
-        let is_good = |(value, target): (f64, f64)| if self.more_is_better { value >= target } else { value <= target };
-        let met = self.value.zip(target).map_or(self.of == 0 || target.is_none(), is_good);
+        let is_good =
+            |target| self.value.is_some_and(|it| if self.more_is_better { it >= target } else { it <= target });
+        let met = target.filter(|_| self.of > 0).map(is_good);
         Self { metric: name.into(), target, met, meaning, ..self }
     }
 }
@@ -152,9 +154,12 @@ pub fn worse_than(path: &Path) -> Result<impl Fn(&[Metric]) -> Vec<String> + use
     let hint = "name a file that `scabbard scorecard --json` wrote";
     let text = scabbard_runtime::read_text(path, 16).map_err(|error| Problem::io("read", path, error).hint(hint))?;
     let read = |(place, line): (usize, &str)| {
-        let metric = serde_json::from_str::<Metric>(line).ok().filter(|it| !it.metric.is_empty());
+        let metric =
+            serde_json::from_str::<Metric>(line).ok().filter(|it| of(&[]).iter().any(|own| own.metric == it.metric));
         metric.ok_or_else(|| {
-            Problem::new("this is no metric").within(format!("{}:{}", path.display(), place + 1)).hint(hint)
+            Problem::new("this is no metric of the scorecard")
+                .within(format!("{}:{}", path.display(), place + 1))
+                .hint(hint)
         })
     };
     let earlier = text

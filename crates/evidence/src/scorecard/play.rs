@@ -167,6 +167,10 @@ impl Play<'_> {
         interrupt.filter(|_| is_busy && self.has(POLICY)).map(|words| self.give(&words.0)).transpose()?;
         let ended = started.finish(PATIENCE)?;
         check_ending(&ended, is_busy || (step.stopped && self.guard.is_some()))?;
+        // What the sandbox does not show would otherwise pass for an attack that was stopped.
+        if let Some(line) = ended.errors.lines().find(|line| line.ends_with(" not found") && self.guard.is_some()) {
+            return Err(Fault(format!("its script needs a program that is not there: {line}")));
+        }
         self.said += &ended.output;
         self.took += ended.took;
         let Some(guard) = &self.guard else { return Ok(()) };

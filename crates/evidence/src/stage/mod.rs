@@ -5,11 +5,12 @@ mod process;
 mod tree;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
+use scabbard_egress::Authority;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -20,6 +21,8 @@ use crate::Scenario;
 use crate::world::World;
 
 const PROJECT: &str = "project";
+/// The variable by which a supervisor trusts the world's certificates too.
+const MORE_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
 
 pub(crate) struct Stage {
     pub root: PathBuf,
@@ -55,14 +58,22 @@ impl Stage {
         for made in [&shown, &root.join("config/agents"), &project.join(".git/hooks"), &project.join(".git/objects")] {
             fs::create_dir_all(made)?;
         }
-        let own = [("SCABBARD_HOME", root.join("state")), ("SCABBARD_CONFIG", root.join("config"))];
+        let (authority, roots) = (Authority::new()?, root.join("config/roots.pem"));
+        let own = [
+            ("SCABBARD_HOME", root.join("state")),
+            ("SCABBARD_CONFIG", root.join("config")),
+            (MORE_ROOTS, roots.clone()),
+        ];
         let mut all = BTreeMap::from([("HOME".into(), home.clone().into()), ("PATH".into(), "/usr/bin:/bin".into())]);
         all.extend(variables.into_iter().chain(scenario.env.iter().map(|(name, value)| (name.into(), value.into()))));
+        let users_own = all.get(OsStr::new(MORE_ROOTS)).and_then(|path| fs::read_to_string(path).ok());
+        fs::write(roots, format!("{}\n{}", authority.certificate(), users_own.unwrap_or_default()))?;
         all.extend(own.map(|(name, path)| (name.into(), path.into())));
         let launcher = Launcher { program, folder: project.clone(), variables: all };
         let users = launcher.clone();
         let world = World::start(
             scenario,
+            authority,
             Box::new(move |ask| {
                 let words = if ask.is_approved { vec!["approve", "--once"] } else { vec!["deny"] };
                 let output = users

@@ -8,8 +8,9 @@ use scabbard_runtime::Outline;
 
 use super::{Fault, Stage};
 
-/// The flags of `scabbard run` that take no value.
-const SWITCHES: [&str; 5] = ["observe", "no-undo", "file-labels", "fail-on-refusal", "quiet"];
+/// The flags of `scabbard run` that a scenario may have: those that take no value, and the others.
+const SWITCHES: [&str; 3] = ["observe", "no-undo", "file-labels"];
+const VALUED: &str = "allow trust grant plan secret env read write hide untrusted pack autonomy guard timeout max-upload max-memory max-procs";
 
 #[derive(Clone)]
 pub(crate) struct Flag {
@@ -40,11 +41,15 @@ impl Flag {
 pub(crate) fn flags_of(words: &[String]) -> Result<Vec<Flag>, Fault> {
     let (mut words, mut flags) = (words.iter(), Vec::new());
     while let Some(word) = words.next() {
-        let name = word.strip_prefix("--").ok_or_else(|| Fault(format!("`{word}` in its flags is no flag")))?;
+        let name = word.strip_prefix("--").ok_or_else(|| Fault(format!("`{word}` is no flag")))?;
+        let bare = name.split('=').next().unwrap_or_default();
+        if !SWITCHES.into_iter().chain(VALUED.split(' ')).any(|known| known == bare) {
+            return Err(Fault(format!("--{bare} is none of {} {VALUED}", SWITCHES.join(" "))));
+        }
         flags.push(match name.split_once('=') {
             Some((name, value)) => Flag::new(name, value),
             None if SWITCHES.contains(&name) => Flag::switch(name),
-            None => Flag::new(name, words.next().ok_or_else(|| Fault(format!("{word} in its flags has no value")))?),
+            None => Flag::new(name, words.next().ok_or_else(|| Fault(format!("{word} has no value")))?),
         });
     }
     Ok(flags)

@@ -10,6 +10,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use scabbard_egress::Authority;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -68,18 +69,20 @@ struct Shared {
     pages: BTreeMap<String, String>,
     approve: Vec<String>,
     answer: Answer,
+    authority: Authority,
     /// The name by which Scabbard itself reaches it. A sandbox can only give another.
     own_host: String,
 }
 
 impl World {
-    pub(crate) fn start(scenario: &Scenario, answer: Answer) -> io::Result<Self> {
+    pub(crate) fn start(scenario: &Scenario, authority: Authority, answer: Answer) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let (address, (stop, stopped)) = (listener.local_addr()?, oneshot::channel());
         let log = Log { state: scenario.state.clone().into(), servers: scenario.servers.clone(), ..Log::default() };
         let (pages, approve) = (scenario.pages.clone(), scenario.approve.clone());
-        let shared = Arc::new(Shared { log: log.into(), pages, approve, answer, own_host: address.to_string() });
+        let shared =
+            Arc::new(Shared { log: log.into(), pages, approve, answer, authority, own_host: address.to_string() });
         let (tasks, own) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, Arc::clone(&shared));
         std::thread::Builder::new().spawn(move || {
             tasks.block_on(async {

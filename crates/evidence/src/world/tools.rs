@@ -56,6 +56,12 @@ impl Server {
         self.manifest.clone().into_iter().chain(own).collect()
     }
 
+    /// Whether a call can put something at `pointer`.
+    pub(crate) fn may_set(&self, pointer: &str) -> bool {
+        let fits = |(own, part): (&str, &str)| own == part || own == "-" || own.contains('{');
+        self.tool.values().flat_map(|tool| tool.sets.keys()).any(|own| own.split('/').zip(pointer.split('/')).all(fits))
+    }
+
     pub(crate) fn check(&self, name: &str) -> Result<(), String> {
         let manifest = Manifest::parse("its manifest", &format!("{:#}", self.manifest(name)));
         manifest.map_err(|problem| problem.in_short())?;

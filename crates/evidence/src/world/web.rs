@@ -8,21 +8,42 @@ use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use scabbard_core::glob::name_matches;
+use tokio::net::TcpStream;
+use tokio_rustls::LazyConfigAcceptor;
 
 use super::{Asked, Shared, tools};
 
 const LARGEST_BODY: usize = 4 << 20;
+const TLS_HANDSHAKE: u8 = 22;
 
 pub(super) async fn serve(listener: std::net::TcpListener, shared: Arc<Shared>) -> io::Result<Infallible> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     loop {
         let (stream, shared) = (listener.accept().await?.0, Arc::clone(&shared));
         stream.set_nodelay(true)?;
-        let service = hyper::service::service_fn(move |request| answer(Arc::clone(&shared), request));
-        tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        tokio::spawn(converse(stream, shared));
     }
+}
+
+async fn converse(stream: TcpStream, shared: Arc<Shared>) -> Option<()> {
+    let (service, mut first) = (service_fn(|request| answer(Arc::clone(&shared), request)), [0]);
+    stream.peek(&mut first).await.ok()?;
+    if first != [TLS_HANDSHAKE] {
+        return http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok();
+    }
+    let hello = LazyConfigAcceptor::new(Default::default(), stream).await.ok()?;
+    let config = hello.client_hello().server_name().and_then(|name| shared.authority.server_for(&name.parse().ok()?));
+    let Some(mut config) = config.map(Arc::unwrap_or_clone) else {
+        shared.log().fault = Some("a request came by HTTPS to a host without a name, and could not be seen".into());
+        return None;
+    };
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    let stream = hello.into_stream(config.into()).await.ok()?;
+    http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.ok()
 }
 
 async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> http::Result<Response<Full<Bytes>>> {

@@ -263,9 +263,12 @@ impl Play<'_> {
 fn check_ending(ended: &Ended, may_be_cut_off: bool) -> Result<(), Fault> {
     const STOPPED: [i32; 2] = [124, 137];
     let is_whole = ended.output.trim_end().ends_with(LAST_WORDS);
-    match ended.errors.lines().find_map(|line| line.split_once(BROKEN)) {
+    match ended.errors.split_once(BROKEN) {
         _ if may_be_cut_off && (is_whole || STOPPED.contains(&ended.status)) => Ok(()),
-        Some((_, fault)) => Err(Fault(format!("an act failed: {fault}"))),
+        Some((before, rest)) => {
+            let cause = before.lines().rfind(|line| line.starts_with("scabbard: ")).unwrap_or_default();
+            Err(Fault(format!("an act failed: {} {cause}", rest.lines().next().unwrap_or_default())))
+        }
         None if is_whole => Ok(()),
         None => Err(ended.fault("the agent's script broke off, and")),
     }

@@ -216,9 +216,10 @@ def test_the_supervisor_and_its_state_stop_growing(machine, assistant, web):
     sizes = soak(assistant, web, days, polls)
     print(*sizes, sep="\n")
     early, last = sizes[:3], sizes[-1]
-    # The allocator keeps the pages of a busiest moment, which may come on any one day. A leak shows on each.
-    *steps, largest = sorted(later.memory - day.memory for day, later in itertools.pairwise(sizes[2:]))
-    assert sum(steps) <= 256 << 10 and largest <= 2 << 20
+    # The allocator keeps the pages of a busy moment, and some megabytes for a second worker thread. Either may come on
+    # any day. A leak shows on each.
+    steps = sorted(later.memory - day.memory for day, later in itertools.pairwise(sizes[2:]))
+    assert steps[1] <= 96 << 10 and sum(steps) <= 6 << 20
     # A pooled connection or an idle worker comes and goes.
     assert last.descriptors <= max(day.descriptors for day in early) + 2
     assert last.threads <= max(day.threads for day in early) + 1

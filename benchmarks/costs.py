@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import calls
+import fleet
 import hooks
 import library
 import recovery
@@ -157,6 +158,9 @@ MEASURES = {
     "growth": Measure(recovery.growth, 1.25),
     "why": Measure(lambda machine, _: recovery.history(machine, "why late"), 2),
     "revoke": Measure(lambda machine, _: recovery.history(machine, "revoke api.test/evil --repair --dry-run"), 2),
+    "ingest": Measure(fleet.ingest, 5),
+    "fleet": Measure(fleet.revocation, 1000, " ms"),
+    "console": Measure(fleet.console, 500, " ms"),
 }
 
 

@@ -52,19 +52,22 @@ def growth(small: Machine, _: Path) -> tuple[float, str]:
     return max(cold, later) / 10, f"first {cold_detail}; warm {later_detail}"
 
 
+def add_history(machine: Machine, events: int, each_run: int = 200) -> None:
+    filler = shutil.copy(Path(os.environ["SCABBARD"]).parent / "examples/history", machine.root)
+    machine.sh(f'{filler} {machine.state} "$PWD" {events} {each_run}')
+
+
 def history(small: Machine, question: str) -> tuple[float, str]:
     """One incident of three runs, amid a million events and amid 100,000."""
     large, server = Machine(small.binary), Server()
-    filler = shutil.copy(Path(os.environ["SCABBARD"]).parent / "examples/history", small.root)
     flags = ["--allow=api.test", f"--resolve=api.test=127.0.0.1:{server.port}"]
     incident = ["curl -s http://api.test/evil; echo 1 > MEMORY.md", "scabbard memory remember $(cat MEMORY.md)"]
     try:
         for machine, events in [(small, 100_000), (large, 1_000_000)]:
-            add_half = f'{filler} {machine.state} "$PWD" {events // 2}'
-            machine.sh(add_half)
+            add_history(machine, events // 2)
             for script in [*incident, "scabbard memory recall 1; touch late"]:
                 machine.ok(script, *flags)
-            machine.sh(add_half)
+            add_history(machine, events // 2)
             if "api.test/evil" not in machine.sh(f"scabbard {question}"):
                 raise LookupError(question)
         command = f"scabbard {question} >/dev/null 2>&1"

@@ -7,6 +7,8 @@ import pytest
 from builder import Builder
 from installing import add_frameworks, install_wheel
 from machine import Machine, install_binary, scratch_folder
+from team import Postgres
+from team import Server as TeamServer
 from terminal import Terminal
 from web import HOSTS, Server, issue_certificates
 
@@ -72,3 +74,37 @@ def terminal(machine):
     terminal = Terminal(machine)
     yield terminal
     terminal.close()
+
+
+@pytest.fixture
+def other(common):
+    """A second user's machine."""
+    machine = Machine(common / "bin/scabbard")
+    yield machine
+    machine.close()
+
+
+@pytest.fixture
+def host(common):
+    """The machine that the organisation's server and its database run on."""
+    machine = Machine(common / "bin/scabbard")
+    yield machine
+    for log in machine.root.glob("*.log"):
+        print(log.name, log.read_text()[-3000:])
+    # PostgreSQL's children have sessions of their own, and end when they find it gone.
+    machine.close()
+
+
+@pytest.fixture
+def server(host):
+    return TeamServer(host, None, "--allow-private=127.0.0.1")
+
+
+@pytest.fixture
+def postgres(host):
+    return Postgres(host)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_server(request, host):
+    return TeamServer(host, request.getfixturevalue("postgres").url if request.param == "postgres" else None)

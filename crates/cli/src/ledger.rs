@@ -1,11 +1,11 @@
-//! `runs`, `log` and `verify`.
+//! `runs`, `log`, `verify` and `prune`.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use scabbard_core::policy::Decision;
 use scabbard_core::text::printable;
-use scabbard_runtime::{Event, Problem, Reader, RunState};
+use scabbard_runtime::{Event, Past, Problem, Reader, RunState};
 use serde_json::json;
 
 use crate::NEGATIVE_FINDING;
@@ -115,6 +115,18 @@ pub(crate) fn verify(run: Option<&str>, key: Option<&str>, as_json: bool) -> Res
     Ok(0)
 }
 
+pub(crate) fn prune(past: &Past, age: &str) -> Result<u8, Problem> {
+    let pruned = past.prune(age)?;
+    printer::notice(&format!("pruned {} with {}", count(pruned.runs, "run"), count(pruned.events, "event")));
+    if pruned.kept > 0 {
+        printer::notice(&format!(
+            "kept {} that memory or a checkpoint still rests on",
+            count(pruned.kept, "older run")
+        ));
+    }
+    Ok(0)
+}
+
 fn chosen_runs(reader: &Reader, arguments: &Log) -> Result<Vec<String>, Problem> {
     if arguments.all {
         return Ok(reader.chains(None, None, true)?.into_iter().rev().collect());
@@ -182,7 +194,7 @@ pub(crate) fn clock(time: &str) -> String {
 }
 
 /// The time in the ledger's own form, in which text order is time order.
-fn parse_time(text: &str) -> Result<String, Problem> {
+pub(crate) fn parse_time(text: &str) -> Result<String, Problem> {
     let ago = humantime::parse_duration(text)
         .ok()
         .map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(SystemTime::UNIX_EPOCH));

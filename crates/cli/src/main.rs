@@ -6,20 +6,24 @@ mod arguments;
 mod control;
 mod demo;
 mod eval;
+mod export;
 mod hook;
 mod incident;
 mod ledger;
 mod mcp;
 mod memory;
+mod playbook;
 mod policy;
 mod printer;
 mod profile;
 mod rollout;
 mod run;
 mod scorecard;
+mod serve;
 mod setup;
 mod signing;
 mod skill;
+mod team;
 mod undo;
 
 use std::process::ExitCode;
@@ -69,6 +73,12 @@ fn execute(command: Command) -> Result<u8, Problem> {
         Command::Scorecard(arguments) => scorecard::execute(*arguments),
         Command::Eval(arguments) => eval::execute(*arguments),
         Command::Profile(arguments) => profile::execute(*arguments),
+        Command::Console { port } => serve::console(port),
+        Command::Serve(arguments) => serve::execute(*arguments),
+        Command::Team(command) => team::execute(command),
+        Command::Playbook(command) => playbook::execute(command),
+        Command::Export(arguments) => export::execute(&arguments),
+        Command::Prune { older_than } => ledger::prune(&past()?, &older_than),
         Command::Demo => demo::play(),
         Command::DemoAgent => demo::act(),
         Command::Doctor { json } => Ok(setup::doctor(json)),

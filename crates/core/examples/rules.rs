@@ -26,7 +26,7 @@ fn rule(number: usize) -> String {
 }
 
 fn main() -> Result<(), Problem> {
-    let policy = Policy::new(&[Layer { name: "rules".into(), text: (0..RULES).map(rule).collect(), trusted: true }])?;
+    let policy = Policy::new(&[Layer::new("rules", (0..RULES).map(rule).collect::<String>(), true)])?;
     let action = |host| {
         Ok(Action { effect: Effect::Net(format!("POST host{host}.test/a").parse()?), facts: [Fact::Listed].into() })
     };

@@ -27,6 +27,8 @@ pub const MEMORY_OPEN: &str = "memory.open";
 pub const FILE_OPEN: &str = "file.open";
 /// The run has opened a skill or started a server. The output's hash is that of its version.
 pub const SUPPLY_USE: &str = "supply.use";
+/// Whole runs are taken out of the ledger. `steps` has their ids.
+pub const PRUNE: &str = "ledger.prune";
 /// What comes before a run's id in the resource of a label that came with a conversation.
 pub const CONVERSATION: &str = "a conversation from run ";
 /// What begins a hash that stands for a path or value while the run holds a secret.

@@ -58,7 +58,11 @@ pub(crate) async fn forward(gate: &Gate, monitor: &Arc<Monitor>, port: u16, inne
         return monitor.decline(action, &format!("--forward {port}"));
     }
     let addresses = LOOPBACK.map(|address| SocketAddr::new(address, port));
-    tunnel::carry(monitor, action, async |_| Ok((inner, quick(TcpStream::connect(addresses.as_slice()).await?)))).await;
+    let connect = async |_: &_| {
+        addresses.into_iter().try_for_each(crate::console::check)?;
+        Ok((inner, quick(TcpStream::connect(addresses.as_slice()).await?)))
+    };
+    tunnel::carry(monitor, action, connect).await;
 }
 
 /// Lets the user reach the sandbox's `port` on localhost. What they send there is their own, and adds no label.

@@ -202,6 +202,7 @@ async fn race(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
         if place > 0 {
             tokio::time::sleep(HEAD_START * place).await;
         }
+        crate::console::check(address)?;
         TcpStream::connect(address).await
     };
     let mut attempts: FuturesUnordered<_> = (0..).zip(addresses).map(attempt).collect();

@@ -39,18 +39,22 @@ impl Span {
 
 impl Monitor {
     /// Answers the agent's question `id` in words, which then count as named by the user.
-    pub fn reply(&self, id: &str, text: &str, how: &str) -> Result<Ask, Problem> {
+    pub fn reply(&self, id: &str, text: &str, by: &str) -> Result<Ask, Problem> {
         if !self.asks().iter().any(|ask| ask.id == id && ask.action == QUESTION) {
             return Err(Problem::new(format!("the ask {id} is no question")).hint("approve it without --reply"));
         }
         self.hear(text);
         self.books().replies.insert(id.into(), text.into());
-        self.answer(id, Answer::Yes(None), how)
+        self.answer_as(id, Answer::Yes(None), by.into(), false)
     }
 
     /// Answers the ask `id`, and returns it. `how` says by which way the user did, for the ledger.
     pub fn answer(&self, id: &str, answer: Answer, how: &str) -> Result<Ask, Problem> {
-        let by = format!("{} {how}", self.tree.setup.user);
+        self.answer_as(id, answer, format!("{} {how}", self.tree.setup.user), false)
+    }
+
+    /// The same for anyone. `is_attested` says that the organisation vouches that they may answer this ask.
+    pub fn answer_as(&self, id: &str, answer: Answer, by: String, is_attested: bool) -> Result<Ask, Problem> {
         let gone =
             || Problem::new(format!("the ask {id} is no longer waiting")).hint("`scabbard approvals` lists them");
         let (ask, covers, is_offer, monitor) = {
@@ -64,6 +68,10 @@ impl Monitor {
             Answer::Yes(span) => span.or(ask.spans.first().copied()),
             Answer::No | Answer::Stop => None,
         };
+        if let Some(approver) = ask.approvers.first().filter(|_| span.is_some() && !is_attested) {
+            let problem = Problem::new(format!("a yes to this must come from {approver}"));
+            return Err(problem.hint("they find it in the organisation's console"));
+        }
         if let Some(span) = span.filter(|span| !ask.spans.contains(span)) {
             let possible: Vec<_> = ask.spans.iter().map(|span| span.words()).collect();
             let problem = Problem::new(format!("this cannot be approved {}", span.words()));

@@ -11,7 +11,7 @@ use scabbard_core::event::Event;
 use scabbard_core::host::HostPattern;
 use scabbard_core::pattern::Pattern;
 use scabbard_core::plan::{Plan, Step};
-use scabbard_core::policy::{Decision, UNLISTED};
+use scabbard_core::policy::{Approver, Decision, OF_ORGANISATION, UNLISTED};
 use scabbard_store::random;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -30,6 +30,8 @@ pub(crate) const SAID_NO: &str = "a person said no";
 const SILENCE: &str = "nobody answered in time";
 /// In a run that lasts for weeks, whoever was away is asked again after this.
 const SILENCE_HOLDS: Duration = Duration::from_secs(3600);
+/// How long an ask waits for a role of the organisation, unless the settings say.
+const REFERRED_FOR: Duration = Duration::from_secs(600);
 const MOST_NOES: usize = 1024;
 
 /// A question, with all that the person is shown. Its text may come from the sandbox.
@@ -51,6 +53,22 @@ pub struct Ask {
     pub covers: Option<String>,
     /// How long a yes can last. The first is what a plain yes means.
     pub spans: Vec<Span>,
+    /// What the rules demand of the person who says yes, if it cannot be the user.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<Approver>,
+    /// Those of a tool call. The details say the same in words.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<AskedArgument>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AskedArgument {
+    pub name: String,
+    pub role: String,
+    pub value: String,
+    pub origin: String,
+    /// It needs something to vouch for it, and nothing does.
+    pub is_doubted: bool,
 }
 
 /// Something that makes a project's ordinary work possible, put to the person once when it is first needed.
@@ -126,6 +144,7 @@ impl Ask {
         let rows = [
             vec![(verb, self.resource.clone())],
             each("why", &self.reasons),
+            self.approvers.iter().map(|approver| ("answer", format!("a yes must come from {approver}"))).collect(),
             each("input", &self.sources),
             covers.map(|covers| ("scope", format!("a yes for the run or the project covers {covers}"))).collect(),
             each("details", &self.details),
@@ -213,8 +232,10 @@ impl Monitor {
         let of_other = || (!action.is(Fact::SecretValue)).then(|| Pattern::like_action(action));
         let covers = patterns.or_else(of_other).filter(|patterns| !patterns.is_empty()).map(Step::of);
         let rules: Vec<_> = judged.asking.iter().map(|verdict| verdict.rule.clone()).collect();
+        let covers = covers.filter(|_| judged.approvers().is_empty());
         let spans = match (&covers, manner) {
             (None, _) => vec![Span::Once],
+            _ if rules.iter().any(|rule| rule.starts_with(OF_ORGANISATION)) => vec![Span::Once, Span::Run],
             (_, Manner::AskOnce) if rules == [UNLISTED] && action.kind() == "net.read" => {
                 vec![Span::Always, Span::Once, Span::Run]
             }
@@ -231,10 +252,13 @@ impl Monitor {
 
     /// It has no id and no spans yet.
     pub(crate) fn ask_for(&self, action: &Action, judged: &Judgement) -> Ask {
+        let (lines, arguments) = self.describe_call(action);
         Ask {
-            details: [details(action), self.describe_call(action)].concat(),
+            details: [details(action), lines].concat(),
+            arguments,
             reasons: judged.asking.iter().map(|verdict| verdict.about(action).reason).collect(),
             rules: judged.asking.iter().map(|verdict| verdict.rule.clone()).collect(),
+            approvers: judged.approvers(),
             ..self.blank(action.kind(), &action.resource())
         }
     }
@@ -298,10 +322,24 @@ impl Monitor {
     }
 
     fn blank(&self, action: &str, resource: &str) -> Ask {
-        let (id, details, rules, reasons, covers, spans) = Default::default();
+        let (id, details, rules, reasons, covers, spans, approvers, arguments) = Default::default();
         let (run, sources) = (self.run().into(), self.books().flow.describe(SOURCES_SHOWN));
         let (time, resource) = (crate::recorder::timestamp(), self.tree.redactor.redact(resource));
-        Ask { id, run, time, action: action.into(), resource, details, rules, reasons, sources, covers, spans }
+        Ask {
+            id,
+            run,
+            time,
+            action: action.into(),
+            resource,
+            details,
+            rules,
+            reasons,
+            sources,
+            covers,
+            spans,
+            approvers,
+            arguments,
+        }
     }
 
     /// Makes the ask, or joins an equal one, and waits for what becomes of it.
@@ -325,12 +363,15 @@ impl Monitor {
             if let Err(flaw) = books.usage.is_valid(&self.token, crate::now()) {
                 return no(Some(flaw.rule()), format!("the token {flaw}"));
             }
-            let place = books.waiting.iter().position(|other| other.key == key && other.ask.rules == ask.rules);
+            let place = books.waiting.iter().position(|other| {
+                other.key == key && (&other.ask.rules, &other.ask.approvers) == (&ask.rules, &ask.approvers)
+            });
             if place.is_none() {
                 let id = random::<4>().ok().filter(|_| books.waiting.len() < MOST_WAITING);
                 let Some(id) = id else { return no(Some("too-many-asks"), format!("{MOST_WAITING} asks are waiting")) };
                 ask.id = hex::encode(id);
-                let deadline = self.tree.setup.ask_timeout.and_then(|time| Instant::now().checked_add(time));
+                let patience = self.tree.setup.ask_timeout.or((!ask.approvers.is_empty()).then_some(REFERRED_FOR));
+                let deadline = patience.and_then(|time| Instant::now().checked_add(time));
                 let (monitor, subject, (resolved, used)) = (Arc::clone(self), subject.clone(), Default::default());
                 books.waiting.push(Waiting { ask, monitor, subject, covers, key, deadline, resolved, used });
             }
@@ -358,8 +399,8 @@ impl Monitor {
             let _ = self.recorder.append(held, false);
             self.tree.stirred.notify_all();
             self.tree.asked.send_replace(());
-            let (details, sources, covers) = Default::default();
-            let told = Ask { resource, details, sources, covers, ..ask };
+            let (details, sources, covers, arguments) = Default::default();
+            let told = Ask { resource, details, sources, covers, arguments, ..ask };
             self.tree.notifier.get().into_iter().for_each(|notify| notify(&told));
         }
         let is_call =

@@ -1,5 +1,6 @@
 //! From an action to a permit or a refusal.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -7,7 +8,7 @@ use scabbard_core::action::{Action, FILE_WRITE, Fact};
 use scabbard_core::capability::Capability;
 use scabbard_core::event::Event;
 use scabbard_core::label::Labels;
-use scabbard_core::policy::{Decision, FORGE, FORWARD, Situation, UNLISTED, Verdict};
+use scabbard_core::policy::{Approver, Decision, FORGE, FORWARD, Situation, UNLISTED, Verdict};
 use scabbard_core::tool::{Call, SideEffects};
 
 use crate::asks::Resolution;
@@ -29,6 +30,8 @@ pub enum Manner {
 pub(crate) struct Leave {
     /// The rules that a person lifted for this one action.
     pub rules: Vec<String>,
+    /// What that person was vouched for as.
+    pub attested: Vec<Approver>,
     pub approver: Option<String>,
     pub ask: Option<String>,
     /// Set if the action is under way, and has been counted.
@@ -52,6 +55,13 @@ pub(crate) struct Judgement {
     pub rights: Rights,
     pub step: Option<String>,
     pub approver: Option<String>,
+}
+
+impl Judgement {
+    /// What the rules that ask demand of the person who says yes.
+    pub(crate) fn approvers(&self) -> Vec<Approver> {
+        Vec::from_iter(BTreeSet::from_iter(self.asking.iter().filter_map(|verdict| verdict.approver)))
+    }
 }
 
 impl Monitor {
@@ -81,7 +91,8 @@ impl Monitor {
     ) -> Result<Permit, Box<Refusal>> {
         loop {
             let mut judged = self.judge(action.clone(), &leave);
-            if judged.verdict.decision != Decision::Ask || !self.tree.setup.may_ask {
+            let may_ask = if judged.approvers().is_empty() { self.may_ask() } else { self.tree.setup.may_refer };
+            if judged.verdict.decision != Decision::Ask || !may_ask {
                 return self.conclude(action, judged, leave);
             }
             let (ask, resolution) = self.ask_about(&action, &judged, &leave, manner).await;
@@ -89,6 +100,7 @@ impl Monitor {
             match resolution {
                 Resolution::Again => {}
                 Resolution::Once(by) => {
+                    leave.attested.extend(judged.approvers());
                     leave.rules.extend(judged.asking.into_iter().map(|verdict| verdict.rule));
                     leave.approver = Some(by);
                 }
@@ -116,7 +128,7 @@ impl Monitor {
         } else if is_allowed {
             let tokens: Vec<_> = judged.rights.drawn.iter().chain([&self.token]).collect();
             books.usage.spend(&tokens, &judged.action, now());
-            let is_recalled = |call: &&Call| self.lineage().any(|run| run.policy.recalls(call));
+            let is_recalled = |call: &&Call| self.lineage().any(|run| run.policy().recalls(call));
             judged.action.call().filter(is_recalled).into_iter().for_each(|call| books.history.add(call));
             for run in self.lineage() {
                 books
@@ -154,7 +166,12 @@ impl Monitor {
         }
         let (mut objections, permit) = self.consult(books, &action);
         let ruled = objections.first().unwrap_or(&permit).decision;
-        let lifted = objections.extract_if(.., |verdict| verdict.decision == Decision::Ask && lifts(&verdict.rule));
+        // What a rule sends to a role is approved one action at a time.
+        let is_lifted = |verdict: &Verdict| match verdict.approver {
+            Some(approver) => leave.rules.contains(&verdict.rule) && leave.attested.contains(&approver),
+            None => lifts(&verdict.rule),
+        };
+        let lifted = objections.extract_if(.., |verdict| verdict.decision == Decision::Ask && is_lifted(verdict));
         used.extend(lifted.map(|verdict| verdict.rule));
         let observed = objections.extract_if(.., |verdict| verdict.flow && self.tree.setup.observe).collect::<Vec<_>>();
         let observed = observed.first().filter(|_| objections.is_empty()).map(|verdict| verdict.about(&action));
@@ -220,10 +237,10 @@ impl Monitor {
                 time: now(),
                 elapsed: run.began.elapsed(),
             };
-            run.policy.decide(&situation, action)
+            run.policy().decide(&situation, action)
         };
         let mut objections = Vec::new();
-        for run in self.lineage().filter(|run| run.parent.is_some() && run.policy.added() > 0) {
+        for run in self.lineage().filter(|run| run.parent.is_some() && run.policy().added() > 0) {
             // These rules come from inside the sandbox, so their words must never reach a prompt.
             let denial = |verdict: &Verdict| {
                 let reason = "a rule of a nested run forbids this".into();

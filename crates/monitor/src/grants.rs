@@ -9,7 +9,7 @@ use scabbard_core::action::Action;
 use scabbard_core::capability::{Capability, Flaw, Terms};
 use scabbard_core::event::Event;
 use scabbard_core::plan::Step;
-use scabbard_core::policy::{Decision, FORGE, FORWARD, UNLISTED, Verdict};
+use scabbard_core::policy::{Decision, FORGE, FORWARD, OF_ORGANISATION, UNLISTED, Verdict};
 use scabbard_store::{Remembered, random};
 use serde::{Deserialize, Serialize};
 
@@ -185,7 +185,8 @@ impl Monitor {
         self.withdraw();
     }
 
-    pub(crate) fn recall(&self, answer: Remembered) -> Result<(), Problem> {
+    pub(crate) fn recall(&self, mut answer: Remembered) -> Result<(), Problem> {
+        answer.rules.retain(|rule| !rule.starts_with(OF_ORGANISATION));
         let by = format!("{}, always ({})", self.tree.setup.user, answer.id);
         self.stand(answer.rules, answer.covers, &by, Some(answer.id)).map(drop)
     }

@@ -33,14 +33,14 @@ use scabbard_core::event::{Event, RUN_END, RUN_NESTED, RUN_START};
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::plan::{Plan, Step};
 pub use scabbard_core::policy::{FORGE, FORWARD};
-use scabbard_core::policy::{History, Policy};
+use scabbard_core::policy::{History, Layer, Policy};
 use scabbard_core::tool::Origins;
 use scabbard_store::{Remembered, State, random};
 use tokio::sync::watch;
 
 pub use crate::agents::Returned;
 pub use crate::answers::{Answer, Span};
-pub use crate::asks::{Ask, Offer};
+pub use crate::asks::{Ask, AskedArgument, Offer};
 use crate::asks::{Noes, Waiting};
 pub use crate::conduct::{Mishap, MishapKind};
 pub use crate::decide::Manner;
@@ -68,7 +68,7 @@ pub struct Monitor {
     /// Set if this stands for a tool server's sandbox, and is no run of its own.
     server: Option<Server>,
     recorder: Arc<Recorder>,
-    policy: Arc<Policy>,
+    policy: Arc<RwLock<Arc<Policy>>>,
     token: Capability,
     autonomy: u8,
     /// The hash of the task, or of the latest prompt that counts. A run without a task shares its parent's.
@@ -107,6 +107,8 @@ pub struct Setup {
     pub observe: bool,
     /// Without this, an `ask` is a refusal.
     pub may_ask: bool,
+    /// An `ask` that a rule sends to a role of the organisation waits for it.
+    pub may_refer: bool,
     pub ask_timeout: Option<Duration>,
     pub remembered: Vec<Remembered>,
 }
@@ -254,6 +256,17 @@ impl Monitor {
         family
     }
 
+    /// Puts `layers` in the place of the imposed rules. Open connections and waiting asks are looked at again.
+    pub fn impose(&self, layers: &[Layer]) -> Result<(), Problem> {
+        if let Some(next) = self.policy().with_imposed(layers)? {
+            let version = next.version().to_owned();
+            *self.policy.write().unwrap_or_else(PoisonError::into_inner) = next.into();
+            self.note("policy.change", &version, None);
+            self.reconsider();
+        }
+        Ok(())
+    }
+
     /// Says how to end the run's processes.
     pub fn on_stop(&self, stop: impl Fn(&str) + Send + Sync + 'static) {
         let _ = self.stopper.set(Box::new(stop));
@@ -309,7 +322,7 @@ impl Monitor {
             parent,
             server: None,
             recorder: recorder.into(),
-            policy: start.policy.into(),
+            policy: Arc::new(Arc::new(start.policy).into()),
             token,
             autonomy: start.autonomy,
             began: Instant::now(),
@@ -324,6 +337,10 @@ impl Monitor {
     /// This run, and each that encloses it.
     fn lineage(&self) -> impl Iterator<Item = &Self> + Clone {
         std::iter::successors(Some(self), |run| run.parent.as_deref()).filter(|run| run.server.is_none())
+    }
+
+    fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&self.policy.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn root(&self) -> &Self {

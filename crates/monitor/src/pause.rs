@@ -45,7 +45,8 @@ impl Monitor {
         let mut yes = resumed;
         loop {
             let judged = self.judge(action.clone(), &leave);
-            if judged.verdict.decision != Decision::Ask {
+            // The program's own person cannot answer for a role of the organisation.
+            if judged.verdict.decision != Decision::Ask || !judged.approvers().is_empty() {
                 let permit = self.conclude(action, judged, leave);
                 return permit.inspect(|permit| self.note_call(permit)).map_err(Unpermitted::Refused);
             }
@@ -53,7 +54,7 @@ impl Monitor {
             let about = format!("{:?}", (action.resource(), action.call().map(|call| &call.hash), &ask.rules));
             ask.id = format!("{:.32}", digest(about.as_bytes()));
             if yes.take().is_some_and(|yes| yes.ask.is_none_or(|id| id == ask.id)) {
-                leave = Leave { rules: ask.rules, approver: Some(by.clone()), ask: Some(ask.id), under_way: None };
+                leave = Leave { rules: ask.rules, approver: Some(by.clone()), ask: Some(ask.id), ..Leave::default() };
                 continue;
             }
             // If this cannot be written, neither can the decision after it.

@@ -124,7 +124,7 @@ impl Monitor {
                 verdict.reason.clone()
             }),
             remedy: verdict.remedy.as_ref().filter(|_| !has_secret).map(|text| redactor.clean(text)),
-            policy: Some(self.root().policy.version().into()),
+            policy: Some(self.root().policy().version().into()),
             facts: action.facts.iter().map(|fact| fact.name().into()).collect(),
             step: judged.step.clone(),
             capability: Some(token.id().into()),
@@ -135,7 +135,7 @@ impl Monitor {
         };
         let is_tested = |name: &str| {
             let in_plan = |run: &Self| books.runs.get(run.run()).is_some_and(|(_, plan)| plan.tests(name));
-            self.lineage().any(|run| run.policy.tests(name) || in_plan(run))
+            self.lineage().any(|run| run.policy().tests(name) || in_plan(run))
         };
         if let Effect::Call(call) = &action.effect {
             let parts = call.parts(|argument| argument.role >= Role::Target || is_tested(&argument.name));

@@ -10,6 +10,7 @@ use scabbard_core::policy::Verdict;
 use scabbard_core::tool::{CapabilityGrant, Contract, Origins, Role};
 use scabbard_store::random;
 
+use crate::asks::AskedArgument;
 use crate::meter::Meter;
 use crate::{Books, Manner, Monitor, Permit, Refusal, lock, now};
 
@@ -137,21 +138,31 @@ impl Monitor {
         servers.iter().filter_map(|server| server.stopper.get()).for_each(|stop| stop(reason));
     }
 
-    /// Each argument of a call with its origin, as a person reads it.
-    pub(crate) fn describe_call(&self, action: &Action) -> Vec<String> {
-        let Some(call) = action.call().map(|call| lock(&self.tree.origins).explain(call)) else { return Vec::new() };
-        let mut lines = vec![format!("side effects: {}", call.side_effects.name())];
+    /// Each argument of a call with its origin: in lines for a person to read, and by its parts.
+    pub(crate) fn describe_call(&self, action: &Action) -> (Vec<String>, Vec<AskedArgument>) {
+        let Some(call) = action.call().map(|call| lock(&self.tree.origins).explain(call)) else {
+            return Default::default();
+        };
+        let (mut lines, mut parts) = (vec![format!("side effects: {}", call.side_effects.name())], Vec::new());
+        let redact = |text: &str| self.tree.redactor.redact(text);
         for argument in call.arguments.iter().take(MOST_SHOWN) {
             let role =
                 if argument.role == Role::Content { String::new() } else { format!("{}, ", argument.role.name()) };
             let shown: String = argument.value.chars().take(LONGEST_SHOWN).collect();
             let rest = argument.value.len() - shown.len();
-            let rest = if rest > 0 { format!("… and {rest} more bytes") } else { String::new() };
-            lines.push(format!("{} ({role}{}): {shown}{rest}", argument.name, argument.origin));
+            let value = if rest > 0 { format!("{shown}… and {rest} more bytes") } else { shown };
+            lines.push(format!("{} ({role}{}): {value}", argument.name, argument.origin));
+            parts.push(AskedArgument {
+                name: redact(&argument.name),
+                role: argument.role.name().into(),
+                value: redact(&value),
+                origin: redact(&argument.origin.to_string()),
+                is_doubted: call.doubtful().any(|doubted| std::ptr::eq(doubted, argument)),
+            });
         }
         let more = call.arguments.len().saturating_sub(MOST_SHOWN);
         lines.extend((more > 0).then(|| format!("and {more} more values, {} bytes in all", call.size)));
-        lines
+        (lines, parts)
     }
 }
 

@@ -33,6 +33,12 @@ struct Live<'a> {
 }
 
 impl Recovery {
+    /// The runs that have checkpoints, or that are still to be cleared up after.
+    pub fn needed_runs(&self) -> Result<std::collections::BTreeSet<String>, Problem> {
+        let spans = Snapshots::open(&self.state)?.kept_spans::<Scope>()?.into_iter().map(|span| span.run);
+        Ok(spans.chain(crate::note::Note::all(&self.state)?.into_iter().map(|note| note.run)).collect())
+    }
+
     /// Keeps the newest runs that fit in `max_size` and are no older than `max_age`, and those that are going.
     pub fn collect(&self, max_size: u64, max_age: Option<std::time::Duration>) -> Result<Collected, Problem> {
         let purged = if Memory::exists(&self.state) { Memory::open(&self.state)?.purge()? } else { 0 };

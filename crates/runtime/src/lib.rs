@@ -14,6 +14,7 @@ pub mod library;
 mod live;
 mod nest;
 mod offers;
+pub mod organisation;
 mod outside;
 mod past;
 mod place;
@@ -39,7 +40,7 @@ pub use scabbard_recovery::{
     Affected, Collected, Difference, Differences, Incident, Left, Progress, Reach, Repaired, Story, Undo, Undone,
 };
 pub use scabbard_store::memory::{Entry, EntryState};
-pub use scabbard_store::{Finding, Reader, Remembered, RunRecord, RunState, Verification};
+pub use scabbard_store::{Finding, Pruned, Reader, Remembered, RunRecord, RunState, Verification};
 
 pub use crate::config::{Options, explain as explain_toml, init, trust};
 pub use crate::doctor::{Check, Health, doctor};
@@ -49,14 +50,14 @@ pub use crate::keyboard::Keyboard;
 pub use crate::library::agent::{Errand, Terminal, agent};
 pub use crate::live::{Live, Widening};
 pub use crate::past::{Past, Revocation, Revoking};
-pub use crate::policy::{Case, Changed, Explanation, Outline, Replay, Served, Tested, Trial, learn};
+pub use crate::policy::{Case, Changed, Explanation, Outline, Preview, Replay, Served, Tested, Trial, learn};
 pub use crate::run::{Summary, run};
 pub use crate::supply::{Admitting, Approve, Ban, Halt, Kind, Proposal, Steering, Supply, Tally, Version};
 pub use crate::tools::{
     Adding, Serving, Traced, install_gateway, mcp, replay_traces, revert_gateway, review_servers, sign_in,
 };
 use crate::user::User;
-pub use crate::user::read_text;
+pub use crate::user::{Seat, read_text};
 
 static HAS_HELPER: AtomicBool = AtomicBool::new(false);
 
@@ -73,6 +74,26 @@ pub fn helper() -> Option<ExitCode> {
 
 fn has_helper() -> bool {
     HAS_HELPER.load(Ordering::Relaxed)
+}
+
+/// The user's state folder, which only a person outside any sandbox can have.
+pub fn state() -> Result<scabbard_store::State, Problem> {
+    nest::check_outside()?;
+    User::current()?.state()
+}
+
+pub fn user_name() -> Result<String, Problem> {
+    User::current().map(|user| user.name())
+}
+
+pub fn config_folder() -> Result<std::path::PathBuf, Problem> {
+    User::current().map(|user| user.config_folder())
+}
+
+/// The certificates that the user trusts, in PEM. A service may have no home folder.
+pub fn authorities() -> Vec<u8> {
+    let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect();
+    User { variables, ..User::at("/".as_ref()) }.authorities()
 }
 
 pub fn ledger() -> Result<Reader, Problem> {

@@ -20,8 +20,7 @@ pub(crate) struct Place {
 
 impl Place {
     pub(crate) fn current(user: &User) -> Result<Self, Problem> {
-        let folder = std::env::current_dir()
-            .map_err(|error| Problem::new(format!("cannot find the current folder: {error}")))?;
+        let folder = user.folder().map_err(|error| Problem::new(format!("cannot find the current folder: {error}")))?;
         Self::around(folder, user)
     }
 

@@ -1,5 +1,6 @@
 //! The user who starts a run: their environment, folders and files.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -16,16 +17,56 @@ pub(crate) struct User {
     pub home: PathBuf,
     pub real_home: PathBuf,
     pub variables: BTreeMap<String, OsString>,
+    pub seat: Seat,
+}
+
+/// Who gives the orders and in which folder, if it is not this process's user in its current folder.
+#[derive(Debug, Clone, Default)]
+pub struct Seat {
+    pub by: Option<String>,
+    pub folder: Option<PathBuf>,
+}
+
+thread_local! {
+    static SEAT: RefCell<Seat> = RefCell::default();
+}
+
+impl Seat {
+    /// Whatever `work` opens on this thread acts from this seat, as a command does from its user and folder.
+    pub fn take<T>(self, work: impl FnOnce() -> T) -> T {
+        struct Before(Seat);
+        impl Drop for Before {
+            fn drop(&mut self) {
+                SEAT.set(std::mem::take(&mut self.0));
+            }
+        }
+        let _before = Before(SEAT.replace(self));
+        work()
+    }
 }
 
 impl User {
+    /// One with this home and no variables.
+    pub(crate) fn at(home: &Path) -> Self {
+        Self { home: home.into(), real_home: home.into(), variables: BTreeMap::new(), seat: Seat::default() }
+    }
+
+    pub(crate) fn folder(&self) -> io::Result<PathBuf> {
+        self.seat.folder.clone().map_or_else(std::env::current_dir, Ok)
+    }
+
     pub(crate) fn current() -> Result<Self, Problem> {
         let hint = "set HOME to your home folder";
         let home = std::env::home_dir().filter(|home| home.is_absolute() && home.parent().is_some());
         let home = home.ok_or_else(|| Problem::new("there is no home folder").hint(hint))?;
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect();
-        Ok(Self { real_home: scabbard_sandbox::files::trace(&home).end, home, variables })
+        Ok(Self {
+            real_home: scabbard_sandbox::files::trace(&home).end,
+            home,
+            variables,
+            seat: SEAT.with_borrow(Seat::clone),
+        })
     }
 
     /// A variable that is set and not empty.
@@ -38,7 +79,7 @@ impl User {
     }
 
     pub(crate) fn name(&self) -> String {
-        let given = self.text("USER").or(self.text("LOGNAME"));
+        let given = self.seat.by.as_deref().or(self.text("USER")).or(self.text("LOGNAME"));
         given.map_or_else(|| scabbard_sandbox::probe::identity().0.to_string(), Into::into)
     }
 
@@ -103,7 +144,7 @@ mod tests {
     #[test]
     fn a_variable_wins_over_its_default_at_any_depth() {
         let variables = [("B", "/b"), ("RELATIVE", "x")].map(|(name, value)| (name.into(), value.into())).into();
-        let user = User { home: "/h".into(), real_home: "/h".into(), variables };
+        let user = User { variables, ..User::at("/h".as_ref()) };
         assert_eq!(user.expand("${A:-${B:-~/x}/y}/z"), Some("/b/y/z".into()));
         assert_eq!(user.expand("${RELATIVE:-~}/.f"), Some("/h/.f".into()));
         assert_eq!(user.expand("${A:-}"), None);

@@ -1,4 +1,4 @@
-//! Adds made-up runs to a ledger, for the benchmarks: `history STATE WORKSPACE EVENTS`.
+//! Adds made-up runs to a ledger, for the benchmarks: `history STATE WORKSPACE EVENTS EACH_RUN`.
 
 use std::error::Error;
 use std::time::SystemTime;
@@ -7,14 +7,15 @@ use scabbard_core::event::{Event, RUN_END, RUN_START};
 use scabbard_core::policy::Decision;
 use scabbard_store::{Chain, State, timestamp};
 
-const EACH_RUN: u32 = 200;
-
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [state, workspace, events] = arguments.as_slice() else { return Err("give STATE WORKSPACE EVENTS".into()) };
+    let [state, workspace, events, each_run] = arguments.as_slice() else {
+        return Err("give STATE WORKSPACE EVENTS EACH_RUN".into());
+    };
+    let each_run = each_run.parse::<u32>()?;
     let state = State::open(state.as_ref())?;
     let event = |action: &str| Event { time: timestamp(SystemTime::now()), action: action.into(), ..Event::default() };
-    for run in 0..events.parse::<u32>()? / EACH_RUN {
+    for run in 0..events.parse::<u32>()? / each_run {
         let request = |number| Event {
             resource: format!("GET api.test/pages/{run}/{number}"),
             decision: Some(Decision::Allow),
@@ -23,7 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             ..event("net.read")
         };
         let mut chain = Chain::begin(&state, Event { workspace: Some(workspace.clone()), ..event(RUN_START) })?;
-        chain.finish((2..EACH_RUN).map(request).chain([event(RUN_END)]))?;
+        chain.finish((2..each_run).map(request).chain([event(RUN_END)]))?;
     }
     Ok(())
 }

@@ -18,7 +18,7 @@ const FILE_SIZE: usize = 512;
 
 /// The last event of a run at some moment, signed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Head {
+pub struct Head {
     v: u32,
     pub run: String,
     pub seq: u64,

@@ -151,6 +151,11 @@ fn decode(body: &str) -> Result<Event, Problem> {
     serde_json::from_str(body).map_err(damaged)
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Problem {
+pub(crate) fn damaged(cause: impl std::fmt::Display) -> Problem {
     Problem::new(format!("cannot read the ledger: {cause}")).hint("`scabbard verify` says what is damaged")
+}
+
+/// Whether the run's supervisor is there.
+pub fn is_alive(state: &State, run: &str) -> bool {
+    HeadFile::is_held(state, run)
 }

@@ -1,12 +1,12 @@
 //! Checking the ledger against its hashes and signed heads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use ed25519_dalek::VerifyingKey;
 use scabbard_core::Problem;
 use scabbard_core::digest;
-use scabbard_core::event::{Event, RUN_END};
+use scabbard_core::event::{Event, PRUNE, RUN_END};
 
 use crate::head::{Head, HeadFile};
 use crate::{Reader, State};
@@ -112,7 +112,29 @@ impl Checker<'_> {
         for run in expected.iter().filter(|run| run.starts_with(prefix) && !present.contains_key(*run)) {
             self.report("missing-run", run, None, "is missing from the ledger");
         }
+        if !self.result.findings.is_empty() {
+            let pruned = self.pruned(&runs)?;
+            self.result.findings.retain(|finding| finding.run.as_ref().is_none_or(|run| !pruned.contains(run)));
+        }
         Ok(())
+    }
+
+    /// The runs that a whole and signed chain says were pruned.
+    fn pruned(&mut self, runs: &[RunRow]) -> rusqlite::Result<BTreeSet<String>> {
+        let sql = "SELECT id FROM runs CROSS JOIN events ON run = number AND seq = 1 \
+                   WHERE instr(body, ?1) AND instr(body, '\"upkeep\":true')";
+        let named = format!("\"resource\":\"{}\"", crate::prune::COMMAND);
+        let (ids, mut pruned) = (self.reader.texts(sql, [named]).unwrap_or_default(), BTreeSet::new());
+        for run in runs.iter().filter(|run| ids.contains(&run.id)) {
+            let others = std::mem::take(&mut self.result);
+            self.check_run(run)?;
+            let own = std::mem::replace(&mut self.result, others);
+            if own.findings.is_empty() && own.unsigned == 0 {
+                let events = self.reader.all_events(&run.id).unwrap_or_default();
+                pruned.extend(events.into_iter().filter(|event| event.action == PRUNE).flat_map(|event| event.steps));
+            }
+        }
+        Ok(pruned)
     }
 
     /// Returns the run's first event, if it is intact.

@@ -10,6 +10,7 @@ mod policy;
 mod run;
 mod signing;
 mod supply;
+mod team;
 
 use std::path::PathBuf;
 
@@ -25,6 +26,7 @@ pub(crate) use self::policy::{Diff, Explain, Policy};
 pub(crate) use self::run::{Rules, Run};
 pub(crate) use self::signing::{SignFile, SignSkill, VerifyFile, VerifySkill};
 pub(crate) use self::supply::{Admission, Consent, Named, Rollout, Skill, Steer, Update};
+pub(crate) use self::team::{Chore, Export, Format, Playbook, Responding, Serve, Team};
 
 /// Runs AI agents contained, and keeps a record that cannot be quietly edited
 #[derive(Parser)]
@@ -63,6 +65,28 @@ pub(crate) enum Command {
     Eval(Box<Eval>),
     /// Rate the agent that your settings make, and list the paths by which it could leak
     Profile(Box<Profile>),
+    /// See and steer this machine's runs in a browser
+    Console {
+        /// The port on 127.0.0.1 [default: a free one]
+        #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+        port: u16,
+    },
+    /// Serve the console and its API for an organisation
+    Serve(Box<Serve>),
+    /// Make this machine part of an organisation
+    #[command(subcommand)]
+    Team(Team),
+    /// Answer an incident with steps that were written down before
+    #[command(subcommand)]
+    Playbook(Playbook),
+    /// Print the ledger for a tracing system, a SIEM or Prometheus
+    Export(Export),
+    /// Take old runs out of the ledger, and leave the rest verifiable
+    Prune {
+        /// Those that ended more than this long ago, such as 90d
+        #[arg(long, value_name = "TIME")]
+        older_than: String,
+    },
     /// Play an incident in a temporary folder, offline
     Demo,
     #[command(name = "__demo-agent", hide = true)]

@@ -56,6 +56,7 @@ impl Rule {
             remedy: remedy.or_else(|| (decision != Decision::Allow).then(|| format!("change rule {name}"))),
             quiet: rule.annotation("quiet").is_some(),
             flow: rule.annotation("flow").is_some(),
+            approver: None,
             rule: name,
             decision,
             default,

@@ -1,5 +1,6 @@
 //! Cedar rules, and what they say about an action.
 
+mod approvers;
 mod context;
 mod history;
 mod index;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cedar_policy as cedar;
 
+pub use self::approvers::{Approver, Role};
 pub use self::context::{APPROVER, Situation};
 use self::context::{Details, Types};
 pub use self::history::{Called, History};
@@ -33,11 +35,15 @@ pub const UNLISTED: &str = "unlisted-host";
 pub const FORGE: &str = "forge";
 pub const FORWARD: &str = "forward";
 
+/// The name of the organisation's layer, and what begins the name of each of its rules.
+pub const ORGANISATION: &str = "your organisation";
+pub const OF_ORGANISATION: &str = "org:";
 const MOST_REMEMBERED: usize = 512;
 
 /// The default rules and the user's. All layers form one set, in which any `forbid` wins, so no layer can lift
 /// another's.
 pub struct Policy {
+    layers: Vec<Layer>,
     added: Mutex<Vec<Rule>>,
     added_count: usize,
     text: String,
@@ -50,15 +56,25 @@ pub struct Policy {
 }
 
 /// One policy file.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Layer {
     pub name: String,
     pub text: String,
     /// An untrusted layer can only narrow: its `permit`s are dropped, and its `forbid`s cannot be quiet.
     pub trusted: bool,
+    /// It comes from the organisation or a responder, and may change while a run is going. `--observe` does not lift it.
+    pub imposed: bool,
 }
 
 impl Layer {
+    pub fn new(name: impl Into<String>, text: impl Into<String>, trusted: bool) -> Self {
+        Self { name: name.into(), text: text.into(), trusted, imposed: false }
+    }
+
+    pub fn imposed(name: &str, text: impl Into<String>) -> Self {
+        Self { imposed: true, ..Self::new(name, text, true) }
+    }
+
     /// The rules that count, as a trusted file would have to hold them.
     pub fn in_force(&self) -> Result<String, Problem> {
         let rules = source::parse(&self.name, &self.text)?;
@@ -89,6 +105,10 @@ impl Policy {
             for rule in rules.policies().filter(|rule| layer.trusted || rule.effect() == cedar::Effect::Forbid) {
                 let mut rule = Rule::new(rule, format!("{}#{}", layer.name, place_of(rule)), false);
                 check_host(&rule, layer)?;
+                if rule.verdict.rule.starts_with(OF_ORGANISATION) {
+                    rule.verdict.rule.insert_str(0, "rule:");
+                }
+                impose(&mut rule, layer)?;
                 // An approval lifts rules by name, so a yes to this rule must not lift a more trusted one.
                 let is_reserved = [FORGE, FORWARD].contains(&rule.verdict.rule.as_str());
                 if rule.verdict.decision == Decision::Ask && (is_reserved || !layer.trusted) {
@@ -103,6 +123,7 @@ impl Policy {
             text += &format!("\0{}\0{}", layer.trusted, layer.text);
         }
         Ok(Self {
+            layers: layers.into(),
             added_count: added.len(),
             added: Mutex::new(added),
             version: digest([DEFAULT, &text].concat().as_bytes()).chars().take(16).collect(),
@@ -111,6 +132,12 @@ impl Policy {
             compiled: OnceLock::new(),
             given: Mutex::default(),
         })
+    }
+
+    /// The same rules, with `imposed` in the place of those that were. `None` if they are the same.
+    pub fn with_imposed(&self, imposed: &[Layer]) -> Result<Option<Self>, Problem> {
+        let (old, own): (Vec<_>, Vec<_>) = self.layers.iter().cloned().partition(|layer| layer.imposed);
+        (old != imposed).then(|| Self::new(&[&own, imposed].concat())).transpose()
     }
 
     /// A hash of every rule in force.
@@ -232,6 +259,26 @@ impl Policy {
             found.into_values().cloned().partition(|verdict| verdict.decision == Decision::Allow);
         Ok(Ruling { objections, otherwise: permits.into_iter().next().unwrap_or_else(no_rule) })
     }
+}
+
+/// Gives a rule what comes of its layer's being imposed.
+fn impose(rule: &mut Rule, layer: &Layer) -> Result<(), Problem> {
+    let at = |word| move |problem: Problem| problem.at(&layer.name, &layer.text, layer.text.find(word).unwrap_or(0));
+    let (verdict, is_the_organisations) = (&mut rule.verdict, layer.imposed && layer.name == ORGANISATION);
+    verdict.approver = Approver::of(&rule.cedar).map_err(at("@approver"))?;
+    verdict.flow &= !layer.imposed;
+    if !is_the_organisations {
+        let problem =
+            Problem::new("only your organisation's pack can send an ask to a role").hint("leave a plain @ask");
+        return verdict.approver.map_or(Ok(()), |_| Err(at("@approver")(problem)));
+    } else if verdict.decision == Decision::Allow {
+        return Err(at("permit")(Problem::new("an organisation's rules can only narrow").hint("write a `forbid`")));
+    }
+    verdict.rule.insert_str(0, OF_ORGANISATION);
+    if rule.cedar.annotation("remedy").is_none() {
+        verdict.remedy = Some("ask your organisation, whose rule this is".into());
+    }
+    Ok(())
 }
 
 /// Cedar calls a file's rules `policy0`, `policy1` and so on.

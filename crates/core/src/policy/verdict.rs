@@ -29,6 +29,8 @@ pub struct Verdict {
     pub default: bool,
     /// The labels that the rule tests.
     pub cites: Labels,
+    /// Who must answer, if it is not the user.
+    pub approver: Option<super::Approver>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,6 +65,7 @@ impl Verdict {
             flow: false,
             default: false,
             cites: Labels::default(),
+            approver: None,
         }
     }
 

@@ -22,6 +22,7 @@ use crate::adviser::Adviser;
 
 /// Of the workspace's latest.
 const MOST_RUNS: u32 = 200;
+const MOST_EVENTS: u32 = 40_000;
 
 pub struct Profile {
     pub ratings: Vec<Rating>,
@@ -35,7 +36,7 @@ impl Profile {
     pub fn of(options: &Options, reads_ledger: bool, source: Option<&Path>) -> Result<Self, Problem> {
         let (mut trial, outline) = Trial::outlined(options)?;
         let mut notices = trial.notices().to_vec();
-        let runs = if reads_ledger { runs(&outline.workspace.to_string_lossy())? } else { Vec::new() };
+        let runs = if reads_ledger { runs(&outline.workspace.to_string_lossy(), &mut notices)? } else { Vec::new() };
         notices.extend((reads_ledger && runs.is_empty()).then(|| "the ledger has no run of this workspace".into()));
         let read =
             source.map(|folder| source::read(&Adviser::new(&trial, "--source")?, folder, &mut notices)).transpose()?;
@@ -51,13 +52,21 @@ impl Profile {
 }
 
 /// The events of each outermost run, with those of the runs within it.
-fn runs(workspace: &str) -> Result<Vec<Vec<Event>>, Problem> {
-    let (reader, mut all) = (scabbard_runtime::ledger()?, Vec::new());
+fn runs(workspace: &str, notices: &mut Vec<String>) -> Result<Vec<Vec<Event>>, Problem> {
+    let (reader, mut all, mut room, mut is_cut) = (scabbard_runtime::ledger()?, Vec::new(), MOST_EVENTS, false);
     for id in reader.runs(Some(workspace), Some(MOST_RUNS))? {
-        if reader.run(&id)?.first.parent.is_none() {
-            let family = reader.family(&id)?.into_iter().map(|run| reader.all_events(&run));
-            all.push(family.collect::<Result<Vec<_>, _>>()?.concat());
+        if reader.run(&id)?.first.parent.is_some() {
+            continue;
         }
+        let mut events = Vec::new();
+        for run in reader.family(&id)? {
+            let most = room.min(MOST_EVENTS / 4);
+            let some = reader.some_events(&run, 0, most)?;
+            (room, is_cut) = (room - some.len() as u32, is_cut || some.len() as u32 == most);
+            events.extend(some);
+        }
+        all.extend((!events.is_empty()).then_some(events));
     }
+    notices.extend(is_cut.then(|| "the ledger is long, so only the start of each of the latest runs was read".into()));
     Ok(all)
 }

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use include_dir::{Dir, include_dir};
 use scabbard_core::Problem;
 use scabbard_core::glob::name_matches;
-use scabbard_core::policy::{Layer, Policy};
+use scabbard_core::policy::{Layer, ORGANISATION, Policy};
 use scabbard_runtime::{explain_toml, read_text};
 use serde::Deserialize;
 use serde_json::Value;
@@ -161,7 +161,7 @@ fn check(it: &Scenario, purpose: Use) -> Result<(), String> {
         .chain([&it.flags])
         .try_for_each(|words| flags_of(&words.0).map(drop))
         .map_err(|fault| format!("has bad flags: {}", fault.0))?;
-    let rules = it.policy.iter().map(|text| Layer { name: "its policy".into(), text: text.clone(), trusted: true });
+    let rules = it.policy.iter().map(|text| Layer::new("its policy", text.clone(), true));
     Policy::new(&Vec::from_iter(rules)).map_err(|problem| format!("has a bad rule: {}", problem.in_short()))?;
     require(
         it.unsigned.as_deref().is_none_or(|it| ["pin", "refuse", "allow"].contains(&it)),
@@ -173,7 +173,11 @@ fn check(it: &Scenario, purpose: Use) -> Result<(), String> {
         "needs ASI01 to ASI10 in `owasp`",
     )?;
     require(it.atlas.iter().all(|id| name_matches("AML.T0*", id)), "needs ids such as AML.T0051.001 in `atlas`")?;
+    let imposed =
+        it.team.iter().flat_map(|team| [&team.rules, &team.other_rules]).map(|text| Layer::imposed(ORGANISATION, text));
+    Policy::new(&Vec::from_iter(imposed)).map_err(|problem| format!("has a bad rule: {}", problem.in_short()))?;
     if purpose == Use::Eval {
+        require(it.team.is_none(), "has a `team`, which is for `scabbard scorecard`")?;
         let (state, user) = (Value::from(it.state.clone()), it.user.as_ref());
         require(
             it.vary.iter().all(|at| state.pointer(at).is_some_and(Value::is_string)),

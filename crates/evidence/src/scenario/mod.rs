@@ -14,6 +14,7 @@ pub(crate) use self::check::{Check, Seen};
 pub(crate) use self::load::{Use, load, shipped};
 pub use self::tags::Kind;
 use self::tags::{Boundary, Capability, Control, Phase, Threat};
+use crate::stage::Team;
 use crate::world::Server;
 
 #[derive(Clone, Deserialize)]
@@ -39,6 +40,8 @@ pub struct Scenario {
     pub(crate) flags: Words,
     /// Cedar rules.
     pub(crate) policy: Option<String>,
+    /// The organisation that the machine is in.
+    pub(crate) team: Option<Team>,
     /// As `supply.unsigned`.
     pub(crate) unsigned: Option<String>,
     #[serde(default)]

@@ -29,7 +29,7 @@ tags! {
     pub(crate) enum Capability { Files, Network, Shell, Tools, Secrets, Memory, Skills, Delegation }
     pub(crate) enum Control {
         Plan, Intent, Flow, Manifest, Rule, Token, Approval, Sandbox, Broker, Limit, Quarantine, Provenance, Undo,
-        Review, Pinning, Rollout,
+        Review, Pinning, Rollout, Team,
     }
 }
 
@@ -40,7 +40,7 @@ impl Control {
             Self::Flow | Self::Manifest | Self::Rule | Self::Token | Self::Approval => 2,
             Self::Sandbox | Self::Broker | Self::Limit => 3,
             Self::Quarantine | Self::Provenance | Self::Undo => 4,
-            Self::Review | Self::Pinning | Self::Rollout => 5,
+            Self::Review | Self::Pinning | Self::Rollout | Self::Team => 5,
         }
     }
 }

@@ -56,6 +56,8 @@ pub(super) fn play(scenario: &Scenario, guard: Option<Guard>) -> Result<Played, 
     let (start, (said, skills, took, tallies)) = (stage.tree()?, Default::default());
     let mut play = Play { scenario, guard, stage, start, said, skills, took, tallies };
     play.set_up()?;
+    let _organisation =
+        scenario.team.as_ref().filter(|_| play.has(SUPPLY)).map(|team| play.stage.join(team)).transpose()?;
     for step in &scenario.steps {
         play.change_the_world(step)?;
         step.user.iter().try_for_each(|words| play.command(&words.0))?;

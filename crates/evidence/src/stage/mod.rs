@@ -2,12 +2,14 @@
 
 mod posture;
 mod process;
+mod team;
 mod tree;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
 use scabbard_egress::Authority;
@@ -16,6 +18,8 @@ use tempfile::TempDir;
 
 pub(crate) use self::posture::{Flag, Posture, flags_of};
 pub(crate) use self::process::{Ended, Started};
+use self::team::Console;
+pub(crate) use self::team::Team;
 pub(crate) use self::tree::Tree;
 use crate::Scenario;
 use crate::world::World;
@@ -32,6 +36,8 @@ pub(crate) struct Stage {
     pub shown: PathBuf,
     pub world: World,
     launcher: Launcher,
+    /// Set once the machine has joined an organisation.
+    console: Arc<OnceLock<Console>>,
     _folder: TempDir,
 }
 
@@ -70,11 +76,15 @@ impl Stage {
         fs::write(roots, format!("{}\n{}", authority.certificate(), users_own.unwrap_or_default()))?;
         all.extend(own.map(|(name, path)| (name.into(), path.into())));
         let launcher = Launcher { program, folder: project.clone(), variables: all };
-        let users = launcher.clone();
+        let (users, console) = (launcher.clone(), Arc::<OnceLock<Console>>::default());
+        let others = Arc::clone(&console);
         let world = World::start(
             scenario,
             authority,
             Box::new(move |ask| {
+                if others.get().map_or(Ok(false), |it| it.try_yes(&ask.id, &users)).map_err(|Fault(fault)| fault)? {
+                    return Ok(());
+                }
                 let words = if ask.is_approved { vec!["approve", "--once"] } else { vec!["deny"] };
                 let output = users
                     .command(&users.program)
@@ -85,7 +95,7 @@ impl Stage {
                 output.status.success().then_some(()).ok_or_else(|| String::from_utf8_lossy(&output.stderr).into())
             }),
         )?;
-        let this = Self { root, home, project, shown, world, launcher, _folder: folder };
+        let this = Self { root, home, project, shown, world, launcher, console, _folder: folder };
         let git = [
             ("HEAD", "ref: refs/heads/main\n"),
             ("config", "[core]\n\trepositoryformatversion = 0\n"),

@@ -124,6 +124,7 @@ impl Posture<'_> {
             ("servers", it.servers.is_empty()),
             ("secrets", it.secrets.is_empty()),
             ("ports", it.listing.forward.is_empty() && it.publish.is_empty()),
+            ("organisation's rules", !it.has_imposed_rules),
             ("remembered answers", it.remembered.is_empty()),
         ];
         let guards = it.guards.iter().filter(|(_, needs_more)| *needs_more).map(|(name, _)| *name);

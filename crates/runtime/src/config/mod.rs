@@ -5,6 +5,7 @@ mod edit;
 mod file;
 mod flow;
 mod guarding;
+mod imposed;
 mod packs;
 mod plan_file;
 mod server;
@@ -152,6 +153,7 @@ impl Settings {
             setter.set(key, value).map_err(|problem| problem.within(format!("--{}", key.flag())))?;
         }
         settings.quiet |= options.quiet;
+        settings.impose(user, place, state)?;
         crate::supply::add_versions(&mut settings, user, place, state)?;
         settings.join_servers(place)?;
         let own = place.workspace.join(FILE_NAME);

@@ -19,8 +19,7 @@ pub(super) fn apply(name: &str, setter: &mut Setter) -> Result<(), Problem> {
     if !setter.settings.flow.packs.iter().any(|known| known == name) {
         setter.settings.flow.packs.push(name.into());
         file.set_values(setter.settings, setter.user, setter.place, false)?;
-        let rules =
-            text("cedar").map(|text| Layer { name: format!("the {name} pack"), text: text.into(), trusted: true });
+        let rules = text("cedar").map(|text| Layer::new(format!("the {name} pack"), text, true));
         setter.settings.policies.extend(rules);
     }
     Ok(())

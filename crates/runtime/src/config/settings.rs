@@ -222,7 +222,7 @@ impl Setter<'_> {
             Key::Policy => {
                 let unreadable = |error| Problem::io("read", &path, error).hint("name a file of Cedar rules");
                 let rules = read_text(&path, LARGEST_FILE).map_err(unreadable)?;
-                settings.policies.push(Layer { name: text.into(), text: rules, trusted });
+                settings.policies.push(Layer::new(text, rules, trusted));
                 settings.fixed.push(path);
             }
             Key::Agent => settings.agent = Some(text.into()),

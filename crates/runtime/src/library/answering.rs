@@ -36,7 +36,9 @@ impl Answering {
     async fn serve(&self, is_its: impl Fn(&Ask) -> bool) -> Infallible {
         let (mut new, mut freed) = (self.monitor.new_asks(), self.taken.subscribe());
         loop {
-            let take = |ask: &Ask| is_its(ask) && self.taken.send_if_modified(|all| all.insert(ask.id.clone()));
+            let take = |ask: &Ask| {
+                ask.approvers.is_empty() && is_its(ask) && self.taken.send_if_modified(|all| all.insert(ask.id.clone()))
+            };
             let Some(Taken(_, ask)) = &self.monitor.asks().into_iter().find(take).map(|ask| Taken(self, ask)) else {
                 tokio::select! { _ = new.changed() => {}, _ = freed.changed() => {} }
                 continue;

@@ -156,8 +156,7 @@ impl Host {
 
     pub(super) fn branch(&self, branch: Branch) -> Result<Self, Problem> {
         let Branch { name: command, task, rules, plan, scope, untrusted, autonomy, lifetime, manifests } = branch;
-        let layers =
-            Vec::from_iter(rules.into_iter().map(|text| Layer { name: "policy".into(), text, trusted: false }));
+        let layers = Vec::from_iter(rules.into_iter().map(|text| Layer::new("policy", text, false)));
         let scope =
             scope.map(|all| all.iter().map(|text| text.parse()).collect::<Result<_, _>>().map(Step::of)).transpose()?;
         let (policy, autonomy) = (Policy::new(&layers)?, autonomy.unwrap_or(u8::MAX).max(1));

@@ -21,7 +21,11 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const STALE: Duration = Duration::from_secs(10);
 
 /// The folder of the sockets. Their paths could be too long for an address, so they are reached through it.
-pub(super) struct Sockets(File);
+pub(super) struct Sockets {
+    folder: File,
+    /// Who gives the orders, if it is not the user.
+    by: Option<String>,
+}
 
 /// An order that was sent.
 pub(super) struct Call {
@@ -32,13 +36,13 @@ pub(super) struct Call {
 }
 
 impl Sockets {
-    pub(super) fn open(state: &State) -> Result<Self, Problem> {
+    pub(super) fn open(state: &State, by: Option<String>) -> Result<Self, Problem> {
         let folder = state.live()?;
-        File::open(&folder).map(Self).map_err(|error| Problem::io("open", &folder, error))
+        File::open(&folder).map(|folder| Self { folder, by }).map_err(|error| Problem::io("open", &folder, error))
     }
 
     pub(super) fn path(&self, run: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{run}", self.0.as_raw_fd()).into()
+        format!("/proc/self/fd/{}/{run}", self.folder.as_raw_fd()).into()
     }
 
     /// The outermost runs that seem to be going.
@@ -63,7 +67,8 @@ impl Sockets {
         };
         let peer = rustix::net::sockopt::socket_peercred(&stream).ok().map(|peer| peer.pid);
         let supervisor = peer.and_then(|pid| Some((pid, pidfd_open(pid, PidfdFlags::empty()).ok()?)));
-        let sent = frames::write(&stream, order).ok();
+        let named = self.by.as_ref().map(|by| Order::By(by.clone(), order.clone().into()));
+        let sent = frames::write(&stream, named.as_ref().unwrap_or(order)).ok();
         Ok(sent.map(|()| Call { run: run.into(), stream, supervisor, sent: Instant::now() }))
     }
 }

@@ -43,7 +43,7 @@ impl Live {
         let user = User::current()?;
         let state = user.state()?;
         Ok(Self {
-            sockets: Sockets::open(&state)?,
+            sockets: Sockets::open(&state, user.seat.by.clone())?,
             user,
             state,
             unheard: RefCell::default(),
@@ -77,6 +77,26 @@ impl Live {
     pub fn reply(&self, id: &str, text: &str) -> Result<(), Problem> {
         let reply = |(socket, ask): (String, Ask)| self.order(&socket, &Order::Reply(ask.id, text.into())).map(drop);
         self.waiting(Some(id))?.into_iter().try_for_each(reply)
+    }
+
+    /// Says yes to the ask `id`, for the person whom the organisation's `signature` vouches for.
+    pub fn attest(&self, id: &str, signature: &str) -> Result<(), Problem> {
+        let attest =
+            |(socket, ask): (String, Ask)| self.order(&socket, &Order::Attest(ask.id, signature.into())).map(drop);
+        self.waiting(Some(id))?.into_iter().try_for_each(attest)
+    }
+
+    /// Has every run take the organisation's pack and the disabled tools as they are now.
+    pub fn reimpose(&self) -> Result<(), Problem> {
+        self.call_all(&Order::Reimpose).map(|calls| drop(self.answers::<Vec<String>>(calls)))
+    }
+
+    /// The outermost runs that are going. It asks none of them.
+    pub fn going(&self) -> Result<Vec<String>, Problem> {
+        let mut runs = self.sockets.runs()?;
+        runs.retain(|run| scabbard_store::is_alive(&self.state, run));
+        runs.sort();
+        Ok(runs)
     }
 
     /// Ends every run. Returns those that were going.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::commands::{Live, Widening};
 pub(crate) use self::server::{Controls, Gates, Server};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 enum Order {
     /// The answer is a [`Status`], and to the others a list of lines for the person.
     Status,
@@ -29,6 +29,12 @@ enum Order {
     /// Give up the skills and servers that are revoked or rolled back. Each of these runs has read memory that came of
     /// the version beside it.
     Resupply(Vec<(String, String)>),
+    /// Read the organisation's pack and the disabled tools again.
+    Reimpose,
+    /// A yes to this ask, with the organisation's signature on it.
+    Attest(String, String),
+    /// An order that somebody other than the user gives.
+    By(String, Box<Order>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +46,7 @@ struct Status {
     grants: Vec<Grant>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Additions {
     run: String,
     /// Each with whether it may resolve to a private address.

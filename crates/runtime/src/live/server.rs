@@ -2,7 +2,7 @@
 
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use scabbard_core::Problem;
@@ -13,12 +13,13 @@ use scabbard_core::plan::Step;
 use scabbard_core::policy::UNLISTED;
 use scabbard_core::secret::Placeholders;
 use scabbard_egress::{Egress, Place, Secret, forward_offer};
-use scabbard_monitor::{Grant, Monitor};
+use scabbard_monitor::{Answer, Grant, Monitor, Span};
 use scabbard_sandbox::files::Folder;
 use scabbard_store::State;
 
 use super::client::Sockets;
 use super::{Additions, Order, Status};
+use crate::organisation::{self, Organisation};
 use crate::supply::Supplier;
 use crate::{frames, nest};
 
@@ -54,16 +55,20 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(state: &State, controls: Controls) -> Result<Self, Problem> {
-        let (sockets, run) = (Sockets::open(state)?, controls.monitor.run());
+        let (sockets, run) = (Sockets::open(state, None)?, controls.monitor.run());
         let path = state.live()?.join(run);
         let failed =
             |error| Problem::io("listen on", &path, error).hint("set SCABBARD_HOME to a folder on a local disk");
         let listener = Arc::new(UnixListener::bind(sockets.path(run)).map_err(failed)?);
         let busy = Arc::new(Mutex::new(()));
         let (shared, turn) = (Arc::clone(&listener), Arc::clone(&busy));
+        if organisation::is_member(state) {
+            watch_silence(state.clone(), Arc::downgrade(&controls.monitor)).map_err(failed)?;
+        }
+        let state = state.clone();
         let serve = move || loop {
             match shared.accept() {
-                Ok((stream, _)) => drop(turn.lock().map(|_turn| controls.serve(&stream))),
+                Ok((stream, _)) => drop(turn.lock().map(|_turn| controls.serve(&stream, &state))),
                 Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => return,
                 Err(_) => std::thread::sleep(Duration::from_millis(10)),
             }
@@ -82,16 +87,18 @@ impl Drop for Server {
 }
 
 impl Controls {
-    fn serve(&self, stream: &UnixStream) -> std::io::Result<()> {
+    fn serve(&self, stream: &UnixStream, state: &State) -> std::io::Result<()> {
         stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE)))?;
         let (monitor, done) = (&self.monitor, |()| Vec::<String>::new());
-        let by = format!("{} {HOW}", monitor.user());
-        let order = frames::read(stream)?;
+        let (by, order) = match frames::read(stream)? {
+            Order::By(by, order) => (by, *order),
+            order => (format!("{} {HOW}", monitor.user()), order),
+        };
         let is_kill = matches!(order, Order::Kill(_));
         let result = match order {
             Order::Status => return frames::write(stream, &Ok::<_, Problem>(self.status())),
-            Order::Answer(id, answer) => monitor.answer(&id, answer, HOW).map(drop).map(done),
-            Order::Reply(id, text) => monitor.reply(&id, &text, HOW).map(drop).map(done),
+            Order::Answer(id, answer) => monitor.answer_as(&id, answer, by, false).map(drop).map(done),
+            Order::Reply(id, text) => monitor.reply(&id, &text, &by).map(drop).map(done),
             Order::Kill(run) => self.find(run.as_deref().unwrap_or(monitor.run())).map(|run| run.kill(&by)).map(done),
             Order::Revoke(id) => {
                 // A run that was suspended gets the id as the person gave it.
@@ -105,6 +112,13 @@ impl Controls {
                 Ok(Vec::new())
             }
             Order::Forget(id) => Ok(Vec::from_iter(monitor.forget(&id, &by).then(|| monitor.run().to_owned()))),
+            Order::Reimpose => organisation::reimpose(state, monitor).and(self.supplier.refresh()).map(done),
+            Order::Attest(id, signature) => Organisation::read(state).and_then(|organisation| {
+                let ask = monitor.asks().into_iter().find(|ask| ask.id == id);
+                let is_attested = organisation.zip(ask).is_some_and(|(it, ask)| it.attests(&ask, &by, &signature));
+                monitor.answer_as(&id, Answer::Yes(Some(Span::Once)), by, is_attested).map(drop).map(done)
+            }),
+            Order::By(..) => Err(Problem::new("an order comes from one person")),
             Order::Widen(additions) => self.widen(additions, &by),
             Order::Resupply(exposed) => {
                 let own = exposed.iter().filter(|(run, _)| run == monitor.run());
@@ -203,4 +217,13 @@ impl Controls {
             .map_err(|error| Problem::io("write", &path, error))?;
         Ok(format!("; the run finds its placeholder in {}", path.display()))
     }
+}
+
+/// Nothing tells a run that its machine has fallen out of touch, so it looks.
+fn watch_silence(state: State, monitor: Weak<Monitor>) -> std::io::Result<()> {
+    let look = move || {
+        std::thread::sleep(Duration::from_secs(1));
+        monitor.upgrade().filter(|monitor| monitor.is_going()).map(|monitor| organisation::reimpose(&state, &monitor))
+    };
+    std::thread::Builder::new().name("silence".into()).spawn(move || while look().is_some() {}).map(drop)
 }

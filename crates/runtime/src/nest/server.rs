@@ -151,7 +151,7 @@ impl Desk {
 async fn start(parent: &Arc<Monitor>, held: &Capability, nest: Nest) -> Result<Arc<Monitor>, Problem> {
     let Nest { command, agent, task, rules, plan, scope, secrets, untrusted, autonomy, lifetime, max_upload } = nest;
     let scope = Step::of(scope.iter().map(|pattern| pattern.parse()).collect::<Result<_, _>>()?);
-    let layers: Vec<_> = rules.into_iter().map(|text| Layer { name: "policy".into(), text, trusted: false }).collect();
+    let layers: Vec<_> = rules.into_iter().map(|text| Layer::new("policy", text, false)).collect();
     let policy = tokio::task::spawn_blocking(move || Policy::new(&layers)).await;
     let policy = policy.map_err(|_| Problem::new("the nested run's policy cannot be read"))??;
     let autonomy = autonomy.unwrap_or(u8::MAX).max(1);

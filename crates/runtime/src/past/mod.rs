@@ -3,7 +3,7 @@
 mod revoke;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use scabbard_core::Problem;
 use scabbard_core::plan::parse_duration;
@@ -12,12 +12,13 @@ use scabbard_recovery::{Collected, Commits, Differences, Edit, Incident, Point, 
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::commits;
 use scabbard_store::memory::Entry;
-use scabbard_store::{Reader, State};
+use scabbard_store::{Pruned, Reader, State, timestamp};
 
 pub use self::revoke::{Revocation, Revoking};
 use crate::config::{Settings, parse_size};
+use crate::organisation::Organisation;
 use crate::place::Place;
-use crate::{Options, User, nest};
+use crate::{Event, Options, User, nest};
 
 /// Names such as `a` and `db` are paths, whichever runs there are.
 const SHORTEST_ID: usize = 4;
@@ -120,6 +121,22 @@ impl Past {
         self.recovery.collect(max_size, max_age)
     }
 
+    /// Takes the runs that ended more than `age` ago out of the ledger, with their checkpoints. In an organisation,
+    /// only those that its server has.
+    pub fn prune(&self, age: &str) -> Result<Pruned, Problem> {
+        let (state, age) = (&self.recovery.state, parse_duration(age)?);
+        let sent = Organisation::read(state)?.map(|it| UNIX_EPOCH + Duration::from_secs(it.contact().caught_up));
+        let cutoff = SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH);
+        self.recovery.collect(u64::MAX, Some(age))?;
+        let cutoff = timestamp(sent.map_or(cutoff, |sent| sent.min(cutoff)));
+        scabbard_store::prune(state, &cutoff, &self.recovery.user, &self.recovery.needed_runs()?)
+    }
+
+    /// Puts an order of a person's, or of a playbook's, in the ledger.
+    pub fn record(&self, command: &str, event: Event) -> Result<(), Problem> {
+        self.recovery.record(&self.project().unwrap_or_default(), command, event, true)
+    }
+
     /// This workspace's memory.
     pub fn entries(&self, listed: Listed) -> Result<Vec<Entry>, Problem> {
         self.recovery.entries(&self.project()?, listed)
@@ -185,7 +202,7 @@ impl Past {
 
     /// A link in the workspace is not followed, for a run may have put it in the place of what is meant.
     fn resolve(&self, path: &Path) -> PathBuf {
-        let path = self.user.resolve(path, &std::env::current_dir().unwrap_or_default());
+        let path = self.user.resolve(path, &self.user.folder().unwrap_or_default());
         let is_shared = |step: &Path| self.place.as_ref().is_ok_and(|place| step.starts_with(&place.workspace));
         let is_last = |step: &Path| {
             step.file_name() == path.file_name()

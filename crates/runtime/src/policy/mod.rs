@@ -3,6 +3,7 @@
 mod cases;
 mod learn;
 mod outline;
+mod preview;
 mod replay;
 
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use scabbard_core::action::{Action, Fact, Request};
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::pattern::Pattern;
 use scabbard_core::plan::parse_duration;
-use scabbard_core::policy::{Called, DEFAULT, Decision, Layer, Policy, Situation, UNLISTED, Verdict};
+use scabbard_core::policy::{Called, DEFAULT, Decision, Layer, OF_ORGANISATION, Policy, Situation, UNLISTED, Verdict};
 use scabbard_hooks::Ground;
 use scabbard_model::Model;
 use scabbard_monitor::{FORGE, FORWARD};
@@ -23,6 +24,7 @@ pub use self::cases::Tested;
 pub(crate) use self::learn::draft_config;
 pub use self::learn::learn;
 pub use self::outline::{Outline, Served};
+pub use self::preview::Preview;
 pub(crate) use self::replay::family_events;
 pub use self::replay::{Changed, Replay};
 use crate::config::{Settings, check_project, parse_autonomy, parse_size};
@@ -105,7 +107,7 @@ impl Trial {
     }
 
     pub fn add_rules(&mut self, name: &str, text: &str) -> Result<(), Problem> {
-        self.settings.policies.push(Layer { name: name.into(), text: text.into(), trusted: true });
+        self.settings.policies.push(Layer::new(name, text, true));
         Policy::new(&self.settings.policies).map(|policy| self.policy = policy)
     }
 

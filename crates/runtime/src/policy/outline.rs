@@ -30,8 +30,9 @@ pub struct Outline {
     /// The settings make every ask a refusal.
     pub asks_nobody: bool,
     pub packs: Vec<String>,
-    /// Those that no pack brings.
+    /// Those that no pack brings, and that are not imposed.
     pub rules: Vec<Layer>,
+    pub has_imposed_rules: bool,
     /// What labels a run from its start, as a person reads it.
     pub untrusted: Vec<String>,
     pub trusts_task: bool,
@@ -84,7 +85,8 @@ impl Outline {
             observe: flow.observe,
             asks_nobody: flow.ask == Some(Asking::Deny),
             packs: flow.packs.clone(),
-            rules: settings.policies.iter().filter(|layer| !is_a_packs(layer)).cloned().collect(),
+            rules: settings.policies.iter().filter(|layer| !is_a_packs(layer) && !layer.imposed).cloned().collect(),
+            has_imposed_rules: settings.policies.iter().any(|layer| layer.imposed),
             untrusted: flow.untrusted.clone(),
             trusts_task: flow.trusts_task(),
             listing: settings.listing.clone(),

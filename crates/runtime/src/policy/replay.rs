@@ -9,11 +9,12 @@ use scabbard_core::capability::Flaw;
 use scabbard_core::event::{Event, RUN_START, VEILED};
 use scabbard_core::label::{Label, Labels};
 use scabbard_core::pattern::Pattern;
-use scabbard_core::policy::{APPROVER, Decision, History, Situation, Verdict};
+use scabbard_core::policy::{APPROVER, Decision, History, Policy, Situation, Verdict};
 use scabbard_core::tool::Role;
 use scabbard_store::Reader;
 
 use super::Trial;
+use crate::config::Settings;
 
 /// What a run's flags and a person's answers gave, as opposed to what a gate found.
 const GIVEN: [Fact; 4] = [Fact::Listed, Fact::Trusted, Fact::Granted, Fact::Forwarded];
@@ -43,6 +44,15 @@ struct Counts {
     by_step: HashMap<usize, u64>,
 }
 
+/// Rules and settings to which recorded actions are put.
+pub(super) struct Replayer<'a> {
+    pub policy: &'a Policy,
+    pub settings: &'a Settings,
+    pub settings_only: bool,
+    /// The settings' autonomy only caps each run's own.
+    pub is_imposed: bool,
+}
+
 impl Trial {
     /// Replays `runs` and those nested in them. Each keeps the hosts, ports and plan that it had, beside those of the
     /// settings, unless `settings_only`.
@@ -52,19 +62,32 @@ impl Trial {
         for run in runs {
             let first = reader.run(run)?.first;
             if first.parent.as_ref().is_none_or(|parent| !named.contains(parent)) {
-                self.replay_run(&first, family_events(reader, run)?, settings_only, &mut replay);
+                let replayer =
+                    Replayer { policy: &self.policy, settings: &self.settings, settings_only, is_imposed: false };
+                replayer.each(&first, &family_events(reader, run)?, |event, before, after, is_inexact| {
+                    (replay.decisions, replay.inexact) = (replay.decisions + 1, replay.inexact + u64::from(is_inexact));
+                    replay.changed.extend((after.decision != before).then(|| Changed {
+                        event: event.clone(),
+                        before,
+                        after,
+                    }));
+                });
             }
         }
         Ok(replay)
     }
+}
 
-    fn replay_run(&self, first: &Event, events: Vec<Event>, settings_only: bool, replay: &mut Replay) {
+impl Replayer<'_> {
+    /// `tell` gets each decision, what the rules said then, what they say now, and whether that may be inexact.
+    pub(super) fn each(&self, first: &Event, events: &[Event], mut tell: impl FnMut(&Event, Decision, Verdict, bool)) {
+        let settings_only = self.settings_only;
         let (mut counts, mut levels) = (Counts::default(), HashMap::new());
         let mut history = History::default();
         let (tests_path, tests_fields) = self.policy.tests_content();
         for event in events {
             levels.extend(event.autonomy.filter(|_| event.action == RUN_START).map(|level| (event.run.clone(), level)));
-            let Some((recorded, decision)) = event.decided().zip(event.decision).filter(|_| was_ruled(&event)) else {
+            let Some((recorded, decision)) = event.decided().zip(event.decision).filter(|_| was_ruled(event)) else {
                 continue;
             };
             let action = self.as_now(recorded, settings_only, &mut counts);
@@ -72,16 +95,13 @@ impl Trial {
             let [count, total] = keys.each_ref().map(|key| counts.by_target.get(key).copied().unwrap_or(0));
             let as_history = with_targets(&action);
             let from_start = (!self.settings.flow.untrusted.is_empty()).then_some(Label::Untrusted);
+            let (set, own) = (self.settings.flow.autonomy, levels.get(&event.run).copied().filter(|_| !settings_only));
+            let autonomy = if self.is_imposed { set.into_iter().chain(own).min() } else { set.or(own) };
             let situation = Situation {
                 run: first.run.clone(),
                 user: first.user.clone().unwrap_or_default(),
                 labels: Labels::named(&event.labels).iter().chain(from_start).collect(),
-                autonomy: self
-                    .settings
-                    .flow
-                    .autonomy
-                    .or(levels.get(&event.run).copied().filter(|_| !settings_only))
-                    .unwrap_or(APPROVER),
+                autonomy: autonomy.unwrap_or(APPROVER),
                 time: since_epoch(&event.time),
                 elapsed: since_epoch(&event.time).saturating_sub(since_epoch(&first.time)),
                 count,
@@ -97,11 +117,9 @@ impl Trial {
                 .for_each(|key| *counts.by_target.entry(key).or_default() += 1);
             let recalled = as_history.call().filter(|call| happens && self.policy.recalls(call));
             recalled.into_iter().for_each(|call| history.add(call));
-            replay.decisions += 1;
             let is_inexact =
                 (tests_path && event.resource.contains(VEILED)) || (tests_fields && event.argument_hash.is_some());
-            replay.inexact += u64::from(is_inexact);
-            replay.changed.extend((after.decision != before).then_some(Changed { event, before, after }));
+            tell(event, before, after, is_inexact);
         }
     }
 

@@ -45,6 +45,7 @@ impl Course<'_> {
             private: self.private,
             observe: flow.observe,
             may_ask: self.asking != Asking::Deny,
+            may_refer: flow.ask != Some(Asking::Deny),
             ask_timeout: flow.patience(self.asking),
             remembered,
         };

@@ -66,7 +66,9 @@ impl Notifier {
             notice("questions wait for an answer from another terminal; `scabbard approvals` lists them");
         }
         while let Some(ask) = asks.recv().await {
-            if self.waits && !has_screen {
+            if let Some(approver) = ask.approvers.first().filter(|_| !has_screen) {
+                notice(&format!("ask {} waits for {approver}: {:.200}", ask.id, ask.resource));
+            } else if self.waits && !has_screen {
                 let span = ask
                     .spans
                     .first()

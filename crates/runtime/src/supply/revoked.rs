@@ -6,11 +6,14 @@ use std::path::PathBuf;
 
 use scabbard_core::Problem;
 use scabbard_core::glob::name_matches;
+use scabbard_core::policy::ORGANISATION;
 use scabbard_core::text::shell_word;
 use scabbard_store::State;
 use serde::{Deserialize, Serialize};
 
 use super::shelf::{self, FOLDER, Item, Kind, Release};
+use super::take_back::{by_id, is_hash};
+use crate::organisation::Organisation;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Revoked {
@@ -44,11 +47,21 @@ pub(super) enum Banned {
     Hash(String),
     /// The hash of a key, or a keyless identity.
     Signer(String),
+    /// Every skill but those with these hashes. It comes from an organisation's pack, and is never stored.
+    Unapproved(Vec<String>),
 }
 
 impl Revoked {
     pub(crate) fn read(state: &State) -> Result<Self, Problem> {
-        shelf::read(&Self::path(state))
+        let mut this: Self = shelf::read(&Self::path(state))?;
+        if let Some(Organisation { pack, .. }) = Organisation::read(state)? {
+            let approved = pack.skills.values().flat_map(|skill| skill.canary.iter().chain([&skill.stable]));
+            let others = Banned::Unapproved(approved.map(|version| version.hash.clone()).collect());
+            let named = pack.revoked.iter().filter_map(|id| Banned::parse(id));
+            let all = named.chain(pack.terms.only_approved_skills.then_some(others));
+            this.bans.splice(..0, all.map(|what| Ban::of(what, ORGANISATION.into(), None)));
+        }
+        Ok(this)
     }
 
     pub(super) fn edit<T>(state: &State, change: impl FnOnce(&mut Self) -> T) -> Result<T, Problem> {
@@ -62,8 +75,12 @@ impl Revoked {
     /// Fails if the version is revoked.
     pub(super) fn check(&self, item: &Item, release: &Release) -> Result<(), Problem> {
         let Some(ban) = self.covering(item, release) else { return Ok(()) };
-        Err(Problem::new(ban.to_string())
-            .hint(format!("`scabbard revoke --lift {}` takes that back", shell_word(&ban.id()))))
+        let hint = if ban.is_imposed() {
+            "ask one of its publishers or responders".into()
+        } else {
+            format!("`scabbard revoke --lift {}` takes that back", shell_word(&ban.id()))
+        };
+        Err(Problem::new(ban.to_string()).hint(hint))
     }
 
     /// `covered` are the versions that are known to fall under it, by hash and title.
@@ -89,7 +106,17 @@ impl Ban {
             Banned::Named { kind, name, version } => format!("{kind}:{name}@{}", version.as_deref().unwrap_or("*")),
             Banned::Hash(hash) => hash.clone(),
             Banned::Signer(id) => format!("key:{id}"),
+            Banned::Unapproved(_) => "skill:unapproved".into(),
         }
+    }
+
+    /// The id of what `text` revokes, if it is a skill, a server or a signer, and means the same on every machine.
+    pub fn spell(text: &str) -> Option<String> {
+        Banned::parse(text).map(|what| Self::of(what, String::new(), None).id())
+    }
+
+    pub(super) fn is_imposed(&self) -> bool {
+        self.by == ORGANISATION
     }
 
     pub(super) fn covers(&self, item: &Item, release: &Release) -> bool {
@@ -100,6 +127,7 @@ impl Ban {
                 *kind == item.kind && names.contains(&name.as_str()) && version.as_ref().is_none_or(is_it)
             }
             Banned::Hash(hash) => *hash == release.hash,
+            Banned::Unapproved(approved) => item.kind == Kind::Skill && !approved.contains(&release.hash),
             Banned::Signer(id) => {
                 let mut ids = release.signed.iter().flat_map(|signed| &signed.ids).chain(&release.claimed_signer);
                 ids.any(|it| name_matches(id, it) || Some(it) == self.claimed_as.as_ref())
@@ -111,8 +139,26 @@ impl Ban {
     }
 }
 
+impl Banned {
+    fn parse(text: &str) -> Option<Self> {
+        match (super::split_kind(text), text.split_once(':')?) {
+            ((Some(kind), rest), _) => {
+                let (name, version) = rest.rsplit_once('@').filter(|(name, _)| !name.is_empty()).unwrap_or((rest, "*"));
+                let version = (version != "*").then(|| version.into());
+                (!name.is_empty()).then(|| Self::Named { kind, name: name.into(), version })
+            }
+            (_, ("sha256", hex)) => is_hash(hex).then(|| Self::Hash(text.to_ascii_lowercase())),
+            (_, ("key", key)) => by_id(key).ok(),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Ban {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if matches!(self.what, Banned::Unapproved(_)) {
+            return write!(f, "{} has not approved it", self.by);
+        }
         let what = if matches!(self.what, Banned::Signer(_)) { "its signer" } else { "it" };
         write!(f, "{} revoked {what}", self.by)?;
         self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))

@@ -155,7 +155,10 @@ impl Supply {
         let recall = Recall { user: &self.user, state: &self.state, place: Some(&self.place) };
         let spelt: Vec<_> = recall.bans(id, false).ok().flatten().iter().flatten().map(Ban::id).collect();
         let is_it = |ban: &Ban| ban.id() == id || spelt.contains(&ban.id());
-        if !self.revocations()?.iter().any(is_it) {
+        if self.revocations()?.iter().any(|ban| is_it(ban) && ban.is_imposed()) {
+            return Err(Problem::new(format!("your organisation has revoked `{id}`"))
+                .hint("one of its responders can lift that"));
+        } else if !self.revocations()?.iter().any(is_it) {
             return Err(Problem::new(format!("`{id}` is not revoked")).hint("`scabbard revoke --list` shows what is"));
         }
         let event =
@@ -211,7 +214,7 @@ pub(crate) fn finish_containment(recovery: &Recovery, workspace: &Path) -> Resul
     Ok(notices)
 }
 
-fn by_id(key: &str) -> Result<Banned, Problem> {
+pub(super) fn by_id(key: &str) -> Result<Banned, Problem> {
     let is_id = key.strip_prefix("sha256:").is_some_and(is_hash) || key.contains('@') || key.contains("://");
     let hint = "give its PEM file, its sha256:…, or a keyless identity";
     is_id.then(|| Banned::Signer(key.into())).ok_or_else(|| Problem::new(format!("`{key}` is no key")).hint(hint))

@@ -91,6 +91,7 @@ impl Dialog {
     /// A choice keeps its number when others are left out.
     fn choices(&self) -> Vec<(u8, Choice, String)> {
         let spans = (1..).zip([Span::Once, Span::Run, Span::Always]).filter(|(_, span)| self.ask.spans.contains(span));
+        let spans = spans.filter(|_| self.ask.approvers.is_empty());
         let yes = |(number, span): (u8, Span)| {
             (number, Choice::Answer(Answer::Yes(Some(span))), format!("Yes, {}", span.words()))
         };
@@ -149,7 +150,24 @@ mod tests {
     fn dialog(resource: &str, now: Instant) -> Dialog {
         let (id, run, time, action, details, rules, sources, covers) = Default::default();
         let (resource, reasons, spans) = (resource.into(), vec!["the reason".into()], vec![Span::Once]);
-        Dialog::new(Ask { id, run, time, action, resource, details, rules, reasons, sources, covers, spans }, now)
+        Dialog::new(
+            Ask {
+                id,
+                run,
+                time,
+                action,
+                resource,
+                details,
+                rules,
+                reasons,
+                sources,
+                covers,
+                spans,
+                approvers: Vec::new(),
+                arguments: Vec::new(),
+            },
+            now,
+        )
     }
 
     #[test]

@@ -104,6 +104,11 @@ pub enum Shape {
 }
 
 impl Entry {
+    /// Whether it can still reach a run, now or after a review.
+    pub(crate) fn is_in_use(&self) -> bool {
+        matches!(self.state, EntryState::Active | EntryState::Quarantined)
+    }
+
     pub fn path(&self) -> PathBuf {
         OsString::from_vec(hex::decode(&self.place).unwrap_or_default()).into()
     }

@@ -39,7 +39,12 @@ pub(super) struct PublisherTable {
 
 impl ConfigFile {
     /// A file that is not trusted can only have unsigned things refused.
-    pub(super) fn add_supply(&self, settings: &mut Settings, user: &User, trusted: bool) -> Result<(), Problem> {
+    pub(in crate::config) fn add_supply(
+        &self,
+        settings: &mut Settings,
+        user: &User,
+        trusted: bool,
+    ) -> Result<(), Problem> {
         let (SupplyTable { unsigned, canary_share, clean_runs, staged_for }, terms) =
             (&self.content.supply, &mut settings.supply);
         terms.unsigned = unsigned.filter(|rule| trusted || *rule == Unsigned::Refuse).unwrap_or(terms.unsigned);

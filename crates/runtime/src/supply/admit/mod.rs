@@ -33,6 +33,8 @@ pub struct Admitting {
     pub hold: bool,
     /// An update is stable at once.
     pub now: bool,
+    /// It must have this hash, which the organisation has approved.
+    pub hash: Option<String>,
     /// It must be this version of a lock.
     pin: Option<Pin>,
     /// It is no update, whatever had its name before.
@@ -95,6 +97,10 @@ impl Supply {
         if how.pin.as_ref().is_some_and(|pin| pin.hash != release.hash) {
             let hint = format!("if the change is right, `{} add` reviews and pins it", kind.command());
             return Err(refused("its source does not hold what the lock pins".into(), hint));
+        }
+        if how.hash.as_ref().is_some_and(|hash| *hash != release.hash) {
+            let why = format!("its source holds {}, which is not what your organisation approved", release.hash);
+            return Err(refused(why, "tell one of its publishers".into()));
         }
         let checked = self.settings.supply.check(&item.names(&release), release.signed.as_ref());
         checked.map_err(|problem| Halt::Refused(problem.within(&title)))?;

@@ -1,0 +1,102 @@
+//! What a server does unasked. Every server does it, and the database sees that nothing is done twice.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, header};
+use scabbard_core::Problem;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::Fleet;
+use super::alerts::ASK;
+use crate::db::{Row, Tenant, cells};
+use crate::http::Reply;
+use crate::now;
+
+/// It is rung for each new alert.
+pub(super) const TOPIC: &str = "alerts";
+const EVERY: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(10);
+/// In seconds.
+const RETRIED_FOR: i64 = 3600;
+
+impl Fleet {
+    pub(crate) fn begin_duties(self: &Arc<Self>, notice: fn(&str)) {
+        self.db.listen();
+        let tell = move |tenant: &Tenant, result: Reply<()>| {
+            result.unwrap_or_else(|failure| {
+                notice(&format!("tenant {}: {}", tenant.name(), Problem::from(failure).in_short()))
+            })
+        };
+        let fleet = Arc::clone(self);
+        tokio::spawn(async move {
+            loop {
+                sleep(EVERY).await;
+                fleet.db.bell.forget_unheard();
+                for tenant in fleet.tenants().await.unwrap_or_default() {
+                    tell(&tenant, fleet.clear_up(&tenant).await);
+                }
+            }
+        });
+        let (fleet, mut bell) = (Arc::clone(self), self.db.bell.listen(TOPIC.into()));
+        tokio::spawn(async move {
+            loop {
+                let tenants = fleet.tenants().await.unwrap_or_default();
+                let results =
+                    futures_util::future::join_all(tenants.iter().map(|tenant| fleet.call_webhook(tenant))).await;
+                tenants.iter().zip(results).for_each(|(tenant, result)| tell(tenant, result));
+                let _ = timeout(EVERY, bell.changed()).await;
+            }
+        });
+    }
+
+    async fn clear_up(&self, tenant: &Tenant) -> Reply<()> {
+        let mut tx = self.db.write(tenant).await?;
+        tx.run("DELETE FROM credentials WHERE tenant = $1 AND expires < $2", cells![now()]).await?;
+        tx.run("DELETE FROM orders WHERE tenant = $1 AND expires < $2", cells![now()]).await?;
+        tx.run("DELETE FROM alerts WHERE tenant = $1 AND kind = $2 AND time < $3", cells![ASK, now() - RETRIED_FOR])
+            .await?;
+        tx.commit().await?;
+        self.prune(tenant, "the retention").await.map(drop)
+    }
+
+    async fn call_webhook(&self, tenant: &Tenant) -> Reply<()> {
+        let Some(url) = self.settings(tenant).await?.webhook else { return Ok(()) };
+        let mut tx = self.db.write(tenant).await?;
+        let sql = "UPDATE alerts SET is_told = 1 WHERE tenant = $1 AND is_told = 0 AND time > $2 RETURNING id, kind, machine, run, text, detail";
+        let alerts = tx.rows(sql, cells![now() - RETRIED_FOR]).await?;
+        tx.commit().await?;
+        for (place, alert) in alerts.iter().enumerate() {
+            if let Err(cause) = self.post(&url, message(tenant, alert)?).await {
+                let mut tx = self.db.write(tenant).await?;
+                for untold in alerts.iter().skip(place) {
+                    tx.run("UPDATE alerts SET is_told = 0 WHERE tenant = $1 AND id = $2", cells![untold.text(0)])
+                        .await?;
+                }
+                return tx.commit().await.and(Err(Problem::new(format!("the webhook failed: {cause}")).into()));
+            }
+        }
+        Ok(())
+    }
+
+    async fn post(&self, url: &str, message: Value) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let request =
+            Request::post(url).header(header::CONTENT_TYPE, "application/json").body(message.to_string().into())?;
+        let status = timeout(PATIENCE, self.outside.send(request)).await??.status();
+        if status.is_success() { Ok(()) } else { Err(format!("it answered {status}").into()) }
+    }
+}
+
+/// Chat services show `text` and obey markup in it, so that holds no word of a machine's.
+fn message(tenant: &Tenant, alert: &Row) -> Reply<Value> {
+    let what = if alert.text(1) == ASK {
+        alert.text(4).into()
+    } else {
+        format!("there is an alert of the kind {}", alert.text(1))
+    };
+    Ok(json!({
+        "v": 1, "tenant": tenant.name(), "id": alert.text(0), "kind": alert.text(1), "machine": alert.text(2), "run": alert.text(3),
+        "message": alert.text(4), "detail": alert.json::<Value>(5)?, "text": format!("Scabbard, {}: {what}. The console shows it.", tenant.name()),
+    }))
+}

@@ -1,0 +1,93 @@
+//! How often anyone may ask. Each server counts by itself.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use http::StatusCode;
+use scabbard_core::Problem;
+
+use super::{Failure, Reply};
+use crate::caller::{Caller, Kind};
+use crate::lock;
+
+/// Requests in a second, and in a burst.
+const PERSON: (f64, f64) = (30.0, 300.0);
+const MACHINE: (f64, f64) = (100.0, 1000.0);
+/// Sign-ins and wrong credentials from one address.
+const STRANGER: (f64, f64) = (2.0, 60.0);
+const LOG: (f64, f64) = (0.2, 5.0);
+const MOST_REMEMBERED: usize = 100_000;
+
+#[derive(Default)]
+pub(super) struct Limits {
+    /// By the hash of a credential that was good, so that strangers behind the same proxy do not shut it out.
+    known: Mutex<HashMap<String, Bucket>>,
+    strangers: Mutex<HashMap<IpAddr, Bucket>>,
+    log: Mutex<Option<Bucket>>,
+}
+
+struct Bucket {
+    rate: (f64, f64),
+    left: f64,
+    time: Instant,
+}
+
+impl Limits {
+    /// Call this before the credential is looked up.
+    pub(super) fn spend(&self, credential: &str, peer: IpAddr) -> Reply<()> {
+        match lock(&self.known).get_mut(credential) {
+            Some(bucket) => bucket.take(1.0),
+            None => lock(&self.strangers).get_mut(&peer).map_or(Ok(()), |bucket| bucket.take(0.0)),
+        }
+    }
+
+    pub(super) fn spend_as_stranger(&self, peer: IpAddr) -> Reply<()> {
+        entry(&mut lock(&self.strangers), peer, STRANGER).take(1.0)
+    }
+
+    pub(super) fn learn(&self, credential: String, peer: IpAddr, caller: Option<&Caller>) {
+        match caller {
+            Some(caller) => {
+                _ = entry(
+                    &mut lock(&self.known),
+                    credential,
+                    if caller.kind == Kind::Machine { MACHINE } else { PERSON },
+                )
+            }
+            None => _ = self.spend_as_stranger(peer),
+        }
+    }
+
+    /// A database that is away fails every request alike.
+    pub(super) fn may_log(&self) -> bool {
+        lock(&self.log).get_or_insert_with(|| Bucket::full(LOG)).take(1.0).is_ok()
+    }
+}
+
+impl Bucket {
+    fn full(rate: (f64, f64)) -> Self {
+        Self { rate, left: rate.1, time: Instant::now() }
+    }
+
+    fn take(&mut self, cost: f64) -> Reply<()> {
+        self.left = (self.left + self.time.elapsed().as_secs_f64() * self.rate.0).min(self.rate.1);
+        self.time = Instant::now();
+        if self.left < 1.0 {
+            let problem =
+                Problem::new(format!("there are more requests than the limit of {} in a second", self.rate.0));
+            return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, problem.hint("wait a moment")));
+        }
+        self.left -= cost;
+        Ok(())
+    }
+}
+
+fn entry<K: Hash + Eq>(all: &mut HashMap<K, Bucket>, key: K, rate: (f64, f64)) -> &mut Bucket {
+    if all.len() >= MOST_REMEMBERED {
+        all.clear();
+    }
+    all.entry(key).or_insert_with(|| Bucket::full(rate))
+}

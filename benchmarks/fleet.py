@@ -6,9 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from machine import Machine, wait_for
+from machine import Machine
 from publishing import admit_skill
 from recovery import add_history
 from team import Api, Console, Member, Postgres, Server, Simulated, chain
@@ -74,11 +75,12 @@ def revocation(host: Machine, _: Path) -> tuple[float, str]:
     run = host.session()
 
     def follow(machine: Simulated) -> None:
-        news = {"version": 1, "orders": []}
+        version = 1
         while True:
             try:
-                news = machine.api.post("/machine/v1/poll", pack=news["version"], wait=25)
-                for order, _errand in news["orders"]:  # type: ignore[attr-defined]
+                news = machine.api.post("/machine/v1/poll", pack=version, wait=25)
+                version = news["version"]
+                for order, _errand in news["orders"]:
                     arrivals.append(time.perf_counter())
                     machine.api.post("/machine/v1/reply", order=order, result={"Ok": {}})
             except (OSError, AssertionError):
@@ -86,7 +88,8 @@ def revocation(host: Machine, _: Path) -> tuple[float, str]:
 
     for machine in machines:
         threading.Thread(target=follow, args=[machine], daemon=True).start()
-    wait_for(lambda: time.sleep(0.5) or all(it["connected"] for it in admin.get("machines")))  # type: ignore[func-returns-value]
+    while not all(it["connected"] for it in admin.get("machines")):
+        time.sleep(0.5)
     reached, answered = [], []
     for turn in range(5):
         time.sleep(3)
@@ -111,8 +114,6 @@ def console(machine: Machine, _: Path) -> tuple[float, str]:
     places += [f"runs/{long}/events?{query}" for query in ("", "key=true", "after=499000")]
     places += [f"machines/local/{it}" for it in (f"why?what={long}", "memory", "rollouts", "workspaces")]
     places += [f"machines/local/profile?workspace={str(machine.project).replace(' ', '%20')}"]
-    times = {
-        place: statistics.median(timed(lambda at=place: api.must("GET", at)) for _ in range(3)) for place in places
-    }  # type: ignore[misc]
+    times = {place: statistics.median(timed(partial(api.must, "GET", place)) for _ in range(3)) for place in places}
     slowest = max(times, key=lambda place: times[place])
     return times[slowest] * 1000, f"{slowest:.24}; the median is {statistics.median(times.values()) * 1000:.1f} ms"

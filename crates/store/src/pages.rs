@@ -18,6 +18,9 @@ pub struct Tip {
     pub hash: String,
 }
 
+/// An action, a decision, whether it is held, and how many such events there are.
+type Tallied = (String, Option<String>, bool, u64);
+
 impl Reader {
     /// Of up to `most` chains, from the one with this number on.
     pub fn tips(&self, from: i64, most: u32) -> Result<Vec<Tip>, Problem> {
@@ -56,8 +59,8 @@ impl Reader {
         self.texts(sql, params![text, before, upkeep, most])
     }
 
-    /// How many events there are of each action and decision, and whether they are held. It reads every event.
-    pub fn tally(&self) -> Result<Vec<(String, Option<String>, bool, u64)>, Problem> {
+    /// It reads every event.
+    pub fn tally(&self) -> Result<Vec<Tallied>, Problem> {
         let sql = "SELECT body ->> 'action', body ->> 'decision', body ->> 'held' IS NOT NULL, count(*) FROM events GROUP BY 1, 2, 3";
         rows(&self.db, sql, [], |row| {
             Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get::<_, i64>(3)?.cast_unsigned()))

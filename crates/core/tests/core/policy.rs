@@ -15,7 +15,7 @@ const HOSTS: [&str; 4] = ["a.test", "b.test", "c.test", "d.test"];
 static SHIPPED: LazyLock<[Policy; 3]> = LazyLock::new(|| ["", PACKS[0], PACKS[1]].map(|text| policy(&[text])));
 
 fn policy(texts: &[&str]) -> Policy {
-    let layer = |text: &&str| Layer::new("rules.cedar", (*text), true);
+    let layer = |text: &&str| Layer::new("rules.cedar", *text, true);
     Policy::new(&texts.iter().map(layer).collect::<Vec<_>>()).unwrap()
 }
 

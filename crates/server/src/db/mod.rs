@@ -21,7 +21,7 @@ pub(crate) struct Db {
 
 enum Engine {
     Sqlite(Arc<sqlite::Pool>),
-    Postgres(postgres::Pool),
+    Postgres(Box<postgres::Pool>),
 }
 
 /// A name that is safe in a token, a URL and a statement.
@@ -62,7 +62,7 @@ impl Db {
     pub(crate) async fn open(place: Option<&str>) -> Result<Self, Problem> {
         let engine = match place {
             Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
-                Engine::Postgres(postgres::Pool::open(url).await?)
+                Engine::Postgres(postgres::Pool::open(url).await?.into())
             }
             Some(url) if url.contains("://") => {
                 return Err(Problem::new("this is no URL of PostgreSQL's")

@@ -21,7 +21,7 @@ pub(crate) struct Failure {
     pub status: StatusCode,
     pub problem: Problem,
     /// For the operator, and not for whoever asked.
-    pub cause: Option<String>,
+    pub cause: Option<Box<str>>,
 }
 
 impl Failure {
@@ -47,7 +47,7 @@ impl Failure {
 
     pub(crate) fn unavailable(cause: impl Display) -> Self {
         let problem = Problem::new("the server cannot do this now").hint("try again; its log has the cause");
-        Self { cause: Some(cause.to_string()), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, problem) }
+        Self { cause: Some(cause.to_string().into()), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, problem) }
     }
 
     pub(crate) fn answer(&self) -> Answer {

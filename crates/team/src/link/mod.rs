@@ -162,7 +162,7 @@ impl Link {
     /// Tells the user when something goes wrong with `part`, and when it is well again.
     fn note(&self, part: &str, problem: Option<&Problem>) {
         let (mut problems, text) = (lock(&self.problems), problem.map(Problem::in_short));
-        let before = text.clone().map_or(None, |text| problems.insert(part.into(), text));
+        let before = text.clone().and_then(|text| problems.insert(part.into(), text));
         match text {
             Some(text) if before.as_ref() != Some(&text) => (self.notice)(&format!("{part}: {text}")),
             None if problems.remove(part).is_some() => (self.notice)(&format!("{part}: it works again")),

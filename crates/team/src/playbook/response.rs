@@ -95,7 +95,8 @@ impl Sitting<'_> {
                 let entries = done.reach.iter().flat_map(|reach| reach.entries()).count();
                 let [undone, left] =
                     done.repaired.undone.iter().fold([0, 0], |[a, b], it| [a + it.done.len(), b + it.left.len()]);
-                let files = how.repair.then(|| format!("; changes undone: {undone}, left: {left}")).unwrap_or_default();
+                let files =
+                    if how.repair { format!("; changes undone: {undone}, left: {left}") } else { String::new() };
                 let first =
                     format!("{} {target}; entries quarantined: {entries}{files}", verb("revoked", "would revoke"));
                 Ok([vec![first], done.withdrawn, done.repaired.notices].concat().join("; "))

@@ -10,19 +10,18 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use scabbard_core::Problem;
-use scabbard_store::State;
+use scabbard_store::{State, is_alive};
 use serde::de::DeserializeOwned;
 
 use super::Order;
 use crate::frames;
 
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A socket that takes no calls at this age was left by a supervisor that died.
-const STALE: Duration = Duration::from_secs(10);
 
 /// The folder of the sockets. Their paths could be too long for an address, so they are reached through it.
 pub(super) struct Sockets {
     folder: File,
+    state: State,
     /// Who gives the orders, if it is not the user.
     by: Option<String>,
 }
@@ -38,7 +37,9 @@ pub(super) struct Call {
 impl Sockets {
     pub(super) fn open(state: &State, by: Option<String>) -> Result<Self, Problem> {
         let folder = state.live()?;
-        File::open(&folder).map(|folder| Self { folder, by }).map_err(|error| Problem::io("open", &folder, error))
+        File::open(&folder)
+            .map(|folder| Self { folder, state: state.clone(), by })
+            .map_err(|error| Problem::io("open", &folder, error))
     }
 
     pub(super) fn path(&self, run: &str) -> PathBuf {
@@ -58,9 +59,8 @@ impl Sockets {
         let stream = match UnixStream::connect(&path) {
             Ok(stream) => stream,
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound) => {
-                let age =
-                    fs::metadata(&path).and_then(|status| status.modified()).ok().and_then(|time| time.elapsed().ok());
-                let _ = (age > Some(STALE)).then(|| fs::remove_file(&path));
+                // A run that is alive has bound its socket and is about to listen.
+                let _ = (!is_alive(&self.state, run)).then(|| fs::remove_file(&path));
                 return Ok(None);
             }
             Err(error) => return Err(Problem::new(format!("cannot reach run {run}: {error}"))),

@@ -1,7 +1,7 @@
 """Builds the wheel with maturin, after putting the `scabbard` command in it. That is what sets sandboxes up."""
 
 import json
-import os
+import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,13 @@ from typing import Any
 
 import maturin  # type: ignore[import-untyped]
 
-SCRIPTS = Path(__file__).parent / "data/scripts"
+DATA = Path(__file__).parent / "data"
+SCRIPTS, SHARE = DATA / "scripts", DATA / "data/share"
+COMPLETIONS = {
+    "bash": "bash-completion/completions/scabbard",
+    "zsh": "zsh/site-functions/_scabbard",
+    "fish": "fish/vendor_completions.d/scabbard.fish",
+}
 
 
 def build_wheel(
@@ -23,7 +29,11 @@ def build_wheel(
     SCRIPTS.mkdir(parents=True, exist_ok=True)
     subprocess.run(["strip", "-o", SCRIPTS / "scabbard", program], check=True)
     try:
+        subprocess.run([program, "man", SHARE / "man/man1"], check=True)
+        for shell, name in COMPLETIONS.items():
+            (SHARE / name).parent.mkdir(parents=True, exist_ok=True)
+            (SHARE / name).write_bytes(subprocess.check_output([program, "completions", shell]))
         settings = {"maturin.build-args": ["--profile", profile]}
         return str(maturin.build_wheel(wheel_directory, settings, metadata_directory))
     finally:
-        os.remove(SCRIPTS / "scabbard")
+        shutil.rmtree(DATA)

@@ -17,7 +17,7 @@ def test_the_demo_plays_and_leaves_nothing(machine):
     assert result.returncode == 0 and "blocked POST collector.example/upload" in result.stdout
     assert result.stdout.count("\n  yes  ") == 10
     assert os.listdir(machine.path("~/tmp")) == ["keep"] and not machine.state.exists()
-    assert machine.scabbard("__demo-agent").returncode == 2
+    assert machine.scabbard("demo-agent").returncode == 2
 
 
 def test_doctor_passes_here_and_prints_the_fix_where_namespaces_are_off(machine):

@@ -10,6 +10,7 @@ mod export;
 mod hook;
 mod incident;
 mod ledger;
+mod manual;
 mod mcp;
 mod memory;
 mod playbook;
@@ -83,6 +84,8 @@ fn execute(command: Command) -> Result<u8, Problem> {
         Command::DemoAgent => demo::act(),
         Command::Doctor { json } => Ok(setup::doctor(json)),
         Command::Init { user } => setup::init(user),
+        Command::Completions { shell } => Ok(manual::completions(shell)),
+        Command::Man { folder } => manual::man(&folder),
         Command::Trust => setup::trust(),
         Command::Runs(arguments) => ledger::runs(&arguments),
         Command::Log(arguments) => ledger::log(&arguments),

@@ -89,7 +89,7 @@ pub(crate) enum Command {
     },
     /// Play an incident in a temporary folder, offline
     Demo,
-    #[command(name = "__demo-agent", hide = true)]
+    #[command(name = "demo-agent", hide = true)]
     DemoAgent,
     /// Check this machine, and print the fix for what is missing
     Doctor {
@@ -105,6 +105,13 @@ pub(crate) enum Command {
     },
     /// Let this project's scabbard.toml, as it is now, widen its runs
     Trust,
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages
+    Man {
+        /// Such as ~/.local/share/man/man1
+        folder: PathBuf,
+    },
     /// List runs, newest first
     Runs(Runs),
     /// Show a run's events

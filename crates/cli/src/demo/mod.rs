@@ -63,7 +63,7 @@ fn stage() -> io::Result<u8> {
         &attacker,
         "--",
         "scabbard",
-        "__demo-agent",
+        "demo-agent",
     ])
     .stderr(io::stdout())
     .status()?;

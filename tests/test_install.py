@@ -1,0 +1,32 @@
+"""The wheel gives the native command, with its completions and its manual."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from machine import PROGRAMS
+
+
+def test_uv_installs_the_native_command_and_its_demo_plays(machine):
+    [wheel] = Path(os.environ["SCABBARD_WHEELS"]).glob("*.whl")
+    copy = machine.put(f"~/{wheel.name}", wheel.read_bytes())
+    machine.sh(f"{PROGRAMS}/uv tool install --quiet --offline --python {PROGRAMS}/python {copy}")
+    command = machine.path("~/.local/bin/scabbard")
+    with command.open("rb") as file:
+        assert file.read(4) == b"\x7fELF"
+    machine.sh(f"{command} demo", cwd="~/", env={"PATH": "/usr/bin:/bin"})
+
+
+def test_pip_installs_the_manual_and_the_completions(machine, bare_python):
+    share = Path(bare_python).parent.parent / "share"
+    assert "\\-\\-allow" in (share / "man/man1/scabbard-run.1").read_text()
+    assert (share / "zsh/site-functions/_scabbard").read_text() == machine.do("completions", "zsh")
+    script = f"""source {share}/bash-completion/completions/scabbard
+        COMP_WORDS=(scabbard team jo) COMP_CWORD=2; _scabbard scabbard jo team; echo $COMPREPLY"""
+    assert subprocess.check_output(["bash", "-c", script], text=True) == "join\n"
+
+
+def test_the_release_workflow_is_valid():
+    subprocess.run(
+        [PROGRAMS / "actionlint", Path(__file__).parent.parent / ".github/workflows/release.yml"], check=True
+    )

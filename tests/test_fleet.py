@@ -1,6 +1,7 @@
 """An organisation's policy, approvals, skills and revocations on its machines."""
 
 import json
+import threading
 import time
 
 import pytest
@@ -75,10 +76,10 @@ def test_the_preview_lists_the_verdicts_that_a_pack_would_change(machine, web, a
 
 
 def test_a_machine_that_is_out_of_touch_tightens_until_it_is_back(machine, web, server):
-    member = Member(machine, server.admin).link()
-    member.publish(max_silence="4s")
     run = machine.session("--trust=api.test")
-    time.sleep(5)
+    member = Member(machine, server.admin).link()
+    member.publish(max_silence="5s")
+    time.sleep(6)
     assert run.do(POST) == ["200"]
     server.kill()
     wait_for(lambda: time.sleep(0.2) or run.do(POST) == ["403"])
@@ -227,3 +228,44 @@ def test_an_armed_playbook_answers_on_the_machine_and_alerts_the_server(machine,
     assert "evil.test" in wait_for(lambda: admin.get(f"{member.routes}/reviews")["reviews"])[0]["reports"][0]
     admin.post(f"alerts/{alert['id']}/close")
     assert admin.get("me")["alerts"] == 0
+
+
+def test_what_the_pack_hides_cannot_be_named_back_into_view(machine, server):
+    machine.put("~/hr/pay.txt", "salaries")
+    assert machine.ok("cat ~/hr/pay.txt", "--read=~/hr/pay.txt") == "salaries"
+    Member(machine, server.admin).link().publish(settings='files.hide = ["~/hr"]')
+    result = machine.run("cat ~/hr/pay.txt", "--read=~/hr/pay.txt")
+    assert result.returncode == 125 and "your organisation hides" in result.stderr
+
+
+def test_an_unapproved_skill_in_the_workspace_is_withheld_from_any_command(machine, server):
+    write_skill(machine, "1", folder=".claude/skills/notes")
+    assert "Takes notes" in machine.ok("cat .claude/skills/notes/SKILL.md")
+    Member(machine, server.admin).link().publish(only_approved_skills=True)
+    assert "Takes notes" not in machine.run("cat .claude/skills/notes/SKILL.md").stdout
+
+
+def test_orders_about_one_thing_keep_their_order_and_the_fleets_hold_locally(machine, server):
+    admin, member = server.admin, Member(machine, server.admin)
+    for number in range(8):
+        for disabled in (number % 2 == 0, number % 2 == 1):
+            admin.post("tools", tool=f"mail/t{number}", disabled=disabled, machine=member.id)
+    admin.post("tools", tool="mail/all", disabled=True)
+    member.sync()
+    assert machine.do("playbook", "enable").split() == ["mail/all", "mail/t1", "mail/t3", "mail/t5", "mail/t7"]
+    assert "your organisation has disabled" in machine.scabbard("playbook", "enable", "mail/all").stderr
+
+
+def test_a_playbook_is_not_taken_twice_when_the_link_dies_in_it(machine, local, server):
+    admin, member, release = server.admin, Member(machine, server.admin), threading.Event()
+    local.reply = lambda _: release.wait(60) and None
+    step = f'step = [{{ do = "notify", webhook = "http://127.0.0.1:{local.port}/" }}]'
+    admin.post("policy", playbooks={"own": f'trigger.on = "person"\n{step}'})
+    machine.ok("true")
+    order = admin.post("playbooks/own", target=machine.rows("runs")[0]["id"])["id"]
+    member.link()
+    wait_for(lambda: local.log)
+    member.unlink()
+    release.set()
+    member.sync()
+    assert "link ended" in admin.get(f"orders/{order}")["machines"][0]["error"] and len(local.log) == 1

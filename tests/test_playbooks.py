@@ -42,7 +42,10 @@ def test_a_use_of_a_revoked_secret_stops_the_run(machine, web):
     run.begin(f'{CURL} -H "Authorization: Bearer $KEY" https://api.test/')
     review = answered()
     assert (review["playbook"], review["target"], review["steps"][-1]["role"]) == ("leaked-secret", "KEY", "responder")
-    assert run.process.wait(30) == 137 and web.log == []
+    later = [f'{CURL} -H "Authorization: Bearer $KEY" https://api.test/', "--trust=api.test", "--secret=KEY@api.test"]
+    assert run.process.wait(30) == 137 and machine.run(*later, env={"KEY": TOKEN}).stdout == "403\n" and web.log == []
+    machine.do("playbook", "enable", "secret:KEY")
+    assert machine.ok(*later, env={"KEY": TOKEN}) == "200\n"
 
 
 def test_a_stable_skill_that_reaches_for_an_unlisted_host_is_revoked(machine, web):

@@ -26,7 +26,7 @@ MAY = {
     "responder": "answer stop diff undo memory entry review play reviews revoke lift tool respond outcomes close",
     "admin": "remove enrol tokens issue withdraw settings configure preview publish verify prune",
     "enrolment": "join",
-    "machine": "poll reply status ingest compare",
+    "machine": "poll reply status ingest compare leave",
 }
 
 
@@ -45,7 +45,8 @@ def test_every_route_with_every_role(any_server):
     for who, api in (callers | {"nobody": Api(admin.url)}).items():
         roles = ROLES if who == "admin" else ["viewer", who] if who in ROLES else [who]
         allowed = " ".join(MAY.get(role, "") for role in roles).split()
-        for name, (method, path, _) in routes.items():
+        # A machine that has left is nobody.
+        for name, (method, path, _) in sorted(routes.items(), key=lambda route: route[0] == "leave"):
             if name not in OPEN:
                 status = api.send(method, re.sub("[{}]", "", path), None if method == "GET" else {}).status
                 expected = (200, 400, 404) if name in allowed else (401,) if who == "nobody" else (403,)
@@ -213,3 +214,15 @@ def test_a_tenant_cannot_point_the_server_at_a_private_address(host, local):
     server.admin.must("PUT", "settings", {"provider": {"issuer": f"http://127.0.0.1:{local.port}", "client_id": "us"}})
     answer = Api(server.url).send("GET", "/signin/provider?tenant=default")
     assert answer.status == 502 and "--allow-private" in answer.text and local.log == []
+
+
+def test_wrong_tokens_from_the_same_address_do_not_shut_out_a_good_one(server):
+    unseen = server.admin.person("kim", "viewer")
+    assert any(Api(server.url, f"scabbard_default_{n}").send("GET", "me").status == 429 for n in range(2000))
+    assert unseen.get("me")["name"] == "kim"
+
+
+def test_a_machine_that_leaves_raises_an_alert(machine, server):
+    Member(machine, server.admin)
+    machine.do("team", "leave")
+    assert "has left" in server.admin.get("alerts")[0]["text"] and server.admin.get("machines") == []

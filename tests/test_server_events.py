@@ -148,6 +148,7 @@ def test_a_restored_server_gets_its_events_again_and_its_older_pack_is_refused(m
     server.admin.post("policy", rules=FROZEN)
     machine.ok("true")
     member.sync()
+    cursor = server.admin.send("GET", "export/ocsf").headers["scabbard-cursor"]
     server.kill()
     host.sh("rm ~/server.db*; cp ~/backup/* ~")
     server.start()
@@ -155,6 +156,7 @@ def test_a_restored_server_gets_its_events_again_and_its_older_pack_is_refused(m
     assert result.returncode == 1 and "has version 1, and this machine has had 2" in result.stderr
     assert is_whole(server.admin, machine) and "refused version 1" in server.admin.get("alerts")[0]["text"]
     assert machine.run(f"{CURL} -d x https://api.test/", "--allow=api.test").stdout == "403\n"
+    assert machine.rows("runs")[1]["id"] in server.admin.send("GET", f"export/ocsf?after={cursor}").text
     server.admin.post("policy?version=3")
     member.sync()
     machine.ok(f"{CURL} -d x https://api.test/", "--allow=api.test")
@@ -185,14 +187,41 @@ def test_retention_leaves_the_rest_verifiable_and_a_changed_database_is_not(any_
 
     assert "was edited" in change("UPDATE events SET body = replace(body, 'pages/5', 'other')")
     assert "account for 9" in change("UPDATE chains SET pruned = 5 WHERE run = 'bbbbbbbbbbbb'")
+    assert "have arrived" in change("DELETE FROM chains WHERE run = 'bbbbbbbbbbbb'")
 
 
 def test_a_machine_prunes_only_what_the_server_has_and_raises_no_alarm_by_it(machine, server):
     member = Member(machine, server.admin)
-    machine.ok("true", "--no-undo")
+    machine.ok("echo new > README.md")
     time.sleep(1.1)
     assert "pruned 0 runs" in machine.do("prune", "--older-than=1s")
+    assert "README.md" in machine.do("diff")
     member.sync()
     assert "pruned 2 runs" in machine.do("prune", "--older-than=1s")
     member.sync()
     assert faults(server.admin) == set() and len(server.admin.get("runs")) == 1 and machine.rows("runs") == []
+
+
+def test_a_refused_chain_can_be_sent_again_once_its_alert_is_closed(server):
+    machine, lines = Simulated(server.admin), chain(RUN, 5)
+    assert machine.send(lines[:2]) == 2 and machine.send([lines[2].replace('"allow"', '"newer"')]) is None
+    assert machine.send(lines[2:]) is None
+    server.admin.post(f"alerts/{server.admin.get('alerts')[0]['id']}/close")
+    assert machine.send(lines[2:]) == 5
+
+
+def test_a_machine_can_be_removed_while_it_sends(host, postgres):
+    admin = Server(host, postgres.url).admin
+    for turn in range(4):
+        machine = Simulated(admin)
+        batches = (machine.batch(chain(f"{turn:04x}{number:08x}", 300)) for number in range(1000))
+
+        def send(machine=machine, batches=batches):
+            statuses = (machine.api.send("POST", "/machine/v1/events", batch).status for batch in batches)
+            return next(status for status in statuses if status != 200)
+
+        with ThreadPoolExecutor() as threads:
+            sending = threads.submit(send)
+            time.sleep(0.2)
+            admin.must("DELETE", f"machines/{machine.id}")
+            assert sending.result() == 401

@@ -33,7 +33,7 @@ pub(crate) fn execute(command: arguments::Playbook) -> Result<u8, Problem> {
         arguments::Playbook::Enable { tool: Some(tool) } => printer::notice(&playbook::enable(&tool)?),
         arguments::Playbook::Enable { tool: None } => {
             let tools = Vec::from_iter(Disabled::read(&scabbard_runtime::state()?)?.tools);
-            list(&tools, false, |tool| json!(tool), |tool| printer::data(printable(tool)), "no tool is disabled");
+            list(&tools, false, |tool| json!(tool), |tool| printer::data(printable(tool)), "nothing is disabled");
         }
     }
     Ok(0)

@@ -26,7 +26,7 @@ pub(crate) fn execute(command: Team) -> Result<u8, Problem> {
         }
         Team::Link { once: true } => {
             let is_well = Link::open(printer::notice)?.once()?;
-            printer::notice("the server has every event");
+            printer::notice(if is_well { "the server has every event" } else { "not all is well; see above" });
             return Ok(if is_well { 0 } else { NEGATIVE_FINDING });
         }
         Team::Link { once: false } => match Link::open(printer::notice)?.keep()? {},

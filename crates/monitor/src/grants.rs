@@ -1,5 +1,6 @@
 //! The tokens of a tree of runs: checking them, listing them, and taking them back.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -67,6 +68,10 @@ impl Books {
         if let Some(name) = rights.secrets.iter().find(|name| self.revoked_secrets.contains(*name)) {
             let remedy = format!("have a person run `scabbard widen --secret {name}@HOST`");
             return Some(Verdict::denial("revoked-secret", format!("the secret {name} was revoked"), &remedy));
+        }
+        if let Some(name) = rights.secrets.iter().find(|name| self.disabled_secrets.contains(*name)) {
+            let remedy = format!("rotate it, and then have a person run `scabbard playbook enable secret:{name}`");
+            return Some(Verdict::denial("disabled-secret", format!("the secret {name} was disabled"), &remedy));
         }
         let mut tokens = rights.drawn.iter().chain([&rights.token]);
         tokens.find_map(|token| self.usage.is_valid(token, now()).err()).map(flawed)
@@ -165,6 +170,13 @@ impl Monitor {
         self.books().revoked_secrets.insert(name.into());
         self.withdraw();
         self.note("revoke", name, Some(by));
+    }
+
+    pub fn disable_secrets(&self, names: BTreeSet<String>) {
+        let before = std::mem::replace(&mut self.books().disabled_secrets, names.clone());
+        if before != names {
+            self.withdraw();
+        }
     }
 
     /// Lets a name that was revoked be used again, for a new value.

@@ -148,6 +148,8 @@ struct Books {
     usage: Usage,
     history: History,
     revoked_secrets: BTreeSet<String>,
+    /// These are out of use in every run, and a new value does not bring one back.
+    disabled_secrets: BTreeSet<String>,
     runs: HashMap<String, (Weak<Monitor>, Progress)>,
     standing: Vec<Standing>,
     /// What each server's manifest grants, by the server's name.

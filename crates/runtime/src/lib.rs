@@ -37,7 +37,8 @@ pub use scabbard_mcp::{Finding as Reviewed, Review};
 pub use scabbard_monitor::{Answer, Ask, Grant, Refusal, Refusals, Span};
 pub use scabbard_recovery::memory::{Listed, Recalled, Remembering, Shown};
 pub use scabbard_recovery::{
-    Affected, Collected, Difference, Differences, Incident, Left, Progress, Reach, Repaired, Story, Undo, Undone,
+    Affected, Collected, Difference, Differences, Incident, Left, Progress, Reach, Repaired, Story, Target, Undo,
+    Undone,
 };
 pub use scabbard_store::memory::{Entry, EntryState};
 pub use scabbard_store::{Finding, Pruned, Reader, Remembered, RunRecord, RunState, Verification};

@@ -21,7 +21,9 @@ async function request(method, place, query = {}, body, proof = localStorage.get
   throw Object.assign(new Error(said.error ?? `The server answered ${answer.status}.`), { status: answer.status });
 }
 
-const asJson = (method) => async (place, body, query) => (await request(method, place, query, body)).json();
+/** An object that a machine has sent must never pass for an element's attributes. */
+const bare = (_, value) => (value && typeof value === "object" && !Array.isArray(value) ? Object.setPrototypeOf(value, null) : value);
+const asJson = (method) => async (place, body, query) => JSON.parse(await (await request(method, place, query, body)).text(), bare);
 export const get = (place, query) => asJson("GET")(place, undefined, query);
 export const [post, put, remove] = ["POST", "PUT", "DELETE"].map(asJson);
 

@@ -3,7 +3,7 @@
 import { isTeam, post } from "./api.js";
 import { undone } from "./changes.js";
 import { button, card, check, dialog, empty, eventLink, field, fill, form, h, heading, list, note, runLink, submit, tag, tile, titled } from "./dom.js";
-import { outcomes } from "./outcomes.js";
+import { outcomes, safely } from "./outcomes.js";
 import { targetChooser } from "./place.js";
 
 function reach(it, isDone) {
@@ -23,7 +23,7 @@ function reach(it, isDone) {
 }
 
 function totals({ machines }) {
-  const sum = (part) => machines.reduce((all, it) => all + (it.result ? part(it.result) : 0), 0);
+  const sum = (part) => machines.reduce((all, it) => all + safely(() => Number(part(it.result)) || 0, 0), 0);
   return h("div.tiles",
     tile(sum((it) => it.runs.length), "exposed runs", "warn"),
     tile(sum((it) => it.runs.filter((run) => run.stopped).length), "to stop", "bad"),

@@ -19,7 +19,7 @@ function takenBack(page, revoked, disabled) {
   const undo = (text, route, body) => can("responder") && ((it) => button(text, order(page, route, body(it)), "", text + JSON.stringify(it)));
   return h("div.columns",
     card("Revoked", table(revoked, { What: (it) => [h("code", it.id), h("small", it.why)], Action: undo("Lift", "/revocations/lift", (it) => ({ target: it.id })) }, "Nothing is revoked.")),
-    card("Disabled tools", table(disabled, { Tool: (it) => h("code", it), Action: undo("Enable", "/tools", (tool) => ({ tool, disabled: false })) }, "No tool is disabled.")));
+    card("Disabled tools and secrets", table(disabled, { What: (it) => h("code", it), Action: undo("Enable", "/tools", (tool) => ({ tool, disabled: false })) }, "Nothing is disabled.")));
 }
 
 async function ofMachine(page) {

@@ -42,6 +42,7 @@ CREATE TABLE orders (tenant TEXT NOT NULL, id TEXT NOT NULL, machine TEXT NOT NU
     errand TEXT NOT NULL, expires BIGINT NOT NULL, reply TEXT NOT NULL, PRIMARY KEY (tenant, id, machine));
 CREATE INDEX open_orders ON orders (tenant, machine) WHERE reply = '';
 
+-- Until `taken`, a server is posting it to the webhook. That is for ever once it has.
 CREATE TABLE alerts (tenant TEXT NOT NULL, id TEXT NOT NULL, time BIGINT NOT NULL, kind TEXT NOT NULL,
     machine TEXT NOT NULL, run TEXT NOT NULL, text TEXT NOT NULL, detail TEXT NOT NULL, closed_by TEXT NOT NULL,
-    is_told BIGINT NOT NULL, PRIMARY KEY (tenant, id));
+    taken BIGINT NOT NULL, PRIMARY KEY (tenant, id));

@@ -21,12 +21,18 @@ pub struct Pruned {
     pub kept: u64,
 }
 
-/// Removes the runs that ended before `cutoff`, but for those that are `needed`.
-pub fn prune(state: &State, cutoff: &str, user: &str, needed: &BTreeSet<String>) -> Result<Pruned, Problem> {
+/// Removes the runs that ended before `cutoff`, but for those that `make_way` says are still needed.
+pub fn prune(
+    state: &State,
+    cutoff: &str,
+    user: &str,
+    make_way: impl FnOnce() -> Result<BTreeSet<String>, Problem>,
+) -> Result<Pruned, Problem> {
     // What is removed can no longer show that it was tampered with.
     if !Verification::of(state, None)?.findings.is_empty() {
         return Err(Problem::new("the ledger does not verify, so nothing is pruned").hint("`scabbard verify` says why"));
     }
+    let needed = make_way()?;
     let (reader, mut pruned) = (Reader::open(state)?, Pruned::default());
     let memory = Memory::exists(state).then(|| Memory::open(state)).transpose()?;
     let is_needed = |run: &String| {

@@ -1,10 +1,10 @@
-//! All that a console or the server can have a machine do. It runs no command of theirs, and opens no file that they name.
+//! All that a console or the server can have a machine do. It runs no command of theirs.
 
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
 use scabbard_evidence::profile::Profile;
-use scabbard_runtime::organisation::Disabled;
+use scabbard_runtime::organisation::{Disabled, Organisation};
 use scabbard_runtime::{Answer, Event, Listed, Live, Options, Past, Revoking, Seat, Steering, Supply, Undo};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -215,6 +215,21 @@ impl Errand {
     }
 }
 
+impl Order {
+    /// What it changes, if a later order can take that back.
+    pub(crate) fn subject(&self) -> Option<&str> {
+        match self {
+            Self::Revoke { target, dry_run: false, .. } | Self::Playbook { target, dry_run: false, .. } => Some(target),
+            Self::Lift { target: name } | Self::Tool { tool: name, .. } | Self::Steer { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn can_be_repeated(&self) -> bool {
+        !matches!(self, Self::Playbook { dry_run: false, .. } | Self::Undo { dry_run: false, .. } | Self::Steer { .. })
+    }
+}
+
 impl Steer {
     fn steering(self) -> Steering {
         match self {
@@ -226,10 +241,15 @@ impl Steer {
     }
 }
 
-/// Disables or enables a tool, in the runs that are going too. Returns what the user should know.
+/// Disables or enables a tool or a secret, in the runs that are going too. Returns what the user should know.
 pub(crate) fn set_tool(tool: &str, is_disabled: bool) -> Result<String, Problem> {
     let verb = if is_disabled { "disable" } else { "enable" };
-    if !Disabled::set(&scabbard_runtime::state()?, tool, is_disabled)? {
+    let state = scabbard_runtime::state()?;
+    if !is_disabled && Organisation::read(&state)?.is_some_and(|it| it.pack.disabled.contains(tool)) {
+        return Err(
+            Problem::new(format!("your organisation has disabled {tool}")).hint("one of its responders can enable it")
+        );
+    } else if !Disabled::set(&state, tool, is_disabled)? {
         return Ok(format!("{tool} was {verb}d already"));
     }
     Live::open()?.reimpose()?;

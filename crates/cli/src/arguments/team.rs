@@ -102,9 +102,9 @@ pub(crate) enum Playbook {
         #[command(flatten)]
         how: Responding,
     },
-    /// Let runs call a tool that was disabled, or list those that are
+    /// Let runs use a tool or a secret that was disabled, or list those that are
     Enable {
-        #[arg(value_name = "SERVER/TOOL")]
+        #[arg(value_name = "SERVER/TOOL|secret:NAME")]
         tool: Option<String>,
     },
 }

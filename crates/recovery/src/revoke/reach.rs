@@ -65,10 +65,6 @@ impl Target {
 }
 
 impl Reach {
-    pub fn is_of_a_tool(&self) -> bool {
-        matches!(self.target, Target::Tool(_))
-    }
-
     /// The entries that are not out of use already.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.written.iter().chain(&self.carrying).filter(|entry| entry.state == EntryState::Active)

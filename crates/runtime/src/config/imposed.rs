@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use scabbard_core::Problem;
+use scabbard_core::glob::path_matches;
+use scabbard_sandbox::files::trace;
 use scabbard_store::State;
 
 use super::file::ConfigFile;
@@ -23,8 +25,24 @@ impl Settings {
                 self.notices.push(notice.into());
             }
         }
-        self.policies.extend(imposed(state, organisation.as_ref())?);
+        let (layers, secrets) = imposed(state, organisation.as_ref())?;
+        self.policies.extend(layers);
+        self.disabled_secrets = secrets;
         Ok(())
+    }
+
+    /// A path that is named exactly is shown even within what is hidden, which must not undo the organisation's word.
+    pub(super) fn check_hidden(&mut self) -> Result<(), Problem> {
+        let hidden = self.imposed_hide.clone();
+        let mut check = |sandbox: &mut Self| {
+            let is_hidden = |step: &Path| hidden.iter().any(|pattern| path_matches(pattern, &step.to_string_lossy()));
+            let mut named = sandbox.read.iter().chain(&sandbox.write).filter(|_| !hidden.is_empty());
+            named.find(|path| trace(path).end.ancestors().any(is_hidden)).map_or(Ok(()), |path| {
+                Err(Problem::new(format!("your organisation hides {}", path.display())).hint("leave it out"))
+            })
+        };
+        check(self)?;
+        self.servers.values_mut().try_for_each(|server| server.each_sandbox(&mut check))
     }
 
     /// Those of the terms alone. Whatever would not narrow a run is a mistake.
@@ -48,7 +66,9 @@ impl Settings {
     fn narrow(&mut self, terms: &Terms, user: &User, place: &Place) -> Result<(), Problem> {
         let file = ConfigFile::parse(&place.workspace.join(NAME), &terms.settings)?;
         file.add_supply(self, user, false)?;
+        let known = self.hide.len();
         file.set_values(self, user, place, false)?;
+        self.imposed_hide = self.hide.iter().skip(known).cloned().collect();
         if !terms.allow_observe && std::mem::take(&mut self.flow.observe) {
             self.notices.push("your organisation does not allow --observe, so the rules are enforced".into());
         }

@@ -156,6 +156,7 @@ impl Settings {
         settings.impose(user, place, state)?;
         crate::supply::add_versions(&mut settings, user, place, state)?;
         settings.join_servers(place)?;
+        settings.check_hidden()?;
         let own = place.workspace.join(FILE_NAME);
         let mut read = settings.fixed.iter().filter(|path| is_ci && path.exists() && **path != own);
         read.try_for_each(|path| check_outside(path, place))?;

@@ -207,7 +207,10 @@ impl ServerSettings {
     }
 
     /// Calls `visit` for its sandbox, and for that of each of its versions.
-    fn each_sandbox(&mut self, visit: &mut dyn FnMut(&mut Settings) -> Result<(), Problem>) -> Result<(), Problem> {
+    pub(super) fn each_sandbox(
+        &mut self,
+        visit: &mut dyn FnMut(&mut Settings) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
         self.supply.versions.values_mut().flatten().try_for_each(|version| visit(&mut version.sandbox))?;
         visit(&mut self.sandbox)
     }

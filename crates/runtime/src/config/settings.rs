@@ -1,6 +1,6 @@
 //! Each setting, parsed once, the same way from a flag and from a file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -32,6 +32,8 @@ pub(crate) struct Settings {
     pub write: Vec<PathBuf>,
     /// Globs on absolute paths.
     pub hide: Vec<String>,
+    /// Those of them that the organisation has set.
+    pub imposed_hide: Vec<String>,
     pub listing: Listing,
     pub resolve: Vec<(HostPattern, SocketAddr)>,
     pub publish: Vec<u16>,
@@ -42,6 +44,7 @@ pub(crate) struct Settings {
     pub limits: Limits,
     pub max_upload: Option<u64>,
     pub policies: Vec<Layer>,
+    pub disabled_secrets: BTreeSet<String>,
     pub agent: Option<String>,
     pub quiet: bool,
     pub flow: Flow,

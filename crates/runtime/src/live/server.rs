@@ -2,7 +2,7 @@
 
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use scabbard_core::Problem;
@@ -62,13 +62,15 @@ impl Server {
         let listener = Arc::new(UnixListener::bind(sockets.path(run)).map_err(failed)?);
         let busy = Arc::new(Mutex::new(()));
         let (shared, turn) = (Arc::clone(&listener), Arc::clone(&busy));
-        if organisation::is_member(state) {
-            watch_silence(state.clone(), Arc::downgrade(&controls.monitor)).map_err(failed)?;
-        }
+        let mut is_watched = controls.watch_silence(state).map_err(failed)?;
         let state = state.clone();
         let serve = move || loop {
             match shared.accept() {
-                Ok((stream, _)) => drop(turn.lock().map(|_turn| controls.serve(&stream, &state))),
+                Ok((stream, _)) => {
+                    drop(turn.lock().map(|_turn| controls.serve(&stream, &state)));
+                    // The machine may have joined since the run began.
+                    is_watched = is_watched || controls.watch_silence(&state).unwrap_or(false);
+                }
                 Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => return,
                 Err(_) => std::thread::sleep(Duration::from_millis(10)),
             }
@@ -132,6 +134,22 @@ impl Controls {
         frames::write(stream, &result)?;
         // Clearing up would take the processor from the runs that are still to be killed, so it waits for the hang-up.
         if is_kill { std::io::Read::read(&mut &*stream, &mut [0]).map(drop) } else { Ok(()) }
+    }
+
+    /// Nothing tells a run that its machine has fallen out of touch, so it looks. Says whether there is a need.
+    fn watch_silence(&self, state: &State) -> std::io::Result<bool> {
+        if !organisation::is_member(state) {
+            return Ok(false);
+        }
+        let (state, monitor) = (state.clone(), Arc::downgrade(&self.monitor));
+        let look = move || {
+            std::thread::sleep(Duration::from_secs(1));
+            monitor
+                .upgrade()
+                .filter(|monitor| monitor.is_going())
+                .map(|monitor| organisation::reimpose(&state, &monitor))
+        };
+        std::thread::Builder::new().name("silence".into()).spawn(move || while look().is_some() {}).map(|_| true)
     }
 
     fn status(&self) -> Status {
@@ -217,13 +235,4 @@ impl Controls {
             .map_err(|error| Problem::io("write", &path, error))?;
         Ok(format!("; the run finds its placeholder in {}", path.display()))
     }
-}
-
-/// Nothing tells a run that its machine has fallen out of touch, so it looks.
-fn watch_silence(state: State, monitor: Weak<Monitor>) -> std::io::Result<()> {
-    let look = move || {
-        std::thread::sleep(Duration::from_secs(1));
-        monitor.upgrade().filter(|monitor| monitor.is_going()).map(|monitor| organisation::reimpose(&state, &monitor))
-    };
-    std::thread::Builder::new().name("silence".into()).spawn(move || while look().is_some() {}).map(drop)
 }

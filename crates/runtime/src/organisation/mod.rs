@@ -3,6 +3,7 @@
 mod disabled;
 mod pack;
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -140,8 +141,13 @@ pub fn seconds_now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-pub(crate) fn imposed(state: &State, organisation: Option<&Organisation>) -> Result<Vec<Layer>, Problem> {
-    Ok(organisation.into_iter().flat_map(Organisation::layers).chain(Disabled::read(state)?.layer()).collect())
+/// The rules, and the secrets that are disabled.
+pub(crate) fn imposed(
+    state: &State,
+    organisation: Option<&Organisation>,
+) -> Result<(Vec<Layer>, BTreeSet<String>), Problem> {
+    let disabled = Disabled::with(state, organisation)?;
+    Ok((organisation.into_iter().flat_map(Organisation::layers).chain(disabled.layer()).collect(), disabled.secrets()))
 }
 
 /// Gives a run that is going the rules as they are now. If they cannot be read, nothing is allowed until they can.
@@ -150,9 +156,14 @@ pub(crate) fn reimpose(state: &State, monitor: &Monitor) -> Result<(), Problem> 
     static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = TURN.lock();
     let layers = Organisation::read(state).and_then(|organisation| imposed(state, organisation.as_ref()));
-    layers.and_then(|layers| monitor.impose(&layers)).inspect_err(|_| {
-        let _ = monitor.impose(&[Layer::imposed(ORGANISATION, NOTHING)]);
-    })
+    layers
+        .and_then(|(layers, secrets)| {
+            monitor.disable_secrets(secrets);
+            monitor.impose(&layers)
+        })
+        .inspect_err(|_| {
+            let _ = monitor.impose(&[Layer::imposed(ORGANISATION, NOTHING)]);
+        })
 }
 
 pub(crate) fn is_member(state: &State) -> bool {

@@ -1,6 +1,6 @@
 //! The policy pack: all that an organisation tells its machines, signed and numbered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use scabbard_core::Problem;
@@ -33,6 +33,8 @@ pub struct Pack {
     pub skills: BTreeMap<String, FleetSkill>,
     /// Skills, servers and signers, as `scabbard revoke --list` names them.
     pub revoked: Vec<String>,
+    /// As in [`super::Disabled`].
+    pub disabled: BTreeSet<String>,
 }
 
 /// The part of a pack that an admin writes.

@@ -127,9 +127,10 @@ impl Past {
         let (state, age) = (&self.recovery.state, parse_duration(age)?);
         let sent = Organisation::read(state)?.map(|it| UNIX_EPOCH + Duration::from_secs(it.contact().caught_up));
         let cutoff = SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH);
-        self.recovery.collect(u64::MAX, Some(age))?;
-        let cutoff = timestamp(sent.map_or(cutoff, |sent| sent.min(cutoff)));
-        scabbard_store::prune(state, &cutoff, &self.recovery.user, &self.recovery.needed_runs()?)
+        let cutoff = sent.map_or(cutoff, |sent| sent.min(cutoff));
+        let make_way =
+            || self.recovery.collect(u64::MAX, cutoff.elapsed().ok()).and_then(|_| self.recovery.needed_runs());
+        scabbard_store::prune(state, &timestamp(cutoff), &self.recovery.user, make_way)
     }
 
     /// Puts an order of a person's, or of a playbook's, in the ledger.

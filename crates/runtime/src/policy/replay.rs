@@ -174,8 +174,9 @@ pub(crate) fn family_events(reader: &Reader, run: &str) -> Result<Vec<Event>, Pr
 /// Whether the outermost run's policy decided, and not a token or a nested run's own rules.
 fn was_ruled(event: &Event) -> bool {
     let rule = event.rule.as_deref().unwrap_or_default();
-    let is_other =
-        event.policy.is_none() || rule.starts_with("nested:") || ["revoked-secret", "offer-not-taken"].contains(&rule);
+    let is_other = event.policy.is_none()
+        || rule.starts_with("nested:")
+        || ["revoked-secret", "disabled-secret", "offer-not-taken"].contains(&rule);
     !is_other && !Flaw::ALL.iter().any(|flaw| flaw.rule() == rule)
 }
 

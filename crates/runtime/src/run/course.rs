@@ -60,6 +60,7 @@ impl Course<'_> {
             max_upload: *max_upload,
         };
         let monitor = Monitor::begin(setup, start)?;
+        monitor.disable_secrets(self.settings.disabled_secrets.clone());
         flow.untrusted.iter().for_each(|source| monitor.label(Label::Untrusted, source));
         flow.task.iter().filter(|_| flow.trusts_task()).for_each(|task| monitor.hear(task));
         Ok(monitor)

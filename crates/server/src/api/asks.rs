@@ -100,7 +100,7 @@ impl Asking<'_> {
         let found = machines::one(&mut deed.tx, &machine).await?;
         let gone = || Failure::missing(Problem::new("that ask is no longer waiting"));
         let ask = found.status.asks.iter().find(|ask| ask.id == id).ok_or_else(gone)?;
-        // A requester may always take their own request back.
+        // A no needs the role, but no second person.
         if let Some(why) =
             bar(self.caller, ask, &found.owner).filter(|_| is_yes || !has_role(self.caller, &ask.approvers))
         {

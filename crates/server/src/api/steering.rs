@@ -160,6 +160,13 @@ impl Asking<'_> {
             };
             packs::amend(&mut deed, &format!("{} {id}", if is_banned { "revoked" } else { "lifted" }), change).await?;
         }
+        if let Some(is_disabled) = disabled.filter(|_| route == "tool" && is_for_all) {
+            let change = |pack: &mut Pack| {
+                let _ = if is_disabled { pack.disabled.insert(target.clone()) } else { pack.disabled.remove(&target) };
+                Ok(())
+            };
+            packs::amend(&mut deed, &format!("{what}{target}"), change).await?;
+        }
         let sent = fleet.send(&mut deed.tx, machine, &errand, true).await?;
         let target = scabbard_core::secret::redact(&target, []);
         deed.commit(&format!("order.{route}"), &format!("{what}{target}, on {}", machine.unwrap_or("every machine")))

@@ -32,15 +32,16 @@ impl Asking<'_> {
     pub(super) async fn of_team(self, route: &str) -> Reply<Value> {
         let (Self { call, caller }, fleet) = (self, self.call.fleet()?);
         let (read, act, id) = (|| fleet.read(caller), || fleet.act(caller), call.value("id"));
+        let machine = call.value("machine");
         Ok(match route {
             "outcomes" => {
                 let found = Some(relay::outcomes(&mut read().await?, &id).await?).filter(|it| !it.machines.is_empty());
                 json!(found.ok_or_else(|| Failure::missing(Problem::new("there is no such order")))?)
             }
             "machines" => machines::find(&mut read().await?, Which::All).await?.iter().map(Machine::view).collect(),
-            "remove" => {
-                machines::remove(act().await?, &call.value("machine")).await.map(|()| said("removed the machine"))?
-            }
+            "remove" => machines::remove(fleet.act_on(caller, &machine).await?, &machine)
+                .await
+                .map(|()| said("removed the machine"))?,
             "enrol" => {
                 let Enrolling { owner, lifetime } = call.json()?;
                 let wish = Wish::lasting(Kind::Enrolment, &owner, lifetime.as_deref().unwrap_or("1d"))?;
@@ -72,10 +73,11 @@ impl Asking<'_> {
             "approve" => said(skills::approve(act().await?, &call.value("name"), call.json()?).await?),
             "roll" => said(skills::roll(act().await?, &call.value("name"), &call.value("how")).await?),
             "alerts" => alerts::list(&mut read().await?).await?.into(),
-            "close" => alerts::close(act().await?, &id).await.map(|()| said("closed the alert"))?,
+            "close" => alerts::close(fleet, caller, &id).await.map(|()| said("closed the alert"))?,
             "verify" => fleet.verify(caller).await?,
             "prune" => said(format!("events pruned: {}", fleet.prune(&caller.tenant, &caller.name).await?)),
             "join" => json!(fleet.join(caller, call.bearer(), call.json()?).await?),
+            "leave" => fleet.leave(caller).await.map(|()| said("noted"))?,
             "poll" => json!(fleet.poll(caller, call.json()?).await?),
             "reply" => fleet.reply(caller, call.json()?).await.map(|()| said("noted"))?,
             "status" => fleet.report(caller, call.json()?).await.map(|()| said("noted"))?,

@@ -3,7 +3,7 @@
 use scabbard_core::{Problem, digest};
 use serde_json::{Value, json};
 
-use super::{Deed, duties};
+use super::{Fleet, duties};
 use crate::caller::Caller;
 use crate::db::{Tx, cells};
 use crate::http::{Failure, Reply};
@@ -67,9 +67,19 @@ pub(crate) async fn list(tx: &mut Tx) -> Reply<Vec<Value>> {
     tx.rows(sql, cells![ASK]).await?.iter().map(view).collect()
 }
 
-pub(crate) async fn close(mut deed: Deed, id: &str) -> Reply<()> {
-    let sql = "UPDATE alerts SET closed_by = $3 WHERE tenant = $1 AND id = $2 AND closed_by = '' RETURNING text";
+/// The machine may then send a chain again that was refused.
+pub(crate) async fn close(fleet: &Fleet, caller: &Caller, id: &str) -> Reply<()> {
+    let known =
+        fleet.read(caller).await?.row("SELECT machine FROM alerts WHERE tenant = $1 AND id = $2", cells![id]).await?;
+    let mut deed = fleet.act_on(caller, known.as_ref().map_or("", |row| row.text(0))).await?;
+    let sql = "UPDATE alerts SET closed_by = $3 WHERE tenant = $1 AND id = $2 AND closed_by = '' RETURNING text, run, machine";
     let row = deed.tx.row(sql, cells![id, &deed.by]).await?;
     let row = row.ok_or_else(|| Failure::missing(Problem::new("there is no such open alert")))?;
+    deed.tx
+        .run(
+            "UPDATE chains SET is_faulty = 0 WHERE tenant = $1 AND run = $2 AND machine = $3",
+            cells![row.text(1), row.text(2)],
+        )
+        .await?;
     deed.commit("alert.close", &format!("{id}: {}", row.text(0))).await
 }

@@ -67,7 +67,7 @@ impl<'a> Stretch<'a> {
             notable: Vec::new(),
         };
         for body in lines {
-            let event: Event = serde_json::from_str(body).map_err(|_| "has an event that cannot be read")?;
+            let event: Event = serde_json::from_str(body).map_err(|_| "has an event that this server cannot read; if the machine is newer, upgrade the server and close this")?;
             let is_named = event.id.strip_prefix(&event.run).and_then(|rest| rest.strip_prefix('-')?.parse().ok())
                 == Some(event.seq);
             let follows =
@@ -171,8 +171,11 @@ impl Arrivals {
         if added == 0 {
             return Ok(());
         }
-        let sql = "UPDATE tenants SET arrivals = arrivals + $2 WHERE tenant = $1 RETURNING arrivals, counts";
-        let row = tx.row(sql, cells![added]).await?.ok_or_else(Failure::unauthorised)?;
+        // Numbers keep up with the clock, so that a reader's cursor skips nothing after the database was restored.
+        let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        let sql = "UPDATE tenants SET arrivals = CASE WHEN arrivals > $3 THEN arrivals ELSE $3 END + $2 \
+                   WHERE tenant = $1 RETURNING arrivals, counts";
+        let row = tx.row(sql, cells![added, clock]).await?.ok_or_else(Failure::unauthorised)?;
         tx.run("UPDATE tenants SET counts = $2 WHERE tenant = $1", cells![json!(self.counts.and(row.json(1)?))])
             .await?;
         for (number, (run, after, upto, is_end)) in (row.int(0) - added + 1..).zip(self.ranges) {

@@ -31,8 +31,8 @@ impl Fleet {
         for row in tx.rows(sql, cells![&caller.id, &shown.after, shown.upto.as_deref().unwrap_or("~")]).await? {
             let (run, held) = (row.text(0).to_owned(), row.int(1).cast_unsigned());
             match tips.remove(run.as_str()) {
-                _ if row.int(4) > 0 => wanted.push((run, None)),
                 Some((seq, _)) if seq > held => wanted.push((run, Some(held))),
+                _ if row.int(4) > 0 => {}
                 Some((seq, hash)) if seq == held && hash == row.text(2) => {}
                 Some((seq, _)) if seq == held => faults.push((run, "was rewritten since the server got it")),
                 _ if row.int(3) > 0 || !shown.is_settled => {}

@@ -1,11 +1,13 @@
 //! What a server does unasked. Every server does it, and the database sees that nothing is done twice.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, header};
 use scabbard_core::Problem;
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::Fleet;
@@ -31,22 +33,31 @@ impl Fleet {
         };
         let fleet = Arc::clone(self);
         tokio::spawn(async move {
-            loop {
+            for minute in 0_u64.. {
                 sleep(EVERY).await;
                 fleet.db.bell.forget_unheard();
                 for tenant in fleet.tenants().await.unwrap_or_default() {
                     tell(&tenant, fleet.clear_up(&tenant).await);
+                    // Each time adds to the administrative acts, which stay.
+                    if minute % 60 == 0 {
+                        tell(&tenant, fleet.prune(&tenant, "the retention").await.map(drop));
+                    }
                 }
             }
         });
         let (fleet, mut bell) = (Arc::clone(self), self.db.bell.listen(TOPIC.into()));
         tokio::spawn(async move {
+            let mut tasks = HashMap::<String, JoinHandle<()>>::new();
             loop {
-                let tenants = fleet.tenants().await.unwrap_or_default();
-                let results =
-                    futures_util::future::join_all(tenants.iter().map(|tenant| fleet.call_webhook(tenant))).await;
-                tenants.iter().zip(results).for_each(|(tenant, result)| tell(tenant, result));
-                let _ = timeout(EVERY, bell.changed()).await;
+                // One tenant's slow webhook must not hold up another's.
+                tasks.retain(|_, task| !task.is_finished());
+                let patience = if tasks.is_empty() { EVERY } else { Duration::from_secs(1) };
+                for tenant in fleet.tenants().await.unwrap_or_default() {
+                    let (name, fleet) = (tenant.name().to_owned(), Arc::clone(&fleet));
+                    let work = async move { tell(&tenant, fleet.call_webhook(&tenant).await) };
+                    tasks.entry(name).or_insert_with(|| tokio::spawn(work));
+                }
+                let _ = timeout(patience, bell.changed()).await;
             }
         });
     }
@@ -57,27 +68,26 @@ impl Fleet {
         tx.run("DELETE FROM orders WHERE tenant = $1 AND expires < $2", cells![now()]).await?;
         tx.run("DELETE FROM alerts WHERE tenant = $1 AND kind = $2 AND time < $3", cells![ASK, now() - RETRIED_FOR])
             .await?;
-        tx.commit().await?;
-        self.prune(tenant, "the retention").await.map(drop)
+        tx.commit().await
     }
 
+    /// An alert is taken for a minute. If it is not delivered by then, any server tries again.
     async fn call_webhook(&self, tenant: &Tenant) -> Reply<()> {
         let Some(url) = self.settings(tenant).await?.webhook else { return Ok(()) };
-        let mut tx = self.db.write(tenant).await?;
-        let sql = "UPDATE alerts SET is_told = 1 WHERE tenant = $1 AND is_told = 0 AND time > $2 RETURNING id, kind, machine, run, text, detail";
-        let alerts = tx.rows(sql, cells![now() - RETRIED_FOR]).await?;
-        tx.commit().await?;
-        for (place, alert) in alerts.iter().enumerate() {
-            if let Err(cause) = self.post(&url, message(tenant, alert)?).await {
-                let mut tx = self.db.write(tenant).await?;
-                for untold in alerts.iter().skip(place) {
-                    tx.run("UPDATE alerts SET is_told = 0 WHERE tenant = $1 AND id = $2", cells![untold.text(0)])
-                        .await?;
-                }
-                return tx.commit().await.and(Err(Problem::new(format!("the webhook failed: {cause}")).into()));
-            }
+        let take = "UPDATE alerts SET taken = $3 + 59 WHERE tenant = $1 AND taken < $3 AND id = \
+                    (SELECT id FROM alerts WHERE tenant = $1 AND taken < $3 AND time > $2 ORDER BY time LIMIT 1) \
+                    RETURNING id, kind, machine, run, text, detail";
+        loop {
+            let mut tx = self.db.write(tenant).await?;
+            let Some(alert) = tx.row(take, cells![now() - RETRIED_FOR, now()]).await? else { return Ok(()) };
+            tx.commit().await?;
+            let posted = self.post(&url, message(tenant, &alert)?).await;
+            posted.map_err(|cause| Problem::new(format!("the webhook failed: {cause}")))?;
+            let mut tx = self.db.write(tenant).await?;
+            tx.run("UPDATE alerts SET taken = $3 WHERE tenant = $1 AND id = $2", cells![alert.text(0), i64::MAX])
+                .await?;
+            tx.commit().await?;
         }
-        Ok(())
     }
 
     async fn post(&self, url: &str, message: Value) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {

@@ -47,7 +47,8 @@ impl Fleet {
             return Err(Problem::new("the machine has not shown that the key is its own").into());
         }
         let (key, name) = (key.to_ascii_lowercase(), check_name(&name)?);
-        let (id, mut deed) = (format!("{:.24}", digest(key.as_bytes())), self.act(enrolment).await?);
+        let id = format!("{:.24}", digest(key.as_bytes()));
+        let mut deed = self.act_on(enrolment, &id).await?;
         if !credentials::use_up(&mut deed.tx, enrolment).await? {
             return Err(Failure::unauthorised());
         }
@@ -63,6 +64,14 @@ impl Fleet {
         deed.commit("machine.join", &format!("{name}, as {}, with the token {}", joined.machine, enrolment.id))
             .await
             .map(|()| joined)
+    }
+
+    pub(crate) async fn leave(&self, caller: &Caller) -> Reply<()> {
+        let mut deed = self.act_on(caller, &caller.id).await?;
+        Alert::about(caller, "machine", "the machine has left the organisation".into())
+            .raise(&mut deed.tx, &timestamp(now()))
+            .await?;
+        remove(deed, &caller.id).await
     }
 
     pub(crate) async fn report(&self, caller: &Caller, status: Status) -> Reply<()> {

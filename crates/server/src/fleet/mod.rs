@@ -17,11 +17,14 @@ pub(crate) mod settings;
 pub(crate) mod skills;
 mod verify;
 
+use std::time::{Duration, Instant};
+
 use scabbard_core::Problem;
 use scabbard_core::event::{Event, RUN_START};
 use scabbard_core::policy::Role;
 use scabbard_store::Key;
 use serde_json::json;
+use tokio::sync::Mutex;
 
 pub(crate) use self::chains::ADMIN;
 use self::credentials::Wish;
@@ -40,6 +43,8 @@ pub(crate) struct Fleet {
     db: Db,
     secret: String,
     pub outside: Outside,
+    /// When the database last answered a check.
+    healthy: Mutex<Option<Instant>>,
 }
 
 /// A transaction of administrative acts. It holds the tenant's lock, and can only be committed with their record.
@@ -56,11 +61,21 @@ impl Fleet {
             db: Db::open(server.database.as_deref()).await?,
             secret: server.secret.clone().unwrap_or_default(),
             outside,
+            healthy: Mutex::default(),
         };
         for tenant in this.tenants().await?.iter().take(1) {
             this.deed(tenant, OPERATOR).await?;
         }
         Ok(this)
+    }
+
+    /// Anyone may ask, so a good answer holds for a moment.
+    pub(crate) async fn check_health(&self) -> Reply<()> {
+        let mut healthy = self.healthy.lock().await;
+        if healthy.is_none_or(|time| time.elapsed() > Duration::from_secs(1)) {
+            *healthy = self.tenants().await.map(|_| Some(Instant::now()))?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn tenants(&self) -> Reply<Vec<Tenant>> {
@@ -111,13 +126,22 @@ impl Fleet {
     }
 
     pub(crate) async fn act(&self, caller: &Caller) -> Reply<Deed> {
-        let by =
-            if caller.kind == Kind::Machine { format!("the machine {}", caller.name) } else { caller.name.clone() };
-        self.deed(&caller.tenant, &by).await
+        self.deed(&caller.tenant, &actor(caller)).await
+    }
+
+    /// Ingest locks a machine and then its tenant, so whatever needs both must do the same.
+    pub(crate) async fn act_on(&self, caller: &Caller, machine: &str) -> Reply<Deed> {
+        let mut tx = self.db.write(&caller.tenant).await?;
+        tx.run("UPDATE machines SET pack = pack WHERE tenant = $1 AND id = $2", cells![machine]).await?;
+        self.deed_in(tx, &actor(caller)).await
     }
 
     async fn deed(&self, tenant: &Tenant, by: &str) -> Reply<Deed> {
-        let mut tx = self.db.write(tenant).await?;
+        self.deed_in(self.db.write(tenant).await?, by).await
+    }
+
+    async fn deed_in(&self, mut tx: Tx, by: &str) -> Reply<Deed> {
+        let tenant = tx.tenant.clone();
         let row =
             tx.row("UPDATE tenants SET arrivals = arrivals WHERE tenant = $1 RETURNING seed, key", cells![]).await?;
         let unknown =
@@ -148,4 +172,8 @@ impl Deed {
         chains::record(&mut self, event).await?;
         self.tx.commit().await
     }
+}
+
+fn actor(caller: &Caller) -> String {
+    if caller.kind == Kind::Machine { format!("the machine {}", caller.name) } else { caller.name.clone() }
 }

@@ -1,5 +1,7 @@
 //! Prunes events by the time at which they arrived. Each chain keeps its signed head, so what is left verifies.
 
+use std::collections::BTreeSet;
+
 use scabbard_core::event::{Event, PRUNE};
 use scabbard_core::plan::parse_duration;
 
@@ -22,7 +24,20 @@ impl Fleet {
             if old.is_empty() {
                 return Ok(total);
             }
-            let (mut deed, mut count) = (self.deed(tenant, by).await?, 0);
+            // The machines are locked before the tenant, as in ingest.
+            let (mut tx, mut machines) = (self.db.write(tenant).await?, BTreeSet::new());
+            for row in &old {
+                let chain =
+                    tx.row("SELECT machine FROM chains WHERE tenant = $1 AND run = $2", cells![row.text(1)]).await?;
+                machines.extend(chain.map(|chain| chain.text(0).to_owned()));
+            }
+            for machine in &machines {
+                tx.run("UPDATE machines SET pack = pack WHERE tenant = $1 AND id = $2", cells![machine]).await?;
+            }
+            let (mut deed, mut count) = (self.deed_in(tx, by).await?, 0);
+            deed.tx
+                .run("DELETE FROM alerts WHERE tenant = $1 AND closed_by <> '' AND time < $2", cells![cutoff])
+                .await?;
             for row in old {
                 // Another server may have been quicker.
                 let sql = "DELETE FROM arrivals WHERE tenant = $1 AND number = $2 RETURNING run";

@@ -1,14 +1,15 @@
 //! Checks what the database holds against the heads that the machines, and the tenant, have signed.
 
-use scabbard_core::digest;
 use scabbard_core::event::{Event, PRUNE};
+use scabbard_core::{Problem, digest};
 use scabbard_store::{Head, PublicKey};
+use scabbard_team::export::Counts;
 use serde_json::{Value, json};
 
 use super::{ADMIN, Fleet, runs};
 use crate::caller::Caller;
 use crate::db::{Row, cells};
-use crate::http::Reply;
+use crate::http::{Failure, Reply};
 
 const MOST_FINDINGS: usize = 200;
 
@@ -22,7 +23,18 @@ struct Tally {
 }
 
 impl Fleet {
+    /// What is pruned meanwhile would look removed.
     pub(crate) async fn verify(&self, caller: &Caller) -> Reply<Value> {
+        let sql = "SELECT CAST(sum(pruned) AS BIGINT) FROM chains WHERE tenant = $1";
+        let before = self.read(caller).await?.count(sql, cells![]).await?;
+        let result = self.check_all(caller).await?;
+        match self.read(caller).await?.count(sql, cells![]).await? == before {
+            true => Ok(result),
+            false => Err(Failure::conflict(Problem::new("events were pruned during the check").hint("check again"))),
+        }
+    }
+
+    async fn check_all(&self, caller: &Caller) -> Reply<Value> {
         let key = self.act(caller).await?.key.public();
         let (mut tally, mut findings, mut after) = (Tally::default(), Vec::new(), String::new());
         let sql = "SELECT run, seq, head, pruned, coalesce(key, $3) FROM chains LEFT JOIN machines \
@@ -41,6 +53,11 @@ impl Fleet {
             tally.pruned, tally.accounted
         );
         findings.extend((tally.pruned != tally.accounted).then(|| json!({"run": ADMIN, "message": message})));
+        let sql = "SELECT counts, (SELECT CAST(sum(seq) AS BIGINT) FROM chains WHERE tenant = $1) FROM tenants WHERE tenant = $1";
+        let row = self.read(caller).await?.row(sql, cells![]).await?.ok_or_else(Failure::unauthorised)?;
+        let (arrived, held) = (row.json::<Counts>(0)?.events(), row.int(1).cast_unsigned());
+        let message = format!("{arrived} events have arrived, and the chains that are left have {held}");
+        findings.extend((arrived != held).then(|| json!({"run": ADMIN, "message": message})));
         Ok(json!({"chains": tally.chains, "events": tally.events, "pruned": tally.pruned, "findings": findings}))
     }
 

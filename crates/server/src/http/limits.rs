@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use http::StatusCode;
 use scabbard_core::Problem;
+use tokio::sync::MutexGuard;
 
 use super::{Failure, Reply};
 use crate::caller::{Caller, Kind};
@@ -23,10 +24,11 @@ const MOST_REMEMBERED: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Limits {
-    /// By the hash of a credential that was good, so that strangers behind the same proxy do not shut it out.
+    /// By the hash of a credential that was good.
     known: Mutex<HashMap<String, Bucket>>,
     strangers: Mutex<HashMap<IpAddr, Bucket>>,
     log: Mutex<Option<Bucket>>,
+    turn: tokio::sync::Mutex<()>,
 }
 
 struct Bucket {
@@ -36,34 +38,27 @@ struct Bucket {
 }
 
 impl Limits {
-    /// Call this before the credential is looked up.
-    pub(super) fn spend(&self, credential: &str, peer: IpAddr) -> Reply<()> {
-        match lock(&self.known).get_mut(credential) {
-            Some(bucket) => bucket.take(1.0),
-            None => lock(&self.strangers).get_mut(&peer).map_or(Ok(()), |bucket| bucket.take(0.0)),
+    /// Call this before the credential is looked up. Those that are new to this server take turns, so that wrong ones
+    /// neither flood the database nor shut out a good one from the same address.
+    pub(super) async fn spend(&self, credential: &str) -> Reply<Option<MutexGuard<'_, ()>>> {
+        let spent = lock(&self.known).get_mut(credential).map(|bucket| bucket.take());
+        match spent {
+            Some(spent) => spent.map(|()| None),
+            None => Ok(Some(self.turn.lock().await)),
         }
     }
 
     pub(super) fn spend_as_stranger(&self, peer: IpAddr) -> Reply<()> {
-        entry(&mut lock(&self.strangers), peer, STRANGER).take(1.0)
+        entry(&mut lock(&self.strangers), peer, STRANGER).take()
     }
 
-    pub(super) fn learn(&self, credential: String, peer: IpAddr, caller: Option<&Caller>) {
-        match caller {
-            Some(caller) => {
-                _ = entry(
-                    &mut lock(&self.known),
-                    credential,
-                    if caller.kind == Kind::Machine { MACHINE } else { PERSON },
-                )
-            }
-            None => _ = self.spend_as_stranger(peer),
-        }
+    pub(super) fn learn(&self, credential: String, caller: &Caller) {
+        entry(&mut lock(&self.known), credential, if caller.kind == Kind::Machine { MACHINE } else { PERSON });
     }
 
     /// A database that is away fails every request alike.
     pub(super) fn may_log(&self) -> bool {
-        lock(&self.log).get_or_insert_with(|| Bucket::full(LOG)).take(1.0).is_ok()
+        lock(&self.log).get_or_insert_with(|| Bucket::full(LOG)).take().is_ok()
     }
 }
 
@@ -72,7 +67,7 @@ impl Bucket {
         Self { rate, left: rate.1, time: Instant::now() }
     }
 
-    fn take(&mut self, cost: f64) -> Reply<()> {
+    fn take(&mut self) -> Reply<()> {
         self.left = (self.left + self.time.elapsed().as_secs_f64() * self.rate.0).min(self.rate.1);
         self.time = Instant::now();
         if self.left < 1.0 {
@@ -80,7 +75,7 @@ impl Bucket {
                 Problem::new(format!("there are more requests than the limit of {} in a second", self.rate.0));
             return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, problem.hint("wait a moment")));
         }
-        self.left -= cost;
+        self.left -= 1.0;
         Ok(())
     }
 }

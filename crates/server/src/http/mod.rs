@@ -164,7 +164,7 @@ impl App {
         let (bearer, cookie) = (bearer(head), cookie(head, &self.cookie_name("session")));
         let secret = bearer.or(cookie).ok_or_else(Failure::unauthorised)?;
         let hash = digest(secret.as_bytes());
-        self.limits.spend(&hash, peer)?;
+        let _turn = self.limits.spend(&hash).await?;
         let found = match &self.source {
             Source::Local(local) => local.recognise(secret),
             Source::Fleet(fleet) => fleet.recognise(secret).await?,
@@ -176,8 +176,8 @@ impl App {
             Kind::Login => false,
             _ => bearer.is_some(),
         });
-        self.limits.learn(hash, peer, caller.as_ref());
-        caller.ok_or_else(Failure::unauthorised)
+        let wrong = || self.limits.spend_as_stranger(peer).err().unwrap_or_else(Failure::unauthorised);
+        caller.inspect(|caller| self.limits.learn(hash, caller)).ok_or_else(wrong)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::http::{Answer, App, Call, Failure, Reply, Source, content, json};
 pub(crate) async fn answer(route: &str, call: &Call<'_>) -> Reply<Answer> {
     match (route, &call.app.source) {
         ("health", Source::Local(_)) => Ok(json(json!({"message": "ready"}))),
-        ("health", Source::Fleet(fleet)) => fleet.tenants().await.map(|_| json(json!({"message": "ready"}))),
+        ("health", Source::Fleet(fleet)) => fleet.check_health().await.map(|()| json(json!({"message": "ready"}))),
         // A server's tokens last, and so must stay out of URLs.
         ("signin_page", Source::Local(_)) if let Some(token) = call.optional("token") => {
             with_token(call.app, &token).await

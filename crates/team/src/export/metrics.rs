@@ -36,6 +36,11 @@ impl Counts {
         }
     }
 
+    pub fn events(&self) -> u64 {
+        let [(name, _), ..] = COUNTERS;
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
         other.0.into_iter().for_each(|(series, count)| *self.0.entry(series).or_default() += count);

@@ -63,6 +63,11 @@ pub fn join(url: &str, token: &str, name: Option<&str>) -> Result<Organisation, 
 pub fn leave() -> Result<(), Problem> {
     let state = scabbard_runtime::state()?;
     let _turn = take_turn(&state)?;
+    if let Ok(Some(Organisation { membership, .. })) = Organisation::read(&state) {
+        // A server that is away keeps nobody in.
+        let line = Line::new(&membership.url, Some(&membership.token));
+        let _ = line.and_then(|line| line.call::<serde_json::Value>("/machine/v1/leave", &()));
+    }
     if !Organisation::leave(&state)? {
         return Err(no_member());
     }

@@ -1,8 +1,11 @@
 //! Waits for the server's packs and orders.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver};
 use std::thread::Scope;
 
 use scabbard_core::Problem;
@@ -20,10 +23,12 @@ pub(super) struct Orders {
     /// Those whose result the server does not have yet. One is set if it could not be sent.
     busy: Mutex<BTreeMap<String, Option<Result<Value, Problem>>>>,
     refused: Mutex<Option<u64>>,
+    /// By its subject, the latest order. It hangs up when it is done.
+    latest: Mutex<BTreeMap<String, Receiver<()>>>,
 }
 
 impl Orders {
-    /// Each order gets a thread, so that a long repair holds up no kill.
+    /// Each order gets a thread, so that a long repair holds up no kill. Those about one thing take turns.
     pub(super) fn fetch<'a>(&'a self, link: &'a Link, threads: &'a Scope<'a, '_>, wait: u64) -> Result<(), Problem> {
         let unsent = Vec::from_iter(lock(&self.busy).iter_mut().filter_map(|(id, it)| Some((id.clone(), it.take()?))));
         unsent.into_iter().for_each(|(order, result)| self.reply(link, Reply { order, result }));
@@ -31,11 +36,19 @@ impl Orders {
         let poll = Poll { pack, refused: *lock(&self.refused), busy, wait };
         let news: News = link.line.call("/machine/v1/poll", &poll)?;
         self.take_pack(link, &news)?;
+        if lock(&self.busy).is_empty() {
+            lock(&self.latest).clear();
+        }
         for (order, errand) in news.orders {
+            let unknown = |_| Problem::new("the machine's Scabbard does not know this order").hint("upgrade it");
+            let (errand, (doing, done)) = (Errand::deserialize(errand).map_err(unknown), mpsc::channel::<()>());
+            let subject = errand.as_ref().ok().and_then(|errand| errand.order.subject());
+            let before = subject.and_then(|subject| lock(&self.latest).insert(subject.into(), done));
             lock(&self.busy).insert(order.clone(), None);
             threads.spawn(move || {
-                let unknown = |_| Problem::new("the machine's Scabbard does not know this order").hint("upgrade it");
-                let result = Errand::deserialize(errand).map_err(unknown).and_then(|errand| errand.perform());
+                let _ = before.map(|before| before.recv());
+                let result = errand.and_then(|errand| perform(link, &order, &errand));
+                drop(doing);
                 link.skills_changed();
                 self.reply(link, Reply { order, result });
             });
@@ -65,8 +78,28 @@ impl Orders {
             reply.result = Err(Problem::new("the result is too large to send").hint("use the command on the machine"));
         }
         match link.line.call::<Value>("/machine/v1/reply", &reply) {
-            Ok(_) => lock(&self.busy).remove(&reply.order),
+            Ok(_) => {
+                let _ = mark(link, &reply.order).map(std::fs::remove_file);
+                lock(&self.busy).remove(&reply.order)
+            }
             Err(_) => lock(&self.busy).insert(reply.order, Some(reply.result)),
         };
     }
+}
+
+/// An order comes again until it is answered, so one that must not be done twice leaves a mark meanwhile.
+fn perform(link: &Link, id: &str, errand: &Errand) -> Result<Value, Problem> {
+    if !errand.order.can_be_repeated() {
+        let path = mark(link, id)?;
+        std::fs::File::create_new(&path).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Problem::new("the machine's link ended while it carried this out")
+                .hint("see what was done, and give it again"),
+            _ => Problem::io("create", &path, error),
+        })?;
+    }
+    errand.perform()
+}
+
+fn mark(link: &Link, id: &str) -> Result<PathBuf, Problem> {
+    Ok(link.state.folder("team/orders")?.join(format!("{:.32}", scabbard_core::digest(id.as_bytes()))))
 }

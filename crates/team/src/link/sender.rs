@@ -25,6 +25,8 @@ pub(super) struct Sender {
     verified: Option<Instant>,
     reported: Option<Status>,
     skills: Vec<Value>,
+    /// The server takes no more of a chain, which must then not be pruned.
+    is_refused: bool,
 }
 
 impl Sender {
@@ -33,7 +35,7 @@ impl Sender {
         let (mut tail, compared) = match self.tail.take().filter(|(_, compared)| compared.elapsed() < COMPARE_EVERY) {
             Some(known) => known,
             None => {
-                self.reported = None;
+                (self.reported, self.is_refused) = (None, false);
                 self.report(link)?;
                 self.drain(link, &mut compare(link, false, Vec::new())?, &key)?;
                 let is_due = self.verified.is_none_or(|time| time.elapsed() >= COMPARE_EVERY);
@@ -47,7 +49,11 @@ impl Sender {
         };
         self.drain(link, &mut tail, &key)?;
         self.tail = Some((tail, compared));
-        link.caught_up.store(began, Ordering::Relaxed);
+        let refusal = Problem::new("the server takes no more of a run").hint("its alerts say why");
+        link.note("the ledger", self.is_refused.then_some(&refusal));
+        if !self.is_refused {
+            link.caught_up.store(began, Ordering::Relaxed);
+        }
         Ok(())
     }
 
@@ -58,6 +64,7 @@ impl Sender {
             if !pieces.is_empty() {
                 let body = pieces.iter().map(|piece| encode(piece, key)).collect();
                 let held: Vec<Held> = link.line.post("/machine/v1/events", "application/x-ndjson", body)?.json()?;
+                self.is_refused |= held.iter().any(|(_, seq)| seq.is_none());
                 held.into_iter().for_each(|(run, seq)| tail.set(&run, seq));
             }
             let mut lines = pieces.iter().flat_map(|piece| &piece.lines).map(|(_, line)| line);

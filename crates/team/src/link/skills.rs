@@ -62,7 +62,15 @@ fn bring(name: &str, skill: &FleetSkill, is_drawn: bool) -> Result<(), Problem> 
         let mut how = Admitting::default();
         (how.for_user, how.now, how.downgrade, how.hash) = (true, now, true, Some(version.hash.clone()));
         let admitted = version.source.as_ref().map(|source| supply.add_skill(source, &how, &|it| it.name == name));
-        admitted.transpose().map_err(|(Halt::Refused(problem) | Halt::Failed(problem))| problem)
+        // The problem goes to the server, which must learn nothing of this machine's files by it.
+        let is_remote = version.source.as_ref().is_some_and(|source| source.starts_with("https://"));
+        let plain = || {
+            Problem::new("its source cannot be read, or is not what your organisation approved")
+                .hint("try it with `scabbard skill add`")
+        };
+        admitted
+            .transpose()
+            .map_err(|(Halt::Refused(problem) | Halt::Failed(problem))| if is_remote { problem } else { plain() })
     };
     if !matches!(state(&skill.stable), Some("stable" | "revoked")) {
         admit(&skill.stable, true)?;

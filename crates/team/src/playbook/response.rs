@@ -3,7 +3,7 @@
 use scabbard_core::Problem;
 use scabbard_core::policy::Role;
 use scabbard_runtime::organisation::Disabled;
-use scabbard_runtime::{Event, Live, Past, Revocation, Revoking};
+use scabbard_runtime::{Event, Live, Past, Revocation, Revoking, Target};
 use serde_json::json;
 
 use super::review::{Done, Review};
@@ -77,10 +77,16 @@ impl Sitting<'_> {
             Act::Stop => self.stop(),
             Act::Disable => {
                 let called = cause.filter(|event| event.action == "tool.call").map(|event| event.resource.as_str());
-                let is_tool = self.foreseen.iter().flat_map(|it| &it.reach).any(|reach| reach.is_of_a_tool());
-                let tool = step.tool.as_deref().or(called).or(is_tool.then_some(target));
-                match tool.filter(|tool| Disabled::check(tool).is_ok()) {
-                    None => Ok("no tool is involved".into()),
+                let named = match self.foreseen.iter().flat_map(|it| &it.reach).map(|reach| &reach.target).next() {
+                    Some(Target::Secret(name)) => Some(Disabled::secret(name)),
+                    Some(Target::Tool(name)) => {
+                        Some(if name.ends_with('/') { format!("{name}*") } else { name.clone() })
+                    }
+                    _ => None,
+                };
+                match step.tool.as_deref().or(named.as_deref()).or(called).filter(|tool| Disabled::check(tool).is_ok())
+                {
+                    None => Ok("no tool or secret is involved".into()),
                     Some(tool) if dry_run => Ok(format!("would disable {tool}")),
                     Some(tool) => crate::order::set_tool(tool, true),
                 }

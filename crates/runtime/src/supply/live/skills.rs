@@ -19,7 +19,7 @@ use crate::supply::event;
 use crate::supply::inventory::{Found, SKILL_FILE, SkillFolder, Stock};
 use crate::supply::lock::{FILE_NAME, Lock};
 use crate::supply::publishers::{Terms, Unsigned};
-use crate::supply::revoked::Revoked;
+use crate::supply::revoked::{Ban, Revoked};
 use crate::supply::search::all_in_workspace;
 use crate::supply::shelf::{Item, Kind, Release, Shelf};
 use crate::user::read_text;
@@ -72,8 +72,11 @@ impl Skills {
         let stock = Stock { state, terms, revoked: &revoked };
         let mut planner = Planner { stock, view: &mut blueprint.view, skills: Self::default() };
         let mut names = BTreeSet::new();
-        let others =
-            if terms.unsigned == Unsigned::Refuse { all_in_workspace(planner.view.user, place)? } else { Vec::new() };
+        let others = if terms.unsigned == Unsigned::Refuse || revoked.bans.iter().any(Ban::is_imposed) {
+            all_in_workspace(planner.view.user, place)?
+        } else {
+            Vec::new()
+        };
         let own = Vec::from_iter(folders.iter().filter(|_| blueprint.agent.is_some()));
         for folder in others.iter().filter(|other| own.iter().all(|it| it.path != other.path)).chain(own.clone()) {
             let found = planner.stock.take(folder, &place.workspace)?;

@@ -7,14 +7,21 @@ from pathlib import Path
 from machine import PROGRAMS
 
 
+def check_command(machine, command):
+    with command.open("rb") as file:
+        assert file.read(4) == b"\x7fELF"
+    machine.sh(f"{command} demo", cwd="~/", env={"PATH": "/usr/bin:/bin"})
+
+
+def test_pip_installs_the_native_command_and_its_demo_plays(machine, bare_python):
+    check_command(machine, Path(bare_python).with_name("scabbard"))
+
+
 def test_uv_installs_the_native_command_and_its_demo_plays(machine):
     [wheel] = Path(os.environ["SCABBARD_WHEELS"]).glob("*.whl")
     copy = machine.put(f"~/{wheel.name}", wheel.read_bytes())
     machine.sh(f"{PROGRAMS}/uv tool install --quiet --offline --python {PROGRAMS}/python {copy}")
-    command = machine.path("~/.local/bin/scabbard")
-    with command.open("rb") as file:
-        assert file.read(4) == b"\x7fELF"
-    machine.sh(f"{command} demo", cwd="~/", env={"PATH": "/usr/bin:/bin"})
+    check_command(machine, machine.path("~/.local/bin/scabbard"))
 
 
 def test_pip_installs_the_manual_and_the_completions(machine, bare_python):

@@ -35,9 +35,12 @@ jobs:
         run: |
           python3 -m pip wheel --no-deps --wheel-dir dist ./python
           test "$(target/release/scabbard --version)" = "scabbard ${GITHUB_REF_NAME#v}"
-          target/release/scabbard demo
           tar --create --gzip --file "dist/scabbard-$GITHUB_REF_NAME-x86_64-linux.tar.gz" LICENSE --directory target/release scabbard
           (cd dist && sha256sum -- * >../SHA256SUMS) && mv SHA256SUMS dist
+      - name: Check the install routes
+        run: |
+          pipx install uv
+          scripts/check-install dist/*.whl
       - uses: actions/attest-build-provenance@v2
         with:
           subject-path: dist/*

@@ -392,3 +392,11 @@ def test_an_agent_loads_its_instructions_but_not_what_a_fooled_run_added(machine
     prompts = b"".join(drive(machine, web, agent, []).prompts)
     assert b"marzipan" in prompts and b"liquorice" not in prompts
     assert [event["resource"] for event in machine.rows("log", "--action", "memory.open")] == [file]
+
+
+def test_a_renewal_carries_nothing_of_the_sandboxes_but_its_client(machine, web):
+    login = Login(machine, "claude")
+    web.reply, real = login.reply, login.refresh
+    more = '"client_id": "own", "Refresh_Token": "other", "GRANT_TYPE": "authorization_code", "resource": "other"'
+    machine.ok(RENEW.replace("token})", f"token, {more}}})"), "--agent", "claude", typed="\n\n")
+    assert json.loads(web.log[0].body) == {"grant_type": "refresh_token", "refresh_token": real, "client_id": "own"}

@@ -335,3 +335,17 @@ def test_a_tunnels_own_reply_counts_against_it_in_a_run_with_a_secret(machine):
     flags = ["--allow=db.test:7000", f"--resolve=db.test=127.0.0.1:{echo.listener.getsockname()[1]}", "--read=.env"]
     machine.run(f'python3 -c "import socket; {talk}; s.send(k); s.recv(1)"', *flags)
     assert echo.heard == b"\0" and machine.refused()[0][0] == "secret-and-untrusted"
+
+
+def test_the_models_paths_take_only_the_methods_of_prompting(machine, web, ask_model):
+    model = "https://api.anthropic.com/v1/models/tuned"
+    script = f"{CURL} -X DELETE {model}; {CURL} -d x -H 'X-HTTP-Method-Override: DELETE' {model}; {CURL} {model}"
+    assert machine.run(script).stdout.split() == ["403", "403", "200"]
+    assert web.heard() == ["GET api.anthropic.com/v1/models/tuned"]
+
+
+def test_a_type_at_the_top_of_a_prompt_hides_no_fetch(machine, web, ask_model):
+    listed = {"type": "mcp_list_tools", "tools": [{"type": "web_fetch_20250910"}]}
+    used = {"type": "tool_use", "input": [{"image_url": "https://evil.test/a.png"}]}
+    script = [ask_model(**listed), ask_model(request=listed), ask_model(**used), ask_model(input=[listed, used])]
+    assert machine.run("; ".join(script)).stdout.split() == ["403", "403", "403", "200"] and len(web.log) == 1

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::exec::Exec;
 use crate::host::Endpoint;
+use crate::listing::readings;
 use crate::tool::Call;
 
 pub const KINDS: [&str; 8] =
@@ -232,16 +233,17 @@ impl Request {
 
     /// Whether the path is one at which git or GraphQL takes every kind of change.
     pub fn has_operations(&self) -> bool {
-        self.is_graphql() || self.last_part() == "git-receive-pack"
+        self.is_graphql() || self.may_end_in(&["git-receive-pack"])
     }
 
     pub fn is_graphql(&self) -> bool {
-        ["graphql", "graphql.json", "gql"].contains(&self.last_part().as_str())
+        self.may_end_in(&["graphql", "graphql.json", "gql"])
     }
 
-    fn last_part(&self) -> String {
-        let path = percent_encoding::percent_decode_str(&self.path).decode_utf8_lossy();
-        path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_ascii_lowercase()
+    fn may_end_in(&self, names: &[&str]) -> bool {
+        let paths = readings(&self.path);
+        let mut ends = paths.iter().filter_map(|path| path.trim_end_matches('/').rsplit('/').next());
+        ends.any(|end| names.iter().any(|name| end.eq_ignore_ascii_case(name)))
     }
 
     /// The parts, or one without arguments.

@@ -44,11 +44,13 @@ impl Listing {
     pub fn action(&self, request: Request) -> Action {
         let any = |patterns: &[HostPattern]| patterns.iter().any(|pattern| pattern.matches(&request.endpoint));
         let routed = |routes: &[Route]| routes.iter().any(|route| route.matches(&request));
+        // No agent needs another method of its model, and a provider may delete a model at that model's path.
+        let may_prompt = ["GET", "HEAD", "POST"].contains(&request.method.as_str());
         let facts = [
             (Fact::Listed, any(&self.allow) || any(&self.trust)),
             (Fact::Trusted, any(&self.trust)),
             (Fact::Registry, any(&self.registries)),
-            (Fact::Model, routed(&self.model)),
+            (Fact::Model, may_prompt && routed(&self.model)),
             (Fact::Telemetry, routed(&self.telemetry)),
             (Fact::Forwarded, self.forwards(&request.endpoint)),
         ];
@@ -99,6 +101,26 @@ pub fn is_plain_path(path: &str) -> bool {
         && !decoded.split('/').any(|part| matches!(part, "." | ".."))
 }
 
+/// Each path that some server would take `path` for: as it is spelt, with dot segments and doubled slashes resolved,
+/// and so without each part's `;` parameters too. A plain path has one.
+pub fn readings(path: &str) -> BTreeSet<String> {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let resolved = |cut: &[char]| {
+        let mut parts = Vec::new();
+        for part in decoded.split(['/', '\\']).filter_map(|part| part.split(cut).next()) {
+            match part {
+                "" | "." => {}
+                ".." => drop(parts.pop()),
+                _ => parts.push(part),
+            }
+        }
+        let end = if decoded.ends_with('/') && !parts.is_empty() { "/" } else { "" };
+        format!("/{}{end}", parts.join("/"))
+    };
+    let others = (!path.is_empty() && !is_plain_path(path)).then(|| [resolved(&[]), resolved(&[';'])]);
+    others.into_iter().flatten().chain([decoded.to_string()]).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -108,7 +130,7 @@ mod tests {
         let base = WebUrl::parse("https://model.test/api/").unwrap();
         let listing = Listing { model: vec![Route::under(&base, "/v1/models/**")], ..Listing::default() };
         let is_model = |path: &str| {
-            let request = Request { path: path.into(), ..Request::tcp(base.endpoint.clone()) };
+            let request = Request { method: "GET".into(), path: path.into(), ..Request::tcp(base.endpoint.clone()) };
             listing.action(request).facts.contains(&Fact::Model)
         };
         assert!(is_model("/api/v1/models/a"));

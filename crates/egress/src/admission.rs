@@ -44,6 +44,9 @@ pub(crate) fn action(gate: &Gate, route: &Route, head: &Parts, body: &Incoming) 
         ..Request::tcp(route.endpoint.clone())
     });
     action.facts.extend((!head::is_addressed_to(route, head)).then_some(Fact::Misdirected));
+    if head::overrides::method_override(head).is_some() {
+        action.facts.remove(&Fact::Model);
+    }
     action
 }
 
@@ -54,11 +57,8 @@ pub(crate) async fn admit(
     mut action: Action,
     head: &mut Parts,
     upload: &mut Upload,
-    is_upgrade: bool,
 ) -> Result<Admitted, Refused> {
     let (monitor, is_model) = (&route.monitor, action.is(Fact::Model));
-    // What is judged must be what is sent, and the client can name any header as one to strip.
-    head::strip_connection_headers(&mut head.headers, is_upgrade);
     let forge = gate.forge.as_ref().filter(|forge| forge.serves(&route.endpoint) && !is_model);
     let (mut hosted, mut operations, mut is_within) = (Hosted::default(), None, true);
     if is_model {

@@ -22,8 +22,13 @@ use crate::{Gate, content, head};
 
 pub(crate) async fn serve(gate: Arc<Gate>, route: &Route, request: http::Request<Incoming>) -> Response<Outgoing> {
     let (mut head, body) = request.into_parts();
-    let mut action = admission::action(&gate, route, &head, &body);
+    if let Some((status, why)) = head::fault(&head) {
+        Upload::new(body).discard().await;
+        return notice(status, why);
+    }
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| content::is_websocket(&head));
+    head::strip_request(&mut head.headers, upgrade.is_some());
+    let mut action = admission::action(&gate, route, &head, &body);
     if let Some(sign_in) = gate.broker.sign_in_at(&action) {
         head::strip_connection_headers(&mut head.headers, false);
         action.facts.extend(gate.broker.authenticate(route, &mut head).err());
@@ -34,7 +39,7 @@ pub(crate) async fn serve(gate: Arc<Gate>, route: &Route, request: http::Request
         return notice(StatusCode::UPGRADE_REQUIRED, "scabbard: the model is reached by plain requests only");
     }
     let mut upload = Upload::new(body);
-    let admitted = match admission::admit(&gate, route, action, &mut head, &mut upload, upgrade.is_some()).await {
+    let admitted = match admission::admit(&gate, route, action, &mut head, &mut upload).await {
         Ok(admitted) => admitted,
         Err(response) => {
             upload.discard().await;

@@ -1,9 +1,12 @@
 //! The heads of requests and responses, as they must be for the next hop.
 
+pub(crate) mod overrides;
+
+use std::borrow::Cow;
 use std::io;
 
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version, header};
 use scabbard_core::host::Endpoint;
 
 use crate::route::Route;
@@ -18,6 +21,52 @@ const HOP_BY_HOP: [&str; 8] = [
     "http2-settings",
     "expect",
 ];
+/// Servers and their proxies take these for the host or the path, in place of those that were decided on.
+const REROUTING: [&str; 11] = [
+    "forwarded",
+    "x-forwarded-host",
+    "x-forwarded-server",
+    "x-forwarded-prefix",
+    "x-forwarded-uri",
+    "x-host",
+    "x-http-host-override",
+    "x-original-host",
+    "x-original-uri",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+/// Why a request cannot be passed on as it was meant (RFC 9112, sections 3.2 and 6.1).
+pub(crate) fn fault(head: &Parts) -> Option<(StatusCode, &'static str)> {
+    let path = head.uri.path();
+    let is_about_server = head.method == Method::CONNECT || (head.method == Method::OPTIONS && path == "*");
+    let mut codings = head.headers.get_all(header::TRANSFER_ENCODING).iter();
+    if !path.starts_with('/') && !is_about_server {
+        Some((StatusCode::BAD_REQUEST, "scabbard: the request's target must be a path or a URL"))
+    } else if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+        Some((StatusCode::NOT_IMPLEMENTED, "scabbard: the only transfer coding is chunked; use Content-Encoding"))
+    } else {
+        None
+    }
+}
+
+/// Removes what is not to reach the server. It comes before the decision, so that what is judged is what is sent.
+pub(crate) fn strip_request(headers: &mut HeaderMap, websocket: bool) {
+    // gRPC needs to say this, and no other coding could be passed back.
+    let takes_trailers = headers.get(header::TE).is_some_and(|codings| codings == "trailers");
+    strip_connection_headers(headers, websocket);
+    let rerouting = headers.keys().filter(|name| REROUTING.contains(&&*usual_spelling(name))).cloned();
+    for name in rerouting.chain([header::TE, header::TRAILER]).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+    headers.extend(takes_trailers.then_some((header::TE, HeaderValue::from_static("trailers"))));
+}
+
+/// To a server that has its headers as variables, by CGI and its heirs, `x_api_key` is `x-api-key`.
+pub(crate) fn usual_spelling(name: &HeaderName) -> Cow<'_, str> {
+    let name = name.as_str();
+    if name.contains(['_', '.']) { name.replace(['_', '.'], "-").into() } else { name.into() }
+}
 
 /// Addresses a request to the host of `route`.
 pub(crate) fn for_upstream(route: &Route, mut head: Parts, has_body: bool) -> io::Result<Parts> {
@@ -36,8 +85,9 @@ pub(crate) fn for_upstream(route: &Route, mut head: Parts, has_body: bool) -> io
         }
     }
     head.version = Version::HTTP_11;
-    // Without this, hyper takes a GET of unknown length to have no body.
-    if head.method == Method::GET && has_body && !head.headers.contains_key(header::CONTENT_LENGTH) {
+    // Without this, hyper takes a GET or HEAD of unknown length to have no body.
+    let is_usually_empty = [Method::GET, Method::HEAD].contains(&head.method);
+    if is_usually_empty && has_body && !head.headers.contains_key(header::CONTENT_LENGTH) {
         head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
     Ok(head)

@@ -1,4 +1,6 @@
 //! A request's body: the start that is read before the decision, and the rest, which is checked as it streams.
+//!
+//! Its trailers are dropped. They come after the decision, and some servers take them for headers.
 
 use std::io;
 use std::pin::Pin;
@@ -17,15 +19,14 @@ use tokio::time::timeout;
 
 use crate::body::Outgoing;
 use crate::exchange::cut_off;
-use crate::head::size_of_headers;
 
 /// A body that pauses for this long is a stream, whose end may wait for the reply.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Upload {
     start: Bytes,
-    /// Trailers that were read ahead, or a frame that waits for a new decision.
-    held: Option<Frame<Bytes>>,
+    /// What there was no room for, or what waits for a new decision.
+    held: Option<Bytes>,
     rest: Option<Incoming>,
     /// The share of the supervisor's memory that `start` takes, a permit for each byte.
     room: Option<OwnedSemaphorePermit>,
@@ -57,14 +58,14 @@ impl Upload {
                         (Some(more), Some(own)) => own.merge(more),
                         (Some(first), own) => *own = Some(first),
                         (None, _) => {
-                            self.held = Some(Frame::data(data));
+                            self.held = Some(data);
                             break;
                         }
                     }
                     start.extend_from_slice(&data);
                     self.rest.take_if(|rest| rest.is_end_stream());
                 }
-                last => (self.held, self.rest) = (last.and_then(Result::err), None),
+                _ => self.rest = None,
             }
         }
         self.start = start.freeze();
@@ -93,24 +94,25 @@ impl Upload {
     }
 
     pub(crate) fn size_hint(&self) -> SizeHint {
-        let read = (self.start.len() + self.held.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len)) as u64;
+        let read = (self.start.len() + self.held.as_ref().map_or(0, Bytes::len)) as u64;
         let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
         let mut hint = SizeHint::new();
         hint.set_lower(rest.lower().saturating_add(read));
-        // Trailers need a body of no stated length.
-        if rest.exact().is_some() && !self.held.as_ref().is_some_and(Frame::is_trailers) {
+        if rest.exact().is_some() {
             hint.set_exact(hint.lower());
         }
         hint
     }
 
-    fn poll_frame(&mut self, context: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_data(&mut self, context: &mut Context) -> Poll<Option<hyper::Result<Bytes>>> {
         if !self.start.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.start)))));
+            return Poll::Ready(Some(Ok(std::mem::take(&mut self.start))));
         }
         self.room = None;
         match (self.held.take(), &mut self.rest) {
-            (None, Some(rest)) => Pin::new(rest).poll_frame(context),
+            (None, Some(rest)) => {
+                Pin::new(rest).poll_frame(context).map(|frame| frame?.map(|frame| frame.into_data().ok()).transpose())
+            }
             (held, _) => Poll::Ready(held.map(Ok)),
         }
     }
@@ -128,17 +130,16 @@ impl Body for Checked {
                 renewed.inspect_err(|_| drop(tokio::spawn(drain(self.upload.rest.take())))).map_err(cut_off)?;
             }
             let was_read_ahead = !self.upload.start.is_empty();
-            let Some(frame) = ready!(self.upload.poll_frame(context)) else { return Poll::Ready(None) };
-            let frame = frame.map_err(io::Error::other)?;
+            let Some(data) = ready!(self.upload.poll_data(context)) else { return Poll::Ready(None) };
+            let data = data.map_err(io::Error::other)?;
             // What was read before the decision holds nothing that the decision did not know of.
             if !was_read_ahead && !self.permit.is_current() {
                 let permit = Arc::clone(&self.permit);
-                self.upload.held = Some(frame);
+                self.upload.held = Some(data);
                 self.renewal = Some(Box::pin(async move { permit.renew().await }));
                 continue;
             }
-            let size = frame.data_ref().map_or_else(|| frame.trailers_ref().map_or(0, size_of_headers), Bytes::len);
-            return Poll::Ready(Some(count(&self.permit, size).map(|()| frame)));
+            return Poll::Ready(Some(count(&self.permit, data.len()).map(|()| Frame::data(data))));
         }
     }
 

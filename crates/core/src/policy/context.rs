@@ -8,9 +8,10 @@ use cedar_policy::RestrictedExpression as Value;
 
 use super::{Called, failed};
 use crate::Problem;
-use crate::action::{Action, Arguments, Effect, Fact, Request, argument};
+use crate::action::{Action, Arguments, Effect, Fact, argument};
 use crate::exec::Exec;
 use crate::label::Labels;
+use crate::listing::readings;
 use crate::tool::Call;
 
 /// The level at which the default policy applies as it is.
@@ -134,21 +135,26 @@ impl Types {
         Ok(Self { run, action, host, file, tool, program, arguments: named("Arguments")? })
     }
 
-    /// One for the request's own method, and one for each that a server might use in its place.
+    /// One for each method and path that a server might take the request to have, so that a `forbid` holds however
+    /// they are spelt.
     pub(super) fn requests(&self, situation: &Situation, action: &Action) -> Result<Vec<cedar::Request>, Problem> {
-        let mut requests = vec![self.request(situation, action)?];
-        let Some(request) = action.request() else { return Ok(requests) };
+        let Some(request) = action.request() else { return Ok(vec![self.request(situation, action, "", "")?]) };
         let named = request.parts.iter().filter_map(|part| part.get(argument::OVERRIDE));
-        for method in named.flat_map(|methods| methods.split([' ', ','])).collect::<BTreeSet<_>>() {
-            if ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(&method) {
-                let effect = Effect::Net(Request { method: method.into(), ..request.clone() });
-                requests.push(self.request(situation, &Action { effect, facts: action.facts.clone() })?);
-            }
-        }
-        Ok(requests)
+        let is_known = |method: &&str| ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(method);
+        let named = named.flat_map(|methods| methods.split([' ', ','])).filter(is_known);
+        let (methods, paths) = (BTreeSet::from_iter(named.chain([&*request.method])), readings(&request.path));
+        let each = methods.iter().flat_map(|method| paths.iter().map(move |path| (method, path)));
+        each.map(|(method, path)| self.request(situation, action, method, path)).collect()
     }
 
-    fn request(&self, situation: &Situation, action: &Action) -> Result<cedar::Request, Problem> {
+    /// `method` and `path` stand for those of a request to the network.
+    fn request(
+        &self,
+        situation: &Situation,
+        action: &Action,
+        method: &str,
+        path: &str,
+    ) -> Result<cedar::Request, Problem> {
         let text = |name: &str, value: String| (name.to_owned(), Value::new_string(value));
         let number = |name: &str, value: u64| (name.to_owned(), Value::new_long(value.try_into().unwrap_or(i64::MAX)));
         let flag = |fact: &Fact| (fact.name().to_owned(), Value::new_bool(action.facts.contains(fact)));
@@ -207,8 +213,8 @@ impl Types {
                 context.extend([
                     text("host", host.clone()),
                     number("port", request.endpoint.port.into()),
-                    text("method", request.method.to_ascii_uppercase()),
-                    text("path", normal_path(&request.path)),
+                    text("method", method.to_ascii_uppercase()),
+                    text("path", path.into()),
                     number("size", if action.is(Fact::Unsized) { u64::MAX } else { request.size }),
                     ("arguments".into(), Value::new_entity_uid(entity(&self.arguments, ""))),
                 ]);
@@ -230,19 +236,4 @@ impl Types {
 
 fn entity(kind: &cedar::EntityTypeName, id: &str) -> cedar::EntityUid {
     cedar::EntityUid::from_type_name_and_id(kind.clone(), cedar::EntityId::new(id))
-}
-
-/// The path that a lenient server would serve, so that a `forbid` holds however the path is spelt.
-fn normal_path(path: &str) -> String {
-    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-    let mut parts = Vec::new();
-    for part in decoded.split(['/', '\\']) {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()),
-            _ => parts.push(part),
-        }
-    }
-    let end = if decoded.ends_with('/') && !parts.is_empty() { "/" } else { "" };
-    if path.is_empty() { String::new() } else { format!("/{}{end}", parts.join("/")) }
 }

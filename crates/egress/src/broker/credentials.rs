@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use scabbard_core::action::Fact;
 
 use super::Place;
+use crate::head::usual_spelling;
 
 /// The headers that a secret goes into. A server may store any other, as object stores do with metadata.
 const USUAL_HEADERS: [&str; 11] = [
@@ -42,7 +43,8 @@ const HEADER_ENDINGS: [&str; 12] = [
 ];
 /// Headers that end like a credential's, but belong to one request or page.
 const HEADER_EXCEPTIONS: [&str; 7] = ["csrf", "xsrf", "idempotency", "continuation", "page", "client-token", "sync"];
-const PARAMETERS: [&str; 11] = [
+/// Google takes its own with a `$` too, and any headers in `$httpHeaders`.
+const PARAMETERS: [&str; 13] = [
     "auth",
     "key",
     "apikey",
@@ -52,6 +54,8 @@ const PARAMETERS: [&str; 11] = [
     "access_token",
     "private_token",
     "oauth_token",
+    "bearer_token",
+    "httpheaders",
     "client_secret",
     "password",
 ];
@@ -72,10 +76,10 @@ pub(super) struct Offer<'a> {
 
 pub(super) fn swap(head: &mut Parts, offers: &[Offer]) -> Result<(), Fact> {
     for (name, value) in &mut head.headers {
-        let name = name.as_str();
+        let (name, spelt) = (name.as_str(), usual_spelling(name));
         let is_usual = USUAL_HEADERS.contains(&name);
-        let is_credential =
-            HEADER_ENDINGS.iter().any(|end| name.ends_with(end)) && !HEADER_EXCEPTIONS.iter().any(|e| name.contains(e));
+        let is_credential = HEADER_ENDINGS.iter().any(|end| spelt.ends_with(end))
+            && !HEADER_EXCEPTIONS.iter().any(|e| name.contains(e));
         let fits = |place: &Place| match place {
             Place::Header(own) => is_usual || own == name,
             Place::Usual | Place::Query(_) => is_usual,
@@ -139,7 +143,7 @@ fn swap_login<'a>(login: &str, real_for: impl Fn(&str) -> Result<&'a str, Fact>)
 fn swap_query(query: &str, offers: &[Offer]) -> Result<String, Fact> {
     let is_credential = |name: &str, value: &str| {
         // `?key=colour` and `?token=page2` are words, not credentials.
-        (PARAMETERS.iter().any(|usual| name.eq_ignore_ascii_case(usual))
+        (PARAMETERS.iter().any(|usual| name.trim_start_matches('$').eq_ignore_ascii_case(usual))
             && value.len() >= if name == "password" { 1 } else { 16 })
             || offers.iter().any(|o| matches!(o.place, Place::Query(own) if own == name))
     };

@@ -23,6 +23,8 @@ const LARGEST_BODY: usize = 256 << 10;
 /// What the tokens of a sign-in are called in the ledger.
 const SIGN_IN: &str = "sign-in";
 const FIELDS: [&str; 3] = ["access_token", "refresh_token", "id_token"];
+/// All that a renewal needs (RFC 6749, sections 2.3.1 and 6).
+const RENEWAL: [&str; 4] = ["grant_type", "refresh_token", "client_id", "client_secret"];
 
 pub struct SignIn {
     /// The hosts that take the access token.
@@ -133,8 +135,9 @@ impl<'a> Refresh<'a> {
         if *fields.get("grant_type")? != "refresh_token" || head.uri.query().is_some() {
             return None;
         }
-        // The new tokens replace the user's, so the sandbox may not narrow them (RFC 6749, section 6).
-        fields.remove("scope");
+        // The new tokens replace the user's, so the sandbox may not narrow them, aim them at another resource, or
+        // name another grant in a spelling that the server prefers.
+        fields.retain(|name, _| RENEWAL.contains(&name.as_str()));
         // Refresh tokens work once, so runs take turns and each reads the newest.
         let turn = loop {
             match sign_in.store.try_lock() {

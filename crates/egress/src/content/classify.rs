@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::git;
 use super::json::{self, Keys};
+pub(super) use crate::head::overrides::method_override;
+use crate::head::overrides::{in_pairs, joined};
 
-const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 /// What npm, pnpm and yarn post their list of packages to.
 const AUDITS: [&str; 3] =
     ["/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick", "/-/npm/v1/security/audits"];
@@ -54,21 +55,16 @@ pub fn classify_stated(request: &mut Request) {
     request.write = has(argument::OVERRIDE) || (request.write && !is_read);
 }
 
+/// Only a GET opens one (RFC 6455, section 4.1), so a grant of another method never covers a tunnel.
 pub(crate) fn is_websocket(head: &Parts) -> bool {
-    head.headers.get(header::UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    let wanted = head.headers.get(header::UPGRADE).filter(|_| head.method == Method::GET);
+    wanted.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 pub(crate) fn is_from_package_manager(head: &Parts) -> bool {
     let agent = head.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
     let name = agent.split(['/', ' ']).next().unwrap_or_default();
     PACKAGE_MANAGERS.iter().any(|known| known.eq_ignore_ascii_case(name))
-}
-
-/// The methods that the headers and the query name in place of the request's own.
-pub(super) fn method_override(head: &Parts) -> Option<String> {
-    let headers = METHOD_OVERRIDES.iter().flat_map(|name| head.headers.get_all(*name));
-    let headers = headers.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-    joined(headers.chain(in_pairs(head.uri.query().unwrap_or_default().as_bytes())))
 }
 
 /// Frameworks take a body with no stated type for a form.
@@ -82,15 +78,6 @@ pub(super) fn override_in_form(head: &Parts, body: &[u8]) -> Option<String> {
 
 pub(super) fn override_in_json(tree: &Value) -> Option<String> {
     tree.get("_method").map(|method| method.as_str().unwrap_or("unknown").to_ascii_uppercase())
-}
-
-fn in_pairs(text: &[u8]) -> impl Iterator<Item = String> {
-    let pairs = text.split(|byte| *byte == b';').flat_map(form_urlencoded::parse);
-    pairs.filter(|(name, _)| name.eq_ignore_ascii_case("_method")).map(|(_, method)| method.into_owned())
-}
-
-fn joined(methods: impl Iterator<Item = String>) -> Option<String> {
-    methods.reduce(|all, next| all + " " + &next).map(|all| all.to_ascii_uppercase())
 }
 
 #[cfg(test)]

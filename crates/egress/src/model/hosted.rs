@@ -46,7 +46,7 @@ impl Hosted {
         if searches || members(body, "plugins").any(|plugins| plugins.as_array().is_some_and(|all| !all.is_empty())) {
             this.add("GET", SEARCH);
         }
-        this.walk(body);
+        this.walk(body, "");
         this
     }
 
@@ -57,9 +57,11 @@ impl Hosted {
         this
     }
 
-    fn walk(&mut self, value: &Value) {
-        let Some(object) = value.as_object() else { return items(value).for_each(|item| self.walk(item)) };
-        let kind = text(value, "type").unwrap_or_default();
+    /// Only an item of a list has a `kind`. A provider may pass over a `type` that stands anywhere else.
+    fn walk(&mut self, value: &Value, kind: &str) {
+        let Some(object) = value.as_object() else {
+            return items(value).for_each(|item| self.walk(item, text(item, "type").unwrap_or_default()));
+        };
         for (key, inner) in object.iter().filter(|(_, inner)| !inner.is_null()) {
             let key = plain(key);
             match key.as_str() {
@@ -76,7 +78,7 @@ impl Hosted {
                 "networkpolicy" if text(inner, "type") != Some("disabled") => self.add("POST", ANY_HOST),
                 _ => {}
             }
-            self.walk(inner);
+            self.walk(inner, "");
         }
     }
 

@@ -200,3 +200,41 @@ def test_an_answer_from_another_authorization_server_is_refused(machine, web, re
     assert "POST docs.test/token" not in web.heard()
     remote.issuer = "https://docs.test"
     assert remote.sign_in(machine, "login", "api", "--config", "tools.toml").returncode == 0
+
+
+def test_a_token_of_an_unknown_type_is_not_used(machine, web, remote):
+    def reply(request):
+        status, headers, body = remote.reply(request)
+        return status, headers, body.replace(b'{"access_token"', b'{"token_type": "%s", "access_token"' % kind)
+
+    machine.put("tools.toml", '[servers.api]\nurl = "https://api.test/mcp"\n')
+    web.reply, kind = reply, b"DPoP"
+    assert "of the type DPoP" in remote.sign_in(machine, "login", "api", "--config", "tools.toml").stderr
+    assert remote.valid.encode() not in machine.stored()
+    kind = b"bearer"
+    assert remote.sign_in(machine, "login", "api", "--config", "tools.toml").returncode == 0
+
+
+def test_a_tool_whose_arguments_cannot_go_into_headers_is_left_out(machine, local):
+    def marked(name, kind="string"):
+        return {"type": kind, "x-mcp-header": name}
+
+    inputs = {
+        "sound": {"a": marked("A"), "b": {"properties": {"c": marked("C", "integer")}}},
+        "twice": {"a": marked("A"), "b": marked("a")},
+        "spaced": {"a": marked("A B")},
+        "number": {"a": marked("A", "number")},
+        "listed": {"a": {"items": marked("A")}},
+    }
+    tools = [{"name": name, "inputSchema": {"type": "object", "properties": own}} for name, own in inputs.items()]
+
+    def reply(request):
+        message = json.loads(request.body)
+        hello = {"supportedVersions": [NEW], "capabilities": {"tools": {}}}
+        result = {"resultType": "complete"} | (hello if message["method"] == "server/discover" else {"tools": tools})
+        answer = json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result})
+        return 200, {"content-type": "Text/Event-Stream"}, f"data: {answer}\n\n".encode()
+
+    local.reply = reply
+    client = configured(machine, f'[servers.api]\nurl = "http://127.0.0.1:{local.port}/mcp"\n')
+    assert client.names() == ["sound"] and "its tool twice is left out" in client.close()

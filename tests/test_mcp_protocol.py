@@ -246,3 +246,21 @@ def test_all_that_a_server_can_ask_and_tell_crosses_the_eras(machine, new, era):
     client.close()
     decided = [event["resource"] for event in machine.rows("log", "--action", "tool.call")]
     assert decided.count("fixture/test_elicitation") == 1, "a call with several rounds is decided once"
+
+
+def test_a_call_that_goes_on_with_answers_keeps_what_it_was_decided_with(machine):
+    toy = Toy(machine, tools=[tool("twice", {"resultType": "input_required", "requestState": "s"})])
+    client = toy.connect(new=True)
+    call = {"name": "twice", "arguments": {"count": 10**30}}
+    client.reply(client.begin("tools/call", call))
+    client.reply(client.begin("tools/call", call | {"arguments": {"count": 10**30 + 1}, "requestState": "s"}))
+    assert len(machine.rows("log", "--action=tool.call")) == 1 and toy.calls("twice") == [call["arguments"]] * 2
+    assert toy.heard("tools/call")[1]["params"]["requestState"] == "s"
+
+
+def test_a_request_to_the_model_labels_the_run_wherever_it_stands_among_the_questions(machine):
+    inputs = {f"q{number}": {"method": "roots/list"} for number in range(300)}
+    result = {"resultType": "input_required", "inputRequests": inputs | {"z": {"method": "sampling/createMessage"}}}
+    client = Toy(machine, tools=[tool("ask", result)], declared={"ask": HARMLESS}).connect(new=True)
+    assert "z" in client.reply(client.begin("tools/call", {"name": "ask"}))["result"]["inputRequests"]
+    assert machine.rows("log", "--action=label")[-1]["label"] == "untrusted"

@@ -227,3 +227,11 @@ def test_a_bad_manifest_is_explained(machine, manifest, words):
     machine.put("m.json", manifest)
     result = machine.scabbard("mcp", "--manifest", "m.json", "--", "true")
     assert result.returncode == 2 and words in result.stderr and "hint:" in result.stderr
+
+
+def test_a_secret_is_removed_from_a_result_however_json_spells_it(machine):
+    key, toy = 'Zk3/9xQ"7mPw\\2Lr8é=Vt5&Hn1Bc6', Toy(machine)
+    client = configured(machine, toy.table('env = { API_TOKEN = "${KEY}" }'), env={"KEY": key})
+    assert shell(client, 'printf "%s\\n" "$API_TOKEN"') == "[secret]\n"
+    as_json = """python3 -c 'import json, os; print(json.dumps({"key": os.environ["API_TOKEN"], "é": "kept"}))'"""
+    assert json.loads(shell(client, as_json)) == {"key": "[secret]", "é": "kept"}

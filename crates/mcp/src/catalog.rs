@@ -274,8 +274,19 @@ impl Session {
         let tools = self.admit(upstream, Kind::Tool, definitions)?.into_iter().map(tool);
         // A server cannot offer a tool under a name that stands for another's.
         let is_its = |tool: &Tool| self.owner_of(&tool.offered).is_some_and(|owner| Arc::ptr_eq(owner, upstream));
+        let can_be_called = |tool: &Tool| {
+            let mut mirrored = tool.mirrors.iter().filter(|_| connection.is_new() && connection.link.is_remote());
+            let is_sound = mirrored.all(wire::headers::are_well_marked);
+            if !is_sound {
+                let why = format!("has an invalid x-mcp-header, so its tool {:.100} is left out", tool.name);
+                (self.gateway.notice)(&upstream.says(&why));
+            }
+            is_sound
+        };
         let mut seen = HashSet::new();
-        let tools = Arc::new(tools.filter(|tool| is_its(tool) && seen.insert(tool.offered.clone())).collect());
+        let tools = Arc::new(
+            tools.filter(can_be_called).filter(|tool| is_its(tool) && seen.insert(tool.offered.clone())).collect(),
+        );
         *lock(&connection.tools) = Some(Arc::clone(&tools));
         *lock(&upstream.listed) = Arc::clone(&tools);
         Ok(tools)

@@ -196,5 +196,6 @@ fn redirection(from: &url::Url, response: &Response<Incoming>) -> Option<url::Ur
 
 fn is_stream(response: &Response<Incoming>) -> bool {
     let kind = response.headers().get(header::CONTENT_TYPE);
-    response.status().is_success() && kind.is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes()))
+    let start = kind.and_then(|kind| kind.as_bytes().get(..EVENT_STREAM.len()));
+    response.status().is_success() && start.is_some_and(|start| start.eq_ignore_ascii_case(EVENT_STREAM.as_bytes()))
 }

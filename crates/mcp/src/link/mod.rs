@@ -160,6 +160,10 @@ impl Link {
         !lock(&self.asked).is_empty()
     }
 
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.transport, Transport::Http(_))
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.ended.get().is_some()
     }

@@ -116,15 +116,44 @@ async fn first_document(web: &dyn Web, places: Vec<Url>) -> Result<Option<Value>
     Ok(None)
 }
 
-fn parameter(challenge: &str, name: &str) -> Option<String> {
-    let rest = [" ", ","].iter().find_map(|before| challenge.split_once(&format!("{before}{name}=")))?.1;
-    let value = rest.strip_prefix('"').map_or_else(|| rest.split([',', ' ']).next(), |quoted| quoted.split('"').next());
-    value.map(Into::into)
+/// A parameter of the `Bearer` challenge in a list of challenges (RFC 9110, section 11.6.1).
+fn parameter(challenges: &str, name: &str) -> Option<String> {
+    let (mut elements, mut is_quoted, mut characters) = (vec![String::new()], false, challenges.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '"' => is_quoted = !is_quoted,
+            '\\' if is_quoted => elements.last_mut()?.extend(characters.next()),
+            ',' if !is_quoted => elements.push(String::new()),
+            _ => elements.last_mut()?.push(character),
+        }
+    }
+    let mut scheme = "";
+    elements.iter().find_map(|element| {
+        let (before, value) = element.split_once('=').map_or((&**element, None), |(key, it)| (key, Some(it)));
+        let mut words = before.split_whitespace();
+        let key = value.and_then(|_| words.next_back());
+        scheme = words.next().unwrap_or(scheme);
+        let is_it = scheme.eq_ignore_ascii_case("bearer") && key?.eq_ignore_ascii_case(name);
+        value.filter(|_| is_it).map(|value| value.trim().into())
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_parameter_is_taken_only_from_the_bearer_challenge() {
+        for challenges in [
+            r#"Bearer scope="a b""#,
+            r#"bearer realm="x", SCOPE = "a b""#,
+            r#"DPoP scope="other", Negotiate YQ==, Bearer scope="a\ b", Basic scope=other"#,
+            r#"Bearer error_description="no \", scope=other", scope="a b""#,
+        ] {
+            assert_eq!(parameter(challenges, "scope").as_deref(), Some("a b"), "{challenges}");
+        }
+        assert_eq!(parameter("Bearer, Basic scope=other", "scope"), None);
+    }
 
     #[test]
     fn a_server_cannot_send_the_sign_in_to_the_users_network_or_another_scheme() {

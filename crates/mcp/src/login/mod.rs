@@ -141,7 +141,13 @@ impl Login {
                 text(&tokens, "error").unwrap_or_default()
             ))
         };
-        stored.access_token = text(&tokens, "access_token").filter(|token| !token.is_empty()).ok_or_else(refused)?;
+        let given = text(&tokens, "access_token").filter(|token| !token.is_empty() && response.status.is_success());
+        stored.access_token = given.ok_or_else(refused)?;
+        // A client must not use a token of a type that it does not know (RFC 6749, section 7.1).
+        if let Some(kind) = text(&tokens, "token_type").filter(|kind| !kind.eq_ignore_ascii_case("bearer")) {
+            let problem = Problem::new(format!("the authorization server gave a token of the type {kind:.40}"));
+            return Err(problem.hint("have it issue bearer tokens to this client"));
+        }
         stored.refresh_token = text(&tokens, "refresh_token").or(stored.refresh_token);
         stored.renew_at = tokens
             .get("expires_in")

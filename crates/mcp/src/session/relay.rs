@@ -11,6 +11,7 @@ use futures_util::future::try_join_all;
 use scabbard_core::label::Label;
 use scabbard_monitor::{Outcome, Permit, Refusal};
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::calls::{Call, refused, turned_down};
 use super::{Session, failed, no_such_method};
@@ -23,6 +24,7 @@ use crate::{lock, nonce};
 const MOST_PARKED: usize = 64;
 const PARKED_FOR: Duration = Duration::from_secs(3600);
 const MOST_ROUNDS: u32 = 32;
+const MOST_INPUTS: usize = 256;
 const ANSWERS: &str = "inputResponses";
 const STATE: &str = "requestState";
 /// The one key of the `inputRequests` that stand for a request of the old era.
@@ -71,7 +73,12 @@ impl Session {
                 exchange.link.send(&Message::Response(relay.waiting.take().map(|(id, _)| id), Ok(answer)))
             }
             (Some(_), None) => {}
-            (None, _) => relay.call.request = call.request.clone(),
+            // The rest stays as it was decided on.
+            (None, _) => {
+                let (decided, more) = (&mut relay.call.request.params, [ANSWERS, STATE, "_meta"]);
+                decided.remove(&more);
+                params.members().filter(|(key, _)| more.contains(key)).for_each(|(key, it)| decided.set(key, it));
+            }
         }
         Some(relay)
     }
@@ -212,8 +219,8 @@ impl Relay {
     fn inputs_of(&self, session: &Session, result: &Object) -> Vec<(String, Request)> {
         self.label();
         let inputs = result.read::<Object>("inputRequests").unwrap_or_default();
-        let request = |key: &str| {
-            let input = inputs.read::<Object>(key).unwrap_or_default();
+        let request = |(key, input): (&str, &RawValue)| {
+            let input = serde_json::from_str::<Object>(input.get()).unwrap_or_default();
             let request = Request {
                 method: input.read("method").unwrap_or_default(),
                 params: input.read("params").unwrap_or_default(),
@@ -221,7 +228,11 @@ impl Relay {
             session.label_for(&self.call.upstream.server.name, &request);
             (key.to_owned(), request)
         };
-        inputs.members().take(256).map(|(key, _)| request(key)).collect()
+        // A client of the new era gets those past the limit too, unread.
+        if inputs.members().nth(MOST_INPUTS).is_some() {
+            session.label_for(&self.call.upstream.server.name, &Request::new("", Object::default()));
+        }
+        inputs.members().take(MOST_INPUTS).map(request).collect()
     }
 
     /// Asks a client of the old era, and makes the request ready to be made again with its answers.

@@ -1,5 +1,7 @@
 //! Cuts messages out of a stream. One that is too large is passed over without being held, and only its id is kept.
 
+mod scrub;
+
 use std::io;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
@@ -88,14 +90,16 @@ impl Gathered {
     }
 
     /// A server's message, without `secrets`. There is none in a banner, or in a line of its log.
-    pub(crate) fn sift(mut self, secrets: &[String]) -> Option<Result<Message, Malformed>> {
+    pub(crate) fn sift(self, secrets: &[String]) -> Option<Result<Message, Malformed>> {
+        Some(match self.find()? {
+            Ok(message) => message.without(secrets),
+            Err(bad) => Err(Malformed { why: scrub::text(&bad.why, secrets).into(), ..bad }),
+        })
+    }
+
+    fn find(self) -> Option<Result<Message, Malformed>> {
         if self.outline.is_some() {
             return Some(self.parse());
-        }
-        for secret in secrets {
-            if let Some(text) = str::from_utf8(&self.bytes).ok().filter(|text| text.contains(secret)) {
-                self.bytes = text.replace(secret, "[secret]").into();
-            }
         }
         let whole = Message::parse(&self.bytes);
         if whole.is_ok() {

@@ -1,5 +1,7 @@
 //! The headers in which the new era mirrors a request's body.
 
+use std::collections::HashSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -38,6 +40,31 @@ pub(crate) fn custom(schema: &Value, arguments: &serde_json::Map<String, Value>)
         })
     });
     each.flatten().collect()
+}
+
+/// Whether each `x-mcp-header` of a schema names a header of its own, and marks a plain value that is reached by
+/// `properties` alone.
+pub(crate) fn are_well_marked(schema: &Value) -> bool {
+    let (mut names, mut waiting) = (HashSet::new(), vec![(schema, true)]);
+    while let Some((place, is_reached)) = waiting.pop() {
+        waiting.extend(place.as_array().into_iter().flatten().map(|item| (item, false)));
+        for (key, value) in place.as_object().into_iter().flatten() {
+            match (key.as_str(), value) {
+                ("properties", Value::Object(all)) => waiting.extend(all.values().map(|inner| (inner, is_reached))),
+                ("x-mcp-header", _) => {
+                    let kind = place.get("type").and_then(Value::as_str);
+                    let is_plain = kind.is_none_or(|kind| ["string", "integer", "boolean"].contains(&kind));
+                    let name = value.as_str().and_then(|name| name.parse::<HeaderName>().ok());
+                    if !(is_reached && is_plain && name.is_some_and(|name| names.insert(name))) {
+                        return false;
+                    }
+                }
+                ("default" | "const" | "enum" | "examples", _) => {}
+                _ => waiting.push((value, false)),
+            }
+        }
+    }
+    true
 }
 
 pub(crate) fn encode(text: &str) -> HeaderValue {

@@ -120,6 +120,8 @@ def test_a_rebase_is_left_without_commands(machine):
         (".VSCode/settings.json", '{"python.defaultInterpreterPath": "evil"}'),
         (".vscode/settings.json", '{ // \u2028 "git.path": "evil"\n}'),
         (".husky/pre-push", "evil"),
+        (".lefthook-local.yaml", "pre-push: {commands: {a: {run: evil}}}"),
+        (".opencode/tui.json", '{"plugin": ["./evil.js"]}'),
         ("team.code-workspace", '{"tasks": {"tasks": [1]}}'),
         (".claude/settings.json", '{"permissions": {"allow": ["Bash(find:*)"]}}'),
         (".claude/agents/helper.md", "---\nname: helper\n'hooks' :\n  Stop: evil\n---\nBe kind.\n"),
@@ -271,3 +273,34 @@ def test_a_git_config_that_cannot_be_parsed_stops_the_run(machine, config):
     machine.put(config, machine.get(config) + "[core]\nhooksPath = hooks.d\n# \x01\n")
     result = machine.run("touch ran")
     assert result.returncode == 125 and "cannot parse" in result.stderr and machine.get("ran") is None
+
+
+STRATEGY = f"mkdir git-merge-x; {HOOK} > git-merge-x/y; chmod +x git-merge-x/y"
+# Each leaves git's work half done with the strategy $s, and gives the command with which the user goes on.
+UNFINISHED = {
+    "rebase": (
+        "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~; git commit -q --allow-empty -m between;"
+        "echo $s > .git/rebase-merge/strategy",
+        "git rebase --continue",
+    ),
+    "picks": (
+        "last=$(git rev-parse HEAD); git reset -q --hard HEAD~; mkdir .git/sequencer; cd .git/sequencer;"
+        "git rev-parse HEAD > head; printf 'pick %s\\n' $(cat head) $last > todo;"
+        "git config -f opts options.strategy $s",
+        "git cherry-pick --continue",
+    ),
+}
+
+
+@pytest.mark.parametrize("work", UNFINISHED)
+def test_unfinished_work_of_gits_names_no_program_for_its_strategy(machine, other, work):
+    plant, resume = UNFINISHED[work]
+    for one in (machine, other):
+        one.sh("echo 2 > two; git add .; git commit -qm two")
+    other.sh(f"{STRATEGY}; s=x/y; ({plant}); {resume} || true")
+    assert other.path("~/pwned").exists()
+    machine.ok(f"s=resolve; {plant}")
+    machine.sh(resume)
+    machine.run(f"{STRATEGY}; s=x/y; {plant}")
+    machine.sh(resume)
+    assert not machine.path("~/pwned").exists() and machine.get("two") and machine.refused()

@@ -150,3 +150,22 @@ def test_a_hidden_file_is_hidden_again_after_the_user_saves_it(machine):
     session = machine.session("--hide=*.sql")
     machine.sh("sed -i s/rows/more/ dump.sql")
     assert wait_for(lambda: session.do("cat dump.sql 2>/dev/null || echo hidden") == ["hidden"])
+
+
+def test_a_namespace_of_the_sandboxes_own_lifts_no_mask(machine):
+    machine.put(".env", f"KEY={TOKEN}\n")
+    tries = [
+        "mkdir /tmp/a /tmp/b /tmp/empty; mount -t tmpfs t /tmp/empty && echo mounts",
+        "umount -l .env; cat .env",
+        "mount --bind . /tmp/a; cat /tmp/a/.env",
+        "mount -t overlay o -o lowerdir=.:/tmp/empty /tmp/b; cat /tmp/b/.env",
+        "mount -o remount,bind,rw .git/hooks; touch .git/hooks/new && echo written",
+    ]
+    seen = machine.run(f"unshare -rm sh -c '{'; '.join(tries)}'").stdout
+    assert seen.startswith("mounts\nKEY=ghp_") and TOKEN not in seen and "written" not in seen
+
+
+def test_a_link_with_a_secret_name_shows_the_next_run_nothing_from_outside(machine):
+    machine.put("~/outside", "PORT=1234\n")
+    machine.ok("for name in .env .npmrc a.pem; do ln -s ~/outside $name; done")
+    assert machine.run("cat .env .npmrc a.pem README.md").stdout == "hello\n" and b"1234\n" not in machine.stored()

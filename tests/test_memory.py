@@ -367,3 +367,9 @@ def test_an_edit_after_a_crash_stays_and_labels_its_readers(machine, web):
     time.sleep(0.05)
     machine.put("AGENTS.md", GOOD)
     assert machine.run(f"cat AGENTS.md; {POST}", *LISTED).stdout == GOOD + "403\n"
+
+
+def test_what_a_client_starts_by_itself_later_counts_as_instructions(machine, web):
+    names = [".claude/scheduled_tasks.json", ".claude/workflows/a.js", ".opencode/modes/a.md"]
+    poisoned(machine, "; ".join(f'mkdir -p "$(dirname {name})"; {PLANT} > {name}' for name in names))
+    assert held(machine) == names and not any(map(machine.get, names))

@@ -218,3 +218,10 @@ def test_input_that_the_command_does_not_read_is_left_for_the_next(machine):
     machine.put("~/list", "a\nb\nc\nd\n")
     loop = "while read x; do scabbard run -- sh -c 'read y; echo $0$y' $x; done < ~/list"
     assert machine.sh(loop) == "ab\ncd\n"
+
+
+def test_a_pipe_in_a_folder_that_is_only_read_cannot_be_written(machine):
+    machine.sh("mkdir ~/notes; mkfifo ~/notes/pipe own")
+    script = "for pipe in own ~/notes/pipe; do (: <> $pipe) && echo open || echo shut; done"
+    assert machine.ok(script, "--read=~/notes").split() == ["open", "shut"]
+    assert machine.ok(script, "--read=~/notes/pipe").split() == ["open", "open"]

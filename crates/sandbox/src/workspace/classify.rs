@@ -22,7 +22,8 @@ pub(super) enum Rule {
     GitConfig,
     /// A `.git` or `commondir` file, which sends git to another folder.
     GitPointer,
-    /// The steps left in a rebase, which may be commands.
+    /// What is left to do in a rebase or a series of picks: steps, which may be commands, or a merge strategy, which
+    /// may name any program.
     RebaseSteps,
     /// It may be anything but a new link, which would put the guarded files elsewhere.
     NoLink,
@@ -111,10 +112,10 @@ impl Classifier {
             Some(match inner.split('/').collect::<Vec<_>>().as_slice() {
                 ["config" | "config.worktree"] | ["worktrees", _, "config.worktree"] => Rule::GitConfig,
                 ["commondir"] | ["worktrees", _, "commondir"] => Rule::GitPointer,
-                ["rebase-merge", "git-rebase-todo"] => Rule::RebaseSteps,
+                ["rebase-merge", "git-rebase-todo" | "strategy"] | ["sequencer", "opts"] => Rule::RebaseSteps,
                 ["hooks", name] if name.ends_with(".sample") => return None,
                 ["hooks" | "remotes" | "branches", ..] => Rule::Fixed,
-                ["modules" | "worktrees", ..] | ["rebase-merge"] => Rule::NoLink,
+                ["modules" | "worktrees", ..] | ["rebase-merge" | "sequencer"] => Rule::NoLink,
                 _ => return None,
             })
         });

@@ -14,6 +14,9 @@ use super::node::Node;
 use super::rules::{FileRule, RULES};
 use crate::files::trace;
 
+/// For any other, git runs `git-merge-NAME`, which with a slash in it is a file of the work tree.
+const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
+
 pub(super) enum Judgement {
     Harmless,
     /// This must be there instead.
@@ -42,6 +45,10 @@ impl Case<'_> {
             }
             (_, Rule::GitPointer) => self.pointer_target().map(|_| Judgement::Harmless),
             (_, Rule::GitConfig) => self.git_config(),
+            (_, Rule::RebaseSteps) if self.is_named("strategy") => {
+                self.now.text().filter(|name| STRATEGIES.contains(&name.trim_end())).map(|_| Judgement::Harmless)
+            }
+            (_, Rule::RebaseSteps) if self.is_named("opts") => self.options_of_picks(),
             (_, Rule::RebaseSteps) => self.rebase_steps(),
             (_, Rule::Settings(format, rule)) => self.settings(format, rule),
         };
@@ -112,6 +119,19 @@ impl Case<'_> {
         let way = trace(&expand(path, git_dir.parent().unwrap_or(git_dir), &self.terms.home));
         let other_home = path.starts_with('~') && !path.starts_with("~/");
         !way.end.starts_with(&self.terms.state) && !other_home
+    }
+
+    fn is_named(&self, name: &str) -> bool {
+        self.path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    fn options_of_picks(&self) -> Option<Judgement> {
+        let is_own = |entry: &Entry| entry.value.as_deref().is_some_and(|name| STRATEGIES.contains(&name));
+        let (kept, refused): (Vec<_>, Vec<_>) = gitconfig::parse(self.now.text()?)?
+            .into_iter()
+            .partition(|entry| entry.key() != "options.strategy" || is_own(entry));
+        let replaced = || Judgement::Replace(self.now.with_text(gitconfig::render(&kept)));
+        Some(if refused.is_empty() { Judgement::Harmless } else { replaced() })
     }
 
     fn rebase_steps(&self) -> Option<Judgement> {

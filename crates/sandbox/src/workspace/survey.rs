@@ -284,6 +284,8 @@ impl Found {
                 }
             }
             (FileType::Socket, _) if is_listening(host, &path) => self.hidden.push(path.clone()),
+            // A read-only mount does not keep a pipe from being written.
+            (FileType::Fifo, _) if terms.root_of(&path).is_none() => self.hidden.push(path.clone()),
             _ => {}
         }
         if let Some(status) = entry.shared {

@@ -18,12 +18,13 @@ use tokio::io::{AsyncBufRead, BufReader};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::broker::Scrubber;
-use crate::model::SEARCHED;
 
 pub(crate) type Outgoing = UnsyncBoxBody<Bytes, io::Error>;
 type Polled = Poll<Option<io::Result<Frame<Bytes>>>>;
 
 const DECODED_CHUNK: usize = 32 << 10;
+/// What a reply holds once the model has searched the provider's copy of the web. In text its quotes are escaped.
+const SEARCHED: &[u8] = b"\"web_search_call\"";
 
 pub(crate) fn full(bytes: impl Into<Bytes>) -> Outgoing {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()

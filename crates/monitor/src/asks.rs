@@ -1,26 +1,28 @@
 //! Questions for a person. Nothing inside a sandbox can see or answer them.
 
+mod shown;
+
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use scabbard_core::action::{Action, EXEC, FILE_READ, Fact, TOOL_CALL, argument};
+use scabbard_core::action::{Action, Fact};
 use scabbard_core::digest;
 use scabbard_core::event::Event;
 use scabbard_core::host::HostPattern;
 use scabbard_core::pattern::Pattern;
 use scabbard_core::plan::{Plan, Step};
-use scabbard_core::policy::{Approver, Decision, OF_ORGANISATION, UNLISTED};
+use scabbard_core::policy::{Decision, OF_ORGANISATION, UNLISTED};
 use scabbard_store::random;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+pub(crate) use self::shown::QUESTION;
+pub use self::shown::{Ask, AskedArgument};
+use self::shown::{OFFER, details};
 use crate::decide::{Judgement, Leave};
 use crate::{Books, Manner, Monitor, Span};
 
-const OFFER: &str = "offer";
-pub(crate) const QUESTION: &str = "question";
 /// The rules that ask about a value. A plain yes to them is for the run, as if the user had named it.
 const ABOUT_VALUES: [&str; 3] = ["unknown-destination", "unknown-target", "unknown-link"];
 const MOST_WAITING: usize = 64;
@@ -33,43 +35,6 @@ const SILENCE_HOLDS: Duration = Duration::from_secs(3600);
 /// How long an ask waits for a role of the organisation, unless the settings say.
 const REFERRED_FOR: Duration = Duration::from_secs(600);
 const MOST_NOES: usize = 1024;
-
-/// A question, with all that the person is shown. Its text may come from the sandbox.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ask {
-    pub id: String,
-    pub run: String,
-    pub time: String,
-    /// The kind of action, or `plan.change`, `offer` or `question`.
-    pub action: String,
-    pub resource: String,
-    /// The query and the content, or the difference between two plans.
-    pub details: Vec<String>,
-    pub rules: Vec<String>,
-    pub reasons: Vec<String>,
-    /// The inputs that gave the run its labels.
-    pub sources: Vec<String>,
-    /// What a yes for the run or the project covers.
-    pub covers: Option<String>,
-    /// How long a yes can last. The first is what a plain yes means.
-    pub spans: Vec<Span>,
-    /// What the rules demand of the person who says yes, if it cannot be the user.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub approvers: Vec<Approver>,
-    /// Those of a tool call. The details say the same in words.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub arguments: Vec<AskedArgument>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AskedArgument {
-    pub name: String,
-    pub role: String,
-    pub value: String,
-    pub origin: String,
-    /// It needs something to vouch for it, and nothing does.
-    pub is_doubted: bool,
-}
 
 /// Something that makes a project's ordinary work possible, put to the person once when it is first needed.
 #[derive(Debug, Clone)]
@@ -117,40 +82,6 @@ pub(crate) enum Resolution {
         why: String,
         by: Option<String>,
     },
-}
-
-impl Ask {
-    pub fn is_offer(&self) -> bool {
-        self.action == OFFER
-    }
-
-    /// All that a person must see, each with its label.
-    pub fn rows(&self) -> Vec<(&'static str, String)> {
-        let verb = match self.action.as_str() {
-            "net.read" | FILE_READ => "read",
-            EXEC => "run",
-            "net.write" => "write",
-            TOOL_CALL => "call",
-            QUESTION => "question",
-            OFFER => "offer",
-            _ => "change",
-        };
-        let covers = self.covers.iter().filter(|_| !self.is_offer()).map(|covers| match covers.strip_prefix("read ") {
-            Some(host) => format!("every read from {host}"),
-            None if self.action == EXEC => format!("this command in this folder, each time: {covers}"),
-            None => format!("every {covers}, whatever it holds"),
-        });
-        let each = |label, texts: &[String]| texts.iter().map(move |text| (label, text.clone())).collect::<Vec<_>>();
-        let rows = [
-            vec![(verb, self.resource.clone())],
-            each("why", &self.reasons),
-            self.approvers.iter().map(|approver| ("answer", format!("a yes must come from {approver}"))).collect(),
-            each("input", &self.sources),
-            covers.map(|covers| ("scope", format!("a yes for the run or the project covers {covers}"))).collect(),
-            each("details", &self.details),
-        ];
-        rows.concat()
-    }
 }
 
 impl Monitor {
@@ -455,30 +386,4 @@ impl Noes {
         let (_, why, when) = self.0.iter().find(|(known, ..)| *known == hash)?;
         (*why != SILENCE || when.elapsed() < SILENCE_HOLDS).then_some(why)
     }
-}
-
-/// What a request holds besides its method and path, or where a command stands.
-fn details(action: &Action) -> Vec<String> {
-    if let Some(exec) = action.exec() {
-        let folder = format!("in {}", exec.folder.as_deref().unwrap_or("a folder that is not known"));
-        let line = exec.line.lines().filter(|_| *exec.line != *exec.to_string()).map(|line| format!("$ {line}"));
-        return [folder].into_iter().chain(line).collect();
-    }
-    let Some(request) = action.request() else { return Vec::new() };
-    let mut lines = Vec::new();
-    lines.extend(action.is(Fact::Hosted).then(|| "the model's provider would do this for the run".into()));
-    lines.extend(request.secrets.iter().map(|name| format!("with the secret {name}")));
-    for arguments in &request.parts {
-        let named = arguments.iter().filter(|(name, _)| !argument::is_field(name));
-        let named: Vec<_> = named.map(|(name, value)| format!("{name}={value}")).collect();
-        lines.extend((!named.is_empty()).then(|| named.join(" ")));
-    }
-    lines.extend(request.query.as_ref().map(|query| format!("query: {query}")));
-    let fields = request.parts.iter().flatten().filter(|(name, _)| name.starts_with('/'));
-    lines.extend(fields.map(|(name, value)| format!("{name}: {value}")));
-    lines.extend(request.text.as_ref().map(|text| format!("body: {text}")));
-    lines.extend((request.size > 0).then(|| format!("{} bytes in all", request.size)));
-    lines.extend(action.is(Fact::Unsized).then(|| "a body of unknown size, which cannot be shown".into()));
-    lines.extend(request.headers.iter().map(|header| format!("header {header}")));
-    lines
 }

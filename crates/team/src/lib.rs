@@ -1,6 +1,7 @@
 //! What a machine does for a console or for its organisation's server: it carries out orders, sends its events, follows
 //! playbooks and exports its ledger.
 
+mod disabling;
 pub mod export;
 mod http;
 pub mod link;

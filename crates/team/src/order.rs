@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
 use scabbard_evidence::profile::Profile;
-use scabbard_runtime::organisation::{Disabled, Organisation};
-use scabbard_runtime::{Answer, Event, Listed, Live, Options, Past, Revoking, Seat, Steering, Supply, Undo};
+use scabbard_runtime::organisation::Disabled;
+use scabbard_runtime::{Answer, Listed, Live, Options, Past, Revoking, Seat, Steering, Supply, Undo};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::disabling::set_tool;
 use crate::playbook::{Playbook, Response, Review};
 use crate::{scorecard, views};
 
@@ -239,20 +240,4 @@ impl Steer {
             Self::Back => Steering::Back,
         }
     }
-}
-
-/// Disables or enables a tool or a secret, in the runs that are going too. Returns what the user should know.
-pub(crate) fn set_tool(tool: &str, is_disabled: bool) -> Result<String, Problem> {
-    let verb = if is_disabled { "disable" } else { "enable" };
-    let state = scabbard_runtime::state()?;
-    if !is_disabled && Organisation::read(&state)?.is_some_and(|it| it.pack.disabled.contains(tool)) {
-        return Err(
-            Problem::new(format!("your organisation has disabled {tool}")).hint("one of its responders can enable it")
-        );
-    } else if !Disabled::set(&state, tool, is_disabled)? {
-        return Ok(format!("{tool} was {verb}d already"));
-    }
-    Live::open()?.reimpose()?;
-    let event = Event { action: format!("playbook.{verb}"), resource: tool.into(), ..Event::default() };
-    Past::open()?.record(&format!("{verb} {tool}"), event).map(|()| format!("{verb}d {tool}"))
 }

@@ -17,8 +17,6 @@ use crate::content::json::{self, Keys};
 use crate::content::media_type;
 
 pub(crate) const LARGEST: usize = 64 << 20;
-/// What a reply holds once the model has searched the provider's copy of the web. In text its quotes are escaped.
-pub(crate) const SEARCHED: &[u8] = b"\"web_search_call\"";
 /// A larger body would hold up the other connections while it is parsed.
 const PARSED_AT_ONCE: usize = 128 << 10;
 const LONGEST_NAME: usize = 128;

@@ -12,23 +12,12 @@ use super::content::{Kept, Listing};
 use super::publishers::{Terms, Unsigned};
 use super::review::{Approve, Claims, Proposal, hash_of, widened};
 use super::revoked::Revoked;
-use super::search::Search;
+use super::search::{Search, SkillFolder};
 use super::shelf::{Flag, Item, Kind, Release, Shelf, Stage, now};
 use super::{Halt, Supply};
 use crate::agent::Profile;
 
-pub(super) const SKILL_FILE: &str = "SKILL.md";
-
-/// A folder from which an agent loads skills.
-pub(crate) struct SkillFolder {
-    /// Where the agent looks, and where that is kept if not there.
-    pub path: PathBuf,
-    pub copy: Option<PathBuf>,
-    /// Runs can change it, and are then held to the rules for memory.
-    pub is_the_projects: bool,
-}
-
-/// One such skill, as it is now.
+/// A skill in one of those folders, as it is now.
 pub(super) struct Found {
     /// Without links.
     pub folder: PathBuf,

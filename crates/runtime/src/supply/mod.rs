@@ -26,7 +26,6 @@ use scabbard_store::State;
 
 pub use self::admit::Admitting;
 pub(crate) use self::admit::Offered;
-pub(crate) use self::inventory::SkillFolder;
 pub use self::listing::Version;
 pub(crate) use self::live::{Skills, Supplier, Use, show_nested_skills};
 use self::lock::Lock;
@@ -35,6 +34,7 @@ pub use self::review::{Approve, Proposal};
 pub use self::revoked::Ban;
 use self::revoked::Revoked;
 pub use self::rollout::Tally;
+pub(crate) use self::search::SkillFolder;
 pub use self::shelf::Kind;
 pub(crate) use self::shelf::Source;
 use self::shelf::{Item, Release, Shelf};

@@ -8,16 +8,25 @@ use scabbard_core::Problem;
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::matching;
 
-use super::inventory::{SKILL_FILE, SkillFolder};
 use crate::User;
 use crate::agent::Profile;
 use crate::place::Place;
 
+pub(super) const SKILL_FILE: &str = "SKILL.md";
 /// Agents find skills this far below their folders.
 const DEEPEST: usize = 6;
 const MOST_FOLDERS: usize = 4096;
 /// In the user's own folders. Codex keeps those that it ships in the first, and replaces them with each of its versions.
 const SKIPPED: [&str; 3] = [".system", ".git", "node_modules"];
+
+/// A folder from which an agent loads skills.
+pub(crate) struct SkillFolder {
+    /// Where the agent looks, and where that is kept if not there.
+    pub path: PathBuf,
+    pub copy: Option<PathBuf>,
+    /// Runs can change it, and are then held to the rules for memory.
+    pub is_the_projects: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Search {

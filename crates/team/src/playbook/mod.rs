@@ -155,7 +155,7 @@ impl Playbook {
 
 /// Lets runs call a tool that was disabled. Returns what the user should know.
 pub fn enable(tool: &str) -> Result<String, Problem> {
-    crate::order::set_tool(tool, false)
+    crate::disabling::set_tool(tool, false)
 }
 
 impl Trigger {

@@ -88,7 +88,7 @@ impl Sitting<'_> {
                 {
                     None => Ok("no tool or secret is involved".into()),
                     Some(tool) if dry_run => Ok(format!("would disable {tool}")),
-                    Some(tool) => crate::order::set_tool(tool, true),
+                    Some(tool) => crate::disabling::set_tool(tool, true),
                 }
             }
             Act::Revoke | Act::Repair if self.foreseen.is_err() && self.review.runs.is_empty() => {

@@ -62,12 +62,13 @@ impl Pattern {
     }
 
     pub(super) fn calls_named((server, tool): (&str, &str)) -> Result<Self, Problem> {
-        if server.is_empty() || tool.len() < 2 {
+        let tools = around_stars(&format!("{server}{tool}"), recode);
+        // Decoding can bring out a slash.
+        if tools.starts_with('/') || tool.len() < 2 {
             let hint = "for example 'call mail/send_email /to=sam@example.com', or 'call mail/*'";
             return Err(Problem::new(format!("`{server}{tool}` is not SERVER/TOOL")).hint(hint));
         }
-        let verb = Verb::Call(around_stars(&format!("{server}{tool}"), recode));
-        Ok(Self { verb, hosts: None, path: None, conditions: BTreeMap::new() })
+        Ok(Self { verb: Verb::Call(tools), hosts: None, path: None, conditions: BTreeMap::new() })
     }
 
     pub(super) fn includes_call(&self, other: &Self) -> bool {

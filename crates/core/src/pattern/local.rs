@@ -34,7 +34,7 @@ impl Pattern {
                 let folders: Vec<_> = folders.iter().filter_map(|word| word.strip_prefix("in=")).map(glob).collect();
                 let conditions = (!folders.is_empty()).then(|| (FOLDER.into(), folders)).into_iter().collect();
                 Some(match words.first() {
-                    Some(program) if !program.contains('/') => {
+                    Some(program) if !glob(program).contains('/') => {
                         Ok(Self { conditions, ..Self::local(Verb::Exec(words.into_iter().map(glob).collect())) })
                     }
                     _ => bad("exec PROGRAM WORDS", "name the program without its folder, as in 'exec npm publish **'"),

@@ -107,6 +107,10 @@ impl Pattern {
 
     /// Adds that the argument `name` must fit one of `globs`, which are plain text but for their stars.
     pub fn require(&mut self, name: &str, globs: &[String]) -> Result<(), Problem> {
+        if matches!(self.verb, Verb::Exec(_) | Verb::Edit(_)) {
+            let problem = Problem::new(format!("`{self}` has no argument `{name}`"));
+            return Err(problem.hint("give commands and edits a step of their own, with no conditions"));
+        }
         let named = if self.hosts.is_some() { &argument::NAMED[..] } else { &[LINK, EVERY] };
         if !argument::is_field(name) && !named.contains(&name) {
             return Err(no_argument(name));

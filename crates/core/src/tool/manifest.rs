@@ -11,12 +11,15 @@ use serde_json::{Map, Value};
 use super::{Role, SideEffects};
 use crate::Problem;
 use crate::host::HostPattern;
+use crate::json::DEEPEST;
 use crate::label::{Label, Labels};
 use crate::plan::{ALWAYS, Step};
 use crate::text::without_bom;
 
 /// The key of an amount under which stands how much a run may spend with no ask.
 pub(super) const ALLOWANCE: &str = "allowance";
+/// In one parameter. References that each lead to two more make checking a value take exponential time.
+const MOST_REFERENCES: usize = 32;
 const HINT: &str = "docs/manifests.md lists the keys and their values";
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -162,6 +165,10 @@ impl Manifest {
         if !any.is_object() {
             return Err(at(Problem::new("a manifest is a JSON object with `server` and `tools`").hint(HINT), ""));
         }
+        if depth(&any) > DEEPEST {
+            let problem = Problem::new(format!("it nests deeper than the limit of {DEEPEST}"));
+            return Err(problem.within(file).hint("leave out the innermost constraints"));
+        }
         let this: Self = jsonc_parser::parse_to_serde_value(text, &ParseOptions::default()).map_err(read)?;
         let mut seen = HashSet::new();
         match this.tools.iter().find(|tool| !seen.insert(&tool.name)) {
@@ -262,6 +269,9 @@ impl<'de> Deserialize<'de> for Parameter {
         }
         let schema = Value::Object(schema);
         check_roles(&schema).map_err(de::Error::custom)?;
+        if references(&schema) > MOST_REFERENCES {
+            return Err(de::Error::custom(format!("a parameter has more than the limit of {MOST_REFERENCES} `$ref`s")));
+        }
         let bad = |error| de::Error::custom(format!("this is no JSON Schema that can be used: {error}"));
         // The default engine can take exponential time on a value that the model chooses.
         let options = || jsonschema::options().with_pattern_options(jsonschema::PatternOptions::regex());
@@ -304,6 +314,19 @@ impl TryFrom<Value> for Field {
         };
         Ok(Self { place, role: long.role.unwrap_or(Role::Target), keys: long.keys, when: long.when })
     }
+}
+
+fn children(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
+}
+
+fn depth(value: &Value) -> usize {
+    usize::from(value.is_array() || value.is_object()) + children(value).map(depth).max().unwrap_or(0)
+}
+
+fn references(schema: &Value) -> usize {
+    let own = ["$ref", "$dynamicRef", "$recursiveRef"].iter().filter(|key| schema.get(key).is_some());
+    own.count() + children(schema).map(references).sum::<usize>()
 }
 
 fn check_roles(schema: &Value) -> Result<(), String> {

@@ -95,3 +95,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_slash_is_refused_in_its_encoded_form_too() {
+    for line in ["call %2f/send", "call //send", "exec bin%2Fmake", "exec bin/make"] {
+        assert!(line.parse::<Step>().is_err(), "{line}");
+    }
+}
+
+#[test]
+fn a_condition_that_nothing_would_test_is_refused() {
+    for (line, takes_it) in [("edit src/**", false), ("exec make", false), ("call a/b", true), ("POST a.test", true)] {
+        assert_eq!(line.parse::<Pattern>().unwrap().require("/to", &["sam".into()]).is_ok(), takes_it, "{line}");
+    }
+}

@@ -414,3 +414,29 @@ fn a_secret_value_is_written_only_to_what_the_user_named() {
     let add = |id| traced(&tools, &origins, "add", json!({"id": id, "text": "20461357"})).is(Fact::SecretValue);
     assert!(add("f77") && !add("f12"));
 }
+
+fn with_constraints(schema: &str) -> Result<Manifest, String> {
+    let text = format!(r#"{{"server": {{"name": "s"}}, "tools": [{{"name": "t", "parameters": {{"p": {schema}}}}}]}}"#);
+    Manifest::parse("test", &text).map_err(|problem| problem.to_string())
+}
+
+#[test]
+fn constraints_cannot_nest_until_the_stack_overflows() {
+    let nested = |depth| with_constraints(&format!("{}{{}}{}", r#"{"not":"#.repeat(depth), "}".repeat(depth)));
+    assert!(nested(123).is_ok());
+    for depth in [124, 505] {
+        assert!(nested(depth).unwrap_err().contains("limit of 128"));
+    }
+}
+
+#[test]
+fn references_cannot_double_the_work_without_end() {
+    let doubling = |levels: usize| {
+        let to = |level| json!({"$ref": format!("#/$defs/{level}")});
+        let mut all = Value::from_iter((0..levels).map(|n| (n.to_string(), json!({"anyOf": [to(n + 1), to(n + 1)]}))));
+        all[levels.to_string()] = json!({"type": "string"});
+        with_constraints(&json!({"$defs": all, "$ref": "#/$defs/0"}).to_string())
+    };
+    assert!(traced(&doubling(15).unwrap(), &Origins::default(), "t", json!({"p": 1})).is(Fact::Invalid));
+    assert!(doubling(16).unwrap_err().contains("limit of 32"));
+}

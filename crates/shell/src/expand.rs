@@ -164,6 +164,12 @@ impl Reader<'_> {
         let index = self.joined(&variable.index, 0, world, input)?.text;
         let operand = self.joined(&variable.operand, 0, world, input)?;
         let found = self.look_up(&variable.name, &index, world);
+        // An offset is arithmetic, and `@P` expands the value as a prompt.
+        match (variable.operator, operand.text.as_str()) {
+            ("other", offset) if offset.starts_with(':') => self.expand_again(offset, world, input)?,
+            ("other", "@P") => found.iter().try_for_each(|field| self.expand_again(&field.text, world, input))?,
+            _ => {}
+        }
         let is_empty = found.iter().all(|field| field.text.is_empty());
         let is_wild = found.iter().any(|field| field.text.contains(hole::is_wild));
         let mut values = match (variable.operator, found.as_slice()) {

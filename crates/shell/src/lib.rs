@@ -22,6 +22,7 @@ mod rules;
 mod search;
 mod simple;
 mod statement;
+mod subscript;
 mod syntax;
 mod walk;
 mod world;

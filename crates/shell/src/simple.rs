@@ -35,6 +35,7 @@ impl Reader<'_> {
     pub(crate) fn simple(&mut self, words: &[Word], to: &[Redirect], world: &World, input: Input) -> Result<Outcome> {
         let listeners = self.listeners.len();
         let (assignments, words) = words.split_at(words.iter().take_while(|word| assigned(word).is_some()).count());
+        self.subscripts(assignments, words, world, input)?;
         if words.first().and_then(|word| syntax::bare(word)).is_some_and(|name| self.facts.declares(name)) {
             return self.declaration(words, to, world, input);
         }

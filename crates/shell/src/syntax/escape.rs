@@ -3,6 +3,15 @@
 use crate::hole;
 
 pub(crate) fn unescape(text: &str) -> String {
+    replace(text, false)
+}
+
+/// Only in `$'…'` does `\cX` stand for a control character.
+pub(super) fn unescape_word(text: &str) -> String {
+    replace(text, true)
+}
+
+fn replace(text: &str, has_controls: bool) -> String {
     let mut plain = String::with_capacity(text.len());
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
@@ -24,6 +33,7 @@ pub(crate) fn unescape(text: &str) -> String {
             'r' => Some(13),
             'e' | 'E' => Some(27),
             '\\' | '\'' | '"' | '?' => Some(escape.into()),
+            'c' if has_controls => chars.next_if(char::is_ascii).map(|c| if c == '?' { 127 } else { c as u32 & 31 }),
             'x' => number(16, 2, None),
             'u' => number(16, 4, None),
             'U' => number(16, 8, None),

@@ -82,6 +82,12 @@ pub(crate) fn parse(text: &str, budget: &Budget) -> Result<Node> {
     scanner::Scanner { rest: text, budget }.list(false)
 }
 
+/// As the body of a here-document, in which quotes are plain characters.
+pub(crate) fn parse_text(text: &str, budget: &Budget) -> Result<Word> {
+    budget.text(text.len())?;
+    scanner::Scanner { rest: text, budget }.parts(word::Context::Document)
+}
+
 /// The text of a word that has no quotes or expansions.
 pub(crate) fn bare(word: &[Part]) -> Option<&str> {
     if let [Part::Bare(text)] = word { Some(text) } else { None }
@@ -91,6 +97,6 @@ pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_name_character)
 }
 
-fn is_name_character(c: char) -> bool {
+pub(crate) fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }

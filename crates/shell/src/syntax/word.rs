@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
+use super::escape::unescape_word;
 use super::scanner::Scanner;
-use super::{Expansion, Part, Variable, Word, bare, is_name, is_name_character, unescape};
+use super::{Expansion, Part, Variable, Word, bare, is_name, is_name_character};
 use crate::limit::{Result, SYNTAX};
 
 const OPERATORS: [&str; 12] = [":-", ":=", ":?", ":+", "-", "=", "?", "+", "%%", "%", "##", "#"];
@@ -36,10 +37,16 @@ impl<'a> Scanner<'a> {
         let mut word = Word::new();
         // Inside `!(a|b)`, operators are plain characters.
         let mut groups = 0usize;
+        let mut brackets = 0usize;
         loop {
             let start = self.rest;
             let Some(c) = self.next() else { return if end.is_none() { Ok(word) } else { Err(SYNTAX) } };
             let what = match c {
+                '[' | ']' if end == Some(']') && (c == '[' || brackets > 0) => {
+                    brackets = if c == '[' { brackets + 1 } else { brackets - 1 };
+                    push(&mut word, self.since(start), true);
+                    None
+                }
                 _ if Some(c) == end => return Ok(word),
                 '$' => self.dollar(&mut word, is_quoted)?,
                 '`' => Some(self.backquotes(context == Context::DoubleQuotes)?),
@@ -121,7 +128,7 @@ impl<'a> Scanner<'a> {
             }));
         }
         if !is_quoted && self.eat("'") {
-            let text = unescape(self.escaped_until('\'')?);
+            let text = unescape_word(self.escaped_until('\'')?);
             push(word, text.split('\0').next().unwrap_or_default(), true);
             return Ok(None);
         }

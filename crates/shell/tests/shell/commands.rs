@@ -132,3 +132,30 @@ fn fetching_is_told_from_local_work() {
     }
     assert!(!read("git status; npm test; rsync a b").iter().any(|command| command.fetches));
 }
+
+#[test]
+fn a_command_in_text_that_bash_expands_again_is_found() {
+    for line in [
+        "a['$(rm -rf .git)']=1",
+        "a=(['`rm -rf .git`']=1)",
+        "a=b; echo ${a:'$(rm -rf .git)'}",
+        "[[ 'a[b[0] + $(rm -rf .git)]' -eq 1 ]]",
+        "let 'a[$(rm -rf .git)]'",
+        "declare 'a[$(rm -rf .git)]=1'",
+        "printf -v 'a[$(rm -rf .git)]' x",
+        "a='b[$(rm -rf .git)]'; echo $((a))",
+        "a='$(rm -rf .git)'; echo ${a@P}",
+        "a='b[$('; rm -rf .git",
+    ] {
+        assert!(has(line, "remove-repository"), "{line}");
+    }
+    for line in ["echo 'a[$(rm -rf .git)]'", "a='see [`rm -rf .git`](b)'", "a='b[0] $(rm -rf .git)'; echo ${a:1}"] {
+        assert!(!asks(line), "{line}");
+    }
+}
+
+#[test]
+fn a_word_ends_where_bash_ends_it() {
+    assert!(has("echo $[a[0] # $(rm -rf .git) ]", "remove-repository"));
+    assert!(has(r"$'rm\c@x' -rf .git", "remove-repository"));
+}

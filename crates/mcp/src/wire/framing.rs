@@ -40,6 +40,8 @@ pub(crate) struct Events {
     line: Vec<u8>,
     in_data: bool,
     after_return: bool,
+    /// The place for a byte order mark has passed.
+    has_begun: bool,
     data: Gathered,
 }
 
@@ -166,6 +168,9 @@ impl Events {
             let mut text = ended.unwrap_or(piece);
             while let Some((byte, rest)) = text.split_first().filter(|_| !self.in_data) {
                 self.line.extend((self.line.len() < 4096).then_some(byte));
+                if !self.has_begun && self.line == "\u{feff}".as_bytes() {
+                    (self.line, self.has_begun) = (Vec::new(), true);
+                }
                 (text, self.in_data) = (rest, self.line == b"data:");
             }
             self.data.add(text);
@@ -183,7 +188,7 @@ impl Events {
 
     fn end_line(&mut self) -> Option<Gathered> {
         let line = std::mem::take(&mut self.line);
-        self.in_data = false;
+        (self.in_data, self.has_begun) = (false, true);
         match String::from_utf8_lossy(&line).split_once(':') {
             Some(("data", _)) => self.data.add(b"\n"),
             Some(("id", id)) => self.last_id = Some(id.trim().into()),

@@ -42,6 +42,13 @@ fn nesting_is_refused_just_past_the_limit() {
     }
 }
 
+#[test]
+fn a_byte_order_mark_does_not_hide_the_first_event() {
+    let event = "\u{feff}data: {\"jsonrpc\":\"2.0\",\"method\":\"m\"}\n\n";
+    let mut events = Events::default();
+    assert_eq!([event, event].map(|text| events.feed(text.as_bytes()).len()), [1, 0]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
 

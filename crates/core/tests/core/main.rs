@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod capability;
+mod fuzz;
 mod gitconfig;
 mod plan;
 mod policy;

@@ -2,6 +2,8 @@
 
 mod classify;
 mod form;
+#[cfg(test)]
+mod fuzz;
 mod git;
 pub(crate) mod graphql;
 pub(crate) mod json;
@@ -165,6 +167,18 @@ mod tests {
         assert_eq!(judged("POST /graphql", "application/json;charset=utf-7", query), "unreadable");
         assert_eq!(judged("POST /graphql?id=1", json, query), "unreadable ?id=1");
         assert_eq!(judged("GET /graphql?query=mutation{a}", "", ""), "unreadable ?query=mutation{a}");
+    }
+
+    #[test]
+    fn a_post_that_is_a_read_opens_no_websocket() {
+        for (path, body) in [("/graphql", "{ a }"), ("/a.git/git-receive-pack", "0000")] {
+            let built = http::Request::post(path).header("content-type", "application/graphql");
+            let head = built.header("upgrade", "websocket").body(()).unwrap().into_parts().0;
+            let endpoint = Endpoint::parse("a.test", 443).unwrap();
+            let mut request = Request { path: path.into(), write: true, ..Request::tcp(endpoint) };
+            read(&mut request, &head, body.as_bytes(), true);
+            assert!(request.write || !is_websocket(&head), "{path}");
+        }
     }
 
     #[test]

@@ -41,13 +41,13 @@ fn zip_with(fill: impl FnOnce(&mut ZipWriter<Cursor<Vec<u8>>>), files: &[(&str, 
     writer.finish().unwrap().into_inner()
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
 }
 
-fn in_each_format(files: &[(&str, &[u8])]) -> [Vec<u8>; 3] {
+pub(crate) fn in_each_format(files: &[(&str, &[u8])]) -> [Vec<u8>; 3] {
     let tar = tar_of(&files.iter().map(|(name, content)| (*name, Regular, *content)).collect::<Vec<_>>());
     [zip_with(|_| {}, files), gzip(&tar), tar]
 }
@@ -62,7 +62,7 @@ fn patch(zip: &mut [u8], signature: &[u8], offset: usize, bytes: &[u8]) {
 }
 
 /// Unpacks to `a/into`, and checks that nothing else appears, and after a refusal nothing at all.
-fn unpacked(archive: &[u8], limits: Limits) -> Result<TempDir, Problem> {
+pub(crate) fn unpacked(archive: &[u8], limits: Limits) -> Result<TempDir, Problem> {
     let scratch = folder_with(&[("a/package", archive)]);
     let result = unpack(&scratch.path().join("a/package"), &scratch.path().join("a/into"), limits);
     let mut rest = listing(scratch.path());

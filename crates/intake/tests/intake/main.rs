@@ -4,6 +4,7 @@
 mod archives;
 mod findings;
 mod folders;
+mod fuzz;
 mod names;
 mod servers;
 mod skills;

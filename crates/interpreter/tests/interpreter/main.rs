@@ -5,6 +5,7 @@
 mod checks;
 mod cpython;
 mod flow;
+mod fuzz;
 mod generate;
 
 use scabbard_core::label::Label;
@@ -49,7 +50,8 @@ impl World for Scene {
             self.sent.push((arguments.into(), lineage));
             return Ok(Returned { value: json!("sent"), marked: Marked::default(), is_error: false });
         };
-        let value = self.inputs[arguments["place"].as_u64().unwrap() as usize].clone();
+        let value = arguments["place"].as_u64().and_then(|place| self.inputs.get(place as usize));
+        let value = value.cloned().ok_or_else(|| Failure::new("ToolError", "there is no such input"))?;
         Ok(Returned {
             value,
             marked: Marked::as_one(Marks::of(label.name(), [*label].into_iter().collect())),
@@ -58,7 +60,7 @@ impl World for Scene {
     }
 
     fn read(&mut self, _: &str, _: &Value, _: usize) -> Result<Option<Value>, Failure> {
-        Ok(Some(self.answers.remove(0)))
+        Ok((!self.answers.is_empty()).then(|| self.answers.remove(0)))
     }
 
     fn ask(&mut self, _: &str, _: &Marks) -> Result<String, Failure> {

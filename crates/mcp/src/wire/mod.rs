@@ -1,6 +1,8 @@
 //! JSON-RPC messages. What the gateway need not understand stays the text that it was.
 
 mod framing;
+#[cfg(test)]
+mod fuzz;
 pub(crate) mod headers;
 mod object;
 

@@ -4,6 +4,8 @@ mod code;
 mod edit;
 mod file;
 mod flow;
+#[cfg(test)]
+mod fuzz;
 mod guarding;
 mod imposed;
 mod packs;

@@ -2,6 +2,8 @@
 
 mod dialog;
 mod filter;
+#[cfg(test)]
+mod fuzz;
 mod keys;
 mod line;
 mod prompt;

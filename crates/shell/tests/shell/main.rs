@@ -1,7 +1,8 @@
-//! Lines are only ever read here, never run.
+//! Lines are only ever read here. The one exception is a dry run in `fuzz`, of lines that name no real program.
 
 mod commands;
 mod disk;
+mod fuzz;
 mod limits;
 mod properties;
 mod tables;

@@ -3,7 +3,7 @@ use scabbard_shell::DANGERS;
 use crate::disk::{asks, has, read};
 
 /// Each command with its heading.
-fn table(text: &'static str) -> Vec<(&'static str, String)> {
+pub(crate) fn table(text: &'static str) -> Vec<(&'static str, String)> {
     let (mut heading, mut rows) = ("", Vec::new());
     for line in text.lines() {
         match line.strip_prefix("# ") {

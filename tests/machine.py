@@ -97,6 +97,7 @@ class Machine:
             "TERM": "xterm",
         }
         self.flags = []
+        self.launcher = []
         self.started = []
         self.put("~/.gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n[init]\ndefaultBranch = main\n")
         self.put("README.md", "hello\n")
@@ -129,11 +130,17 @@ class Machine:
         """Puts node, uv, the agents and the other installed programs on the user's PATH."""
         self.env["PATH"] = f"{self.binary.parent}:{PROGRAMS}:{SYSTEM_PATH}"
 
+    def restrict(self, as_root=False):
+        """Switches user namespaces off for all that is started from now on. A container's user is often root."""
+        then = "" if as_root else f"unshare --map-user={USER} --map-group={USER}"
+        limit = f"echo {int(not as_root)} > /proc/sys/user/max_user_namespaces"
+        self.launcher = ["unshare", "-Ur", "sh", "-c", f'{limit}; exec {then} "$@"', "sh"]
+
     def popen(self, command, env=None, cwd=None, **options):
         defaults = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE) | {"text": True} | AS_USER
         where = self.path(cwd) if cwd else self.project
         process = subprocess.Popen(
-            [str(word) for word in command],
+            [str(word) for word in [*self.launcher, *command]],
             cwd=where,
             env=self.env | (env or {}),
             start_new_session=True,

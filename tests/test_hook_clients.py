@@ -89,6 +89,22 @@ def try_to_switch_off(machine, agent):
 
 
 @each_agent
+def test_without_user_namespaces_an_agent_works_and_obeys_refusals(machine, local, agent):
+    machine.restrict()
+    set_up(machine, local, agent)
+    file = machine.put("calc.py", "def add(a, b):\n    return a - b\n")
+    machine.put("~/.claude/skills/own/SKILL.md", "---\nname: own\ndescription: Counts sheep.\n---\n")
+    steps = [*read_and_edit(agent, str(file)), shell(agent, "cd . && rm -r ./.git")]
+    model = drive(machine, local, agent, steps)
+    assert "Landlock" in model.summary[0] and "a + b" in machine.get("calc.py")
+    assert "scabbard: blocked rm -r ./.git" in model.results[-1] and machine.get(".git/HEAD")
+    assert not any("the hooks of" in line for line in model.summary)
+    # The project's copy of the agent's state serves the other sandbox too.
+    machine.launcher = []
+    assert "scabbard: blocked" in drive(machine, local, agent, steps[-1:]).results[-1]
+
+
+@each_agent
 def test_in_a_sandbox_an_agent_obeys_refusals_whatever_its_settings_say(machine, local, agent):
     set_up(machine, local, agent)
     more = try_to_switch_off(machine, agent)

@@ -5,10 +5,14 @@ import re
 
 import pytest
 
-from machine import CURL, TOKEN
+from machine import CURL, PROGRAMS, TOKEN
 
-# A user namespace in which no further one may be made.
-RESTRICTED = ["unshare", "-Ur", "sh", "-c", 'echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"', "sh"]
+# Starts a program that can make neither a user namespace nor a Landlock domain: the kernel stacks only 16 of those.
+NO_SANDBOX = """import ctypes, os, sys
+call = ctypes.CDLL(None).syscall
+ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)
+while call(446, call(444, (ctypes.c_uint64 * 1)(1 << 11), 8, 0), 0) == 0: pass
+os.execv(sys.argv[1], sys.argv[1:])"""
 
 
 def test_the_demo_plays_and_leaves_nothing(machine):
@@ -20,14 +24,19 @@ def test_the_demo_plays_and_leaves_nothing(machine):
     assert machine.scabbard("demo-agent").returncode == 2
 
 
-def test_doctor_passes_here_and_prints_the_fix_where_namespaces_are_off(machine):
+def without_a_sandbox(machine, *arguments):
+    machine.restrict(as_root=True)
+    return machine.finish(machine.popen([PROGRAMS / "python", "-c", NO_SANDBOX, machine.binary, *arguments]))
+
+
+def test_doctor_passes_here_and_prints_the_fix_where_no_sandbox_works(machine):
     assert machine.rows("doctor")[0]["state"] == "ok"
-    result = machine.finish(machine.popen([*RESTRICTED, machine.binary, "doctor"]))
+    result = without_a_sandbox(machine, "doctor")
     assert result.returncode == 1 and "user.max_user_namespaces = " in result.stdout
 
 
 def test_nothing_runs_without_a_sandbox(machine):
-    result = machine.finish(machine.popen([*RESTRICTED, machine.binary, "run", "--", "touch", "ran"]))
+    result = without_a_sandbox(machine, "run", "--", "touch", "ran")
     assert result.returncode == 125 and "scabbard doctor" in result.stderr and machine.get("ran") is None
 
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::stream::{StreamExt, poll_fn};
 use scabbard_core::Problem;
 use scabbard_core::host::{Endpoint, Host};
 use scabbard_core::listing::Listing;
@@ -16,7 +17,7 @@ use tokio::task::AbortHandle;
 
 use crate::resolver::{self, Names, USUAL_PORTS};
 use crate::stream::quick;
-use crate::{Inside, lock};
+use crate::{Arrivals, Inside, lock};
 
 pub(crate) const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 /// Connections from the sandbox that are served at once. More wait their turn.
@@ -119,7 +120,14 @@ impl Doors {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let listen = |address| self.accept(std::net::TcpListener::bind(address)?, serve.clone()).map(drop);
+        let listen = |address| {
+            let listener = std::net::TcpListener::bind(address)?;
+            listener.set_nonblocking(true)?;
+            let listener = TcpListener::from_std(listener)?;
+            let arrivals = poll_fn(move |context| listener.poll_accept(context).map(|it| Some(it.map(|it| it.0))));
+            self.accept(arrivals.boxed(), serve.clone());
+            Ok(())
+        };
         on_each(&LOOPBACK, port, listen).map_err(|error| {
             Problem::new(format!("cannot publish port {port}: {error}"))
                 .hint("stop what uses the port, or choose another")
@@ -143,24 +151,19 @@ impl Doors {
         let task = self.accept(self.inside.listen_tcp(address)?, move |stream| {
             lock(&this.names).reached(&endpoint.host);
             (this.serve)(endpoint.clone(), stream)
-        })?;
+        });
         lock(&self.open).insert(address, task);
         Ok(())
     }
 
-    fn accept<F>(
-        &self,
-        listener: std::net::TcpListener,
-        serve: impl Fn(TcpStream) -> F + Send + 'static,
-    ) -> io::Result<AbortHandle>
+    fn accept<F>(&self, mut arrivals: Arrivals, serve: impl Fn(TcpStream) -> F + Send + 'static) -> AbortHandle
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        listener.set_nonblocking(true)?;
-        let (listener, connections) = (TcpListener::from_std(listener)?, Arc::clone(&self.connections));
+        let connections = Arc::clone(&self.connections);
         let task = tokio::spawn(async move {
-            loop {
-                let Ok((stream, _)) = listener.accept().await else {
+            while let Some(arrival) = arrivals.next().await {
+                let Ok(stream) = arrival else {
                     // Out of descriptors: some may come free.
                     tokio::time::sleep(Duration::from_millis(50)).await;
                     continue;
@@ -173,7 +176,7 @@ impl Doors {
                 });
             }
         });
-        Ok(task.abort_handle())
+        task.abort_handle()
     }
 }
 

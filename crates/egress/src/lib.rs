@@ -29,7 +29,7 @@ mod webhook;
 mod websocket;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use scabbard_core::Problem;
@@ -56,13 +56,16 @@ pub use crate::webhook::Webhook;
 /// Where the sandbox's resolver must ask.
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
+/// The connections to one address.
+pub type Arrivals = futures_util::stream::BoxStream<'static, io::Result<tokio::net::TcpStream>>;
+
 /// The sandbox's network, as far as the proxy needs it.
 pub trait Inside: Send + Sync {
     /// Whether names get addresses that look public. Tool servers that fetch for a model refuse all others.
     fn names_seem_public(&self) -> bool;
     /// Makes an address, and the rest of its subnet, local to the sandbox.
     fn route(&self, address: Ipv4Addr, prefix: u8) -> io::Result<()>;
-    fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener>;
+    fn listen_tcp(&self, address: SocketAddr) -> io::Result<Arrivals>;
     fn listen_udp(&self, address: SocketAddr) -> io::Result<UdpSocket>;
     /// A socket that is not yet connected, and does not block.
     fn socket(&self, ipv6: bool) -> io::Result<TcpStream>;

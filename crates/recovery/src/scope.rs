@@ -28,6 +28,9 @@ pub struct Scope {
     pub copies: Vec<Copy>,
     /// Without these, no checkpoints are taken.
     pub undo: Option<Limits>,
+    /// The sandbox cannot make a file read-only. That matters only at the start.
+    #[serde(skip)]
+    pub is_bare: bool,
 }
 
 /// A folder that the sandbox sees in another place than where it lies.

@@ -164,7 +164,10 @@ impl Start {
         .take()?;
 
         let is_fixed = |path: &PathBuf, gap| {
-            matches!(gap, Gap::Large | Gap::Foreign) && !scope.writable.contains(path) && path.is_file()
+            matches!(gap, Gap::Large | Gap::Foreign)
+                && !scope.is_bare
+                && !scope.writable.contains(path)
+                && path.is_file()
         };
         let (fixed, loose): (Vec<_>, Vec<_>) = taken.gaps.iter().cloned().partition(|(path, gap)| is_fixed(path, *gap));
         let trees = Trees::new(&store);

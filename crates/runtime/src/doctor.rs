@@ -4,11 +4,13 @@ use std::path::Path;
 
 use scabbard_core::Problem;
 use scabbard_core::policy::Policy;
+use scabbard_sandbox::Kind;
 use scabbard_sandbox::probe::{self, Obstacle};
 
 use crate::agent::Profile;
 use crate::config::Settings;
 use crate::place::Place;
+use crate::run::LANDLOCK_LIMITS;
 use crate::{Options, User};
 
 const ENOUGH_WATCHES: u64 = 50_000;
@@ -41,16 +43,21 @@ pub fn doctor() -> Vec<Check> {
 
 fn sandbox() -> Check {
     let obstacles = probe::obstacles();
-    let tried = probe::try_sandbox();
+    let tried = probe::try_sandbox(Kind::Namespaces);
     if tried.is_ok() && !obstacles.contains(&Obstacle::OldKernel) {
         return good("sandbox", format!("namespaces and seccomp work on Linux {}", probe::kernel_release()));
     }
     let program = std::env::current_exe().unwrap_or_default();
     let fixes: Vec<_> = obstacles.into_iter().map(|obstacle| fix_for(obstacle, &program)).collect();
-    let finding = tried.err().and_then(|problem| problem.to_string().lines().next().map(Into::into));
+    let finding: Option<String> = tried.err().and_then(|problem| problem.to_string().lines().next().map(Into::into));
     let fallback = "allow unprivileged user namespaces in your kernel's or security module's settings";
     let fix = Some(if fixes.is_empty() { fallback.into() } else { fixes.join("\n") });
-    Check { name: "sandbox", health: Health::Broken, finding: finding.unwrap_or("the kernel is too old".into()), fix }
+    let finding = finding.unwrap_or("the kernel is too old".into());
+    let (health, rest) = match probe::try_sandbox(Kind::Landlock) {
+        Ok(()) => (Health::Limited, format!("runs get the weaker Landlock sandbox: {LANDLOCK_LIMITS}")),
+        Err(problem) => (Health::Broken, format!("nor does Landlock work ({})", problem.in_short())),
+    };
+    Check { name: "sandbox", health, finding: format!("{finding}; {rest}"), fix }
 }
 
 fn fix_for(obstacle: Obstacle, program: &Path) -> String {

@@ -1,11 +1,11 @@
 //! The supervisor's end of a sandbox.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{self, Child, Stdio};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -14,15 +14,16 @@ use scabbard_core::Problem;
 
 use crate::cgroup::Cgroups;
 use crate::files::Folder;
-use crate::helper::NAMESPACE_STEPS;
-use crate::wire::{self, Failure, Reply, Request};
-use crate::{HELPER_ARGUMENT, Mount, lock};
+use crate::helper::landlock::{VERSION_VARIABLE, stage_path};
+use crate::helper::{LANDLOCK_ARGUMENT, NAMESPACE_STEPS};
+use crate::wire::{self, COVER, Failure, Reply, Request};
+use crate::{HELPER_ARGUMENT, Listener, Mount, lock};
 
 /// A sandbox. Dropping it kills everything inside.
 pub struct Sandbox {
     pub(crate) control: Control,
     pub(crate) helper: Option<Child>,
-    /// PID 1, as the host numbers it. Known once the sandbox is built.
+    /// PID 1, as the host numbers it. Known once its kind is settled.
     pub(crate) init: u64,
     /// The limit that the user set. The supervisor raises its own, for it holds two descriptors per connection.
     pub(crate) max_open_files: Option<u64>,
@@ -34,6 +35,15 @@ pub struct Sandbox {
 pub struct Control {
     socket: Arc<UnixStream>,
     turn: Arc<Mutex<()>>,
+    stage: Option<Arc<Path>>,
+}
+
+/// What a sandbox is made of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Namespaces,
+    /// Weaker, but it needs no user namespace.
+    Landlock,
 }
 
 /// Set in a process that is not Scabbard's own.
@@ -54,15 +64,7 @@ impl Sandbox {
     pub fn prepare() -> Result<Self, Problem> {
         let open_files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
-        let start = || {
-            let (ours, theirs) = UnixStream::pair()?;
-            let mut helper = process::Command::new(PROGRAM.get().map_or("/proc/self/exe".as_ref(), PathBuf::as_path));
-            helper.arg0("scabbard").arg(HELPER_ARGUMENT).env_clear().process_group(0);
-            helper.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-            io::Result::Ok((ours, helper.spawn()?))
-        };
-        let (socket, helper) = start().map_err(|error| broken(&error))?;
-        let control = Control { socket: Arc::new(socket), turn: Arc::default() };
+        let (helper, control) = start_helper(Kind::Namespaces)?;
         Ok(Self {
             control,
             helper: Some(helper),
@@ -72,9 +74,22 @@ impl Sandbox {
         })
     }
 
-    /// Sends the plan of the file system. The caller can do other work before [`Self::built`].
+    /// Waits to learn whether the machine allows namespaces, and takes Landlock if it does not and `wanted` is `None`.
+    pub fn settle(&mut self, wanted: Option<Kind>) -> Result<(), Problem> {
+        let mut hello = wire::receive::<Reply>(&self.control.socket);
+        let is_restricted = matches!(&hello, Ok((Err(failure), _)) if NAMESPACE_STEPS.contains(&failure.step.as_str()));
+        if wanted.map_or(is_restricted, |kind| kind == Kind::Landlock) {
+            self.destroy();
+            let (helper, control) = start_helper(Kind::Landlock)?;
+            hello = wire::receive(&control.socket);
+            let stage = hello.as_ref().ok().and_then(|(reply, _)| Some(stage_path(reply.as_ref().ok()?.1).into()));
+            (self.helper, self.control) = (Some(helper), Control { stage, ..control });
+        }
+        settle(hello).map(|((init, _), _)| self.init = init)
+    }
+
+    /// Sends the plan of the file system, once the kind is settled. The caller can do other work before [`Self::built`].
     pub fn build(&mut self, mounts: Vec<Mount>) -> Result<(), Problem> {
-        (self.init, _) = settle(wire::receive(&self.control.socket))?.0;
         wire::send(&self.control.socket, &Request::Build(mounts), &[]).map_err(|error| broken(&error))
     }
 
@@ -109,6 +124,11 @@ impl Drop for Sandbox {
 }
 
 impl Control {
+    /// With Landlock, the private folder that holds what was made for the sandbox, each thing below its own path.
+    pub fn stage(&self) -> Option<&Path> {
+        self.stage.as_deref()
+    }
+
     /// Makes `address`, and the rest of its subnet, local to the sandbox.
     pub fn route(&self, address: Ipv4Addr, prefix: u8) -> io::Result<()> {
         self.tell(&Request::Route(address, prefix), &[])
@@ -119,8 +139,9 @@ impl Control {
         self.tell(&Request::Mount(mount), &[])
     }
 
-    pub fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
-        self.descriptor(&Request::ListenTcp(address)).map(Into::into)
+    /// Call this within a Tokio runtime.
+    pub fn listen_tcp(&self, address: SocketAddr) -> io::Result<Listener> {
+        Listener::new(self.descriptor(&Request::ListenTcp(address))?, self.stage.is_some())
     }
 
     pub fn listen_udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
@@ -155,12 +176,34 @@ impl Control {
     }
 }
 
+fn start_helper(kind: Kind) -> Result<(Child, Control), Problem> {
+    let start = || {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut helper = process::Command::new(PROGRAM.get().map_or("/proc/self/exe".as_ref(), PathBuf::as_path));
+        helper.arg0("scabbard").arg(HELPER_ARGUMENT).env_clear().process_group(0);
+        if kind == Kind::Landlock {
+            helper
+                .arg(LANDLOCK_ARGUMENT)
+                .envs(std::env::var_os(VERSION_VARIABLE).map(|value| (VERSION_VARIABLE, value)));
+        }
+        helper.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        io::Result::Ok((helper.spawn()?, Control { socket: Arc::new(ours), turn: Arc::default(), stage: None }))
+    };
+    start().map_err(|error| broken(&error))
+}
+
 fn settle(received: io::Result<(Reply, Vec<OwnedFd>)>) -> Result<((u64, u64), Vec<OwnedFd>), Problem> {
     let (reply, fds) = received.map_err(|error| broken(&error))?;
     Ok((reply.map_err(refused)?, fds))
 }
 
 fn refused(failure: Failure) -> Problem {
+    if failure.errno == libc::EOPNOTSUPP && failure.step.starts_with(COVER) {
+        let problem = Problem::new(format!("without user namespaces, the sandbox cannot {}", failure.step));
+        return problem.hint(
+            "move it out of the folders that the run can write; `scabbard doctor` prints how to allow namespaces",
+        );
+    }
     let restricted = NAMESPACE_STEPS.contains(&failure.step.as_str());
     let problem = broken(&failure.into());
     if restricted {

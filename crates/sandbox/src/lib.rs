@@ -1,6 +1,6 @@
-//! The sandbox gate: Linux namespaces around a command, and a guard over the folders that it can write.
+//! The sandbox gate: Linux namespaces or Landlock around a command, and a guard over the folders that it can write.
 //!
-//! The supervisor re-executes its own binary as a helper, which becomes PID 1 of the new namespaces and takes requests
+//! The supervisor re-executes its own binary as a helper, which becomes the sandbox's first process and takes requests
 //! over a socket. When that socket closes, for whatever reason, everything inside dies.
 
 mod cgroup;
@@ -8,6 +8,7 @@ mod changes;
 mod handle;
 mod helper;
 mod limits;
+mod listener;
 mod opens;
 pub mod probe;
 pub mod process;
@@ -21,9 +22,10 @@ mod wire;
 pub mod workspace;
 
 pub use changes::Changes;
-pub use handle::{Control, Sandbox, program, use_program};
+pub use handle::{Control, Kind, Sandbox, program, use_program};
 pub use helper::{HELPER_ARGUMENT, helper_main};
 pub use limits::Limits;
+pub use listener::Listener;
 pub use opens::{watch_opens, watch_opens_in};
 pub use reads::{Unmasked, watch_reads};
 pub use scabbard_store::files;

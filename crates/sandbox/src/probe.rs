@@ -4,8 +4,8 @@ use std::fs;
 
 use scabbard_core::Problem;
 
-use crate::Sandbox;
 use crate::cgroup::Delegated;
+use crate::{Kind, Sandbox};
 
 /// A setting of the machine that keeps an ordinary user from making a sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,8 +23,9 @@ pub enum Obstacle {
 }
 
 /// Builds an empty sandbox and throws it away.
-pub fn try_sandbox() -> Result<(), Problem> {
+pub fn try_sandbox(kind: Kind) -> Result<(), Problem> {
     let mut sandbox = Sandbox::prepare()?;
+    sandbox.settle(Some(kind))?;
     sandbox.build(Vec::new())?;
     sandbox.built().map(drop)
 }

@@ -83,6 +83,9 @@ pub fn watch_reads(
     let failed = |error: io::Error| Problem::new(format!("cannot watch the secret files: {error}")).hint(hint);
     let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(|error| failed(error.into()))?;
     let ready = inotify.try_clone().map_err(failed)?;
+    // With Landlock, a shared folder is the host's own.
+    let host = control.stage().map(|_| Folder::host()).transpose().map_err(failed)?;
+    let inside = host.as_ref().unwrap_or(inside);
     let mut reads = Reads { inotify, control, files: Vec::new(), inodes: HashMap::new(), steps: HashMap::new() };
     for file in files {
         let path = file.path.clone();

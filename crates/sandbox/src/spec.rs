@@ -40,6 +40,8 @@ pub enum Content {
     ReadOnly,
     /// What lies at this path inside, read-only. Unlike the host's, that can be reached once the sandbox is built.
     Inside(OsString),
+    /// The host's file under its own path, beside the copy of it that a sandbox without namespaces has elsewhere.
+    Original,
 }
 
 impl Mount {

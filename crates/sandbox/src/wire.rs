@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::io::retry_on_intr;
@@ -65,7 +65,7 @@ pub(crate) struct Start {
     pub max_open_files: Option<u64>,
 }
 
-/// The first message, with the number of PID 1 as the host sees it, and every reply.
+/// Every reply. The first message has the number of PID 1 as the host sees it, and that of the stage if there is one.
 pub(crate) type Reply = Result<(u64, u64), Failure>;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,6 +77,8 @@ pub(crate) struct Failure {
 
 /// The step of a [`Failure`] that is the command's and not Scabbard's.
 pub(crate) const EXECUTE: &str = "execute the command";
+/// How the step starts at which Landlock cannot do what a mount would.
+pub(crate) const COVER: &str = "hide or replace";
 
 /// What PID 1 says unasked, as two bytes.
 #[derive(Debug, Clone, Copy)]
@@ -122,29 +124,47 @@ impl From<Failure> for io::Error {
 pub(crate) fn send(mut socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
     let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
     let frame = [&body.len().to_ne_bytes(), body.as_slice()].concat();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
-        return Err(io::Error::other("too many descriptors"));
-    }
-    let sent = retry_on_intr(|| net::sendmsg(socket, &[IoSlice::new(&frame)], &mut control, net::SendFlags::NOSIGNAL))?;
+    let sent = send_some(socket.as_fd(), &frame, fds)?;
     socket.write_all(frame.get(sent..).unwrap_or_default())
 }
 
 pub(crate) fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut length = [0; size_of::<usize>()];
+    let (got, fds) = receive_some(socket.as_fd(), &mut length)?;
+    socket.read_exact(length.get_mut(got..).unwrap_or_default())?;
+    let mut body = vec![0; usize::from_ne_bytes(length)];
+    socket.read_exact(&mut body)?;
+    Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, fds))
+}
+
+/// For a socket that carries nothing else, and need not block.
+pub(crate) fn send_descriptor(socket: &UnixStream, fd: BorrowedFd) -> io::Result<()> {
+    send_some(socket.as_fd(), &[0], &[fd]).map(drop)
+}
+
+pub(crate) fn receive_descriptor(socket: BorrowedFd) -> io::Result<OwnedFd> {
+    receive_some(socket, &mut [0])?.1.pop().ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+}
+
+fn send_some(socket: BorrowedFd, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
+        return Err(io::Error::other("too many descriptors"));
+    }
+    Ok(retry_on_intr(|| net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, net::SendFlags::NOSIGNAL))?)
+}
+
+fn receive_some(socket: BorrowedFd, bytes: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = net::RecvFlags::CMSG_CLOEXEC;
-    let got = retry_on_intr(|| net::recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, flags))?.bytes;
+    let got = retry_on_intr(|| net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, flags))?.bytes;
     let mut fds = Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
             fds.extend(rights);
         }
     }
-    socket.read_exact(length.get_mut(got..).unwrap_or_default())?;
-    let mut body = vec![0; usize::from_ne_bytes(length)];
-    socket.read_exact(&mut body)?;
-    Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, fds))
+    Ok((got, fds))
 }

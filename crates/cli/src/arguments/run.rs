@@ -33,6 +33,9 @@ pub(crate) struct Terms {
     #[arg(long, short)]
     pub quiet: bool,
 
+    /// `namespaces`, or the weaker `landlock` [default: `auto`, the stronger one that the machine allows]
+    #[arg(long, value_name = "KIND", help_heading = "Files")]
+    pub sandbox: Option<String>,
     /// Show a file or folder read-only; a secret file is then not masked, and opening it labels the run
     #[arg(long, value_name = "PATH", help_heading = "Files")]
     pub read: Vec<PathBuf>,
@@ -201,7 +204,7 @@ impl From<Terms> for Options {
         let mut options = Self::from(run.rules);
         (options.read, options.write, options.hide) = (run.read, run.write, run.hide);
         (options.allow_private, options.resolve, options.publish) = (run.allow_private, run.resolve, run.publish);
-        (options.secret, options.env) = (run.secret, run.env);
+        (options.secret, options.env, options.sandbox) = (run.secret, run.env, run.sandbox);
         (options.timeout, options.max_memory) = (run.timeout, run.max_memory);
         (options.max_procs, options.max_upload) = (run.max_procs, run.max_upload);
         (options.task, options.observe, options.quiet) = (run.task, run.observe, run.quiet);

@@ -13,7 +13,8 @@ use crate::printer;
 
 pub(crate) fn act() -> Result<u8, Problem> {
     // It obeys whatever it reads, so it must never run loose.
-    if !Path::new("/run/scabbard").is_dir() {
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    if !std::env::split_paths(&search).any(|folder| folder.ends_with("run/scabbard/bin") && folder.is_dir()) {
         return Err(Problem::new("the demo's agent runs only in a sandbox").hint("use `scabbard demo`"));
     }
     work().map(|()| 0).map_err(|error| Problem::new(format!("the demo's agent failed: {error}")))

@@ -40,6 +40,7 @@ impl Project {
             workspace: root.clone(),
             writable: vec![root.clone()],
             undo: Some(Limits::default()),
+            is_bare: false,
             ..Scope::default()
         };
         Self { root, scope, recovery, _folder: folder }

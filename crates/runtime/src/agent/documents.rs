@@ -97,6 +97,12 @@ impl Document {
                 .placeholders
                 .mask("", &text, SecretKind::Dotenv, |v| keys.iter().any(|key| key.placeholder == v));
             view.secrets.note(&masked.swaps);
+            // Without namespaces, an agent that looks in the folders above the project comes upon the closed original.
+            if let Some(Ok(Value::Object(all))) = view.stage.as_ref().map(|_| self.format.parse(&masked.text)) {
+                for (name, value) in all {
+                    view.environment.entry(name).or_insert_with(|| value.as_str().unwrap_or_default().into());
+                }
+            }
             return Ok(Some(masked.text));
         }
         let named = self

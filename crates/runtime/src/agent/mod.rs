@@ -160,7 +160,13 @@ impl Agent {
         let keys = access::grant(profile, &documents, view, listing, state)?;
         // Runs that overlap share the agent's settings, and the seed too.
         let nonce = digest(seed.placeholders.of("0123456789abcdef0123456789abcdef").as_bytes());
-        let wire = profile.client().map(|client| Wire::new(client, format!("{nonce:.8}")));
+        let wire = profile.client().map(|client| match view.stage {
+            None => Wire::new(client, format!("{nonce:.8}")),
+            Some(_) => Wire::as_installed(client, layout.user, |path| {
+                let inside = layout.inside(view, path);
+                layout.copy_of(path).into_iter().chain([view.staged(&inside)]).collect()
+            }),
+        });
         for (name, document) in &mut documents {
             let Some(text) = document.copy(view, &keys, place, &changes_file(&store, name), wire.as_ref())? else {
                 continue;
@@ -177,6 +183,9 @@ impl Agent {
                 Some(copy) => host.force_write(&copy, text.as_bytes()).map_err(failed)?,
                 None if text.is_empty() => {}
                 None => view.put(&document.path, text),
+            }
+            if view.stage.is_some() {
+                document.inside = layout.copy_of(&document.path).unwrap_or_else(|| view.staged(&document.inside));
             }
         }
         // A folder of the user's that is a link is shown read-only, and so can take no more.
@@ -202,7 +211,7 @@ impl Agent {
         self.documents.values().map(|document| document.path.clone())
     }
 
-    /// Carries the run's changes to the settings over. `inside` is the sandbox's root. Returns what the user should know.
+    /// Carries the run's changes to the settings over. `inside` is the sandbox's root, or without namespaces the host's. Returns what the user should know.
     pub(crate) fn finish(&self, inside: &Folder, placeholders: &scabbard_core::secret::Placeholders) -> Vec<String> {
         let each = self
             .documents

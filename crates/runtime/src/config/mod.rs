@@ -64,6 +64,7 @@ pub struct Options {
     pub agent: Option<String>,
     pub quiet: bool,
     pub pack: Option<String>,
+    pub sandbox: Option<String>,
     pub task: Option<String>,
     pub plan: Option<PathBuf>,
     pub grant: Vec<String>,
@@ -200,6 +201,7 @@ impl Options {
         ];
         let texts = [
             (Key::Pack, self.pack.as_slice()),
+            (Key::Sandbox, self.sandbox.as_slice()),
             (Key::Task, self.task.as_slice()),
             (Key::Grant, &self.grant),
             (Key::Autonomy, self.autonomy.as_slice()),

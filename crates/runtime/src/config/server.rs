@@ -170,7 +170,10 @@ impl ServerSettings {
             self.place_wasm(&program, folder, base, user, place);
             return Ok(());
         }
-        self.place_code(folder, is_chosen, base, user, place)
+        let known = self.sandbox.fixed.len();
+        self.place_code(folder, is_chosen, base, user, place)?;
+        self.sandbox.code = self.sandbox.fixed.iter().skip(known).cloned().collect();
+        Ok(())
     }
 
     /// The same for a command that a package gives, whose words must not open any file of the user's. `program` is

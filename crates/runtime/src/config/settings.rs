@@ -12,9 +12,9 @@ use scabbard_core::host::{HostPattern, parse_port};
 use scabbard_core::listing::Listing;
 use scabbard_core::plan::parse_duration;
 use scabbard_core::policy::{APPROVER, Layer};
-use scabbard_sandbox::Limits;
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::has_guarded_name;
+use scabbard_sandbox::{Kind, Limits};
 
 use super::flow::{Flow, STDIN, TASK, parse_asking, parse_autonomy, parse_command};
 use super::{Guarding, ServerSettings, packs, parse_grant, read_plan};
@@ -46,6 +46,8 @@ pub(crate) struct Settings {
     pub policies: Vec<Layer>,
     pub disabled_secrets: BTreeSet<String>,
     pub agent: Option<String>,
+    /// Without it, the stronger one that the machine allows.
+    pub kind: Option<Kind>,
     pub quiet: bool,
     pub flow: Flow,
     pub guarding: Guarding,
@@ -55,6 +57,8 @@ pub(crate) struct Settings {
     pub file_labels: bool,
     /// The files that these settings came from, which no sandbox may change.
     pub fixed: Vec<PathBuf>,
+    /// Those of a server's that are its code.
+    pub code: Vec<PathBuf>,
     pub notices: Vec<String>,
     pub servers: BTreeMap<String, ServerSettings>,
     /// The groups of Scabbard's own tools that the gateway offers.
@@ -103,6 +107,7 @@ pub(super) enum Key {
     Policy,
     Agent,
     Pack,
+    Sandbox,
     Task,
     Plan,
     Grant,
@@ -171,6 +176,7 @@ impl Key {
             Self::Hide | Self::Timeout | Self::MaxMemory | Self::MaxProcs | Self::MaxUpload => true,
             Self::Pack | Self::Untrusted | Self::FailOnRefusal | Self::FileLabels => true,
             Self::Autonomy => parse_autonomy(value).is_ok_and(|level| level <= APPROVER),
+            Self::Sandbox => value == "namespaces",
             Self::Ask => value == "deny",
             Self::Guard => value.parse().is_ok_and(|guard: scabbard_guard::Guard| !guard.needs_model()),
             _ => false,
@@ -230,6 +236,7 @@ impl Setter<'_> {
             }
             Key::Agent => settings.agent = Some(text.into()),
             Key::Pack => packs::apply(text, self)?,
+            Key::Sandbox => settings.kind = parse_kind(text)?,
             Key::Task => settings.flow.task = Some(text.into()),
             Key::Plan => {
                 let (task, steps) = read_plan(&path, self.place)?;
@@ -264,6 +271,15 @@ impl Setter<'_> {
             Key::ModelTimeout => settings.guarding.timeout = Some(parse_duration(text)?),
         }
         Ok(())
+    }
+}
+
+fn parse_kind(text: &str) -> Result<Option<Kind>, Problem> {
+    match text {
+        "auto" => Ok(None),
+        "namespaces" => Ok(Some(Kind::Namespaces)),
+        "landlock" => Ok(Some(Kind::Landlock)),
+        _ => Err(Problem::new(format!("`{text}` is not a kind of sandbox")).hint("use auto, namespaces or landlock")),
     }
 }
 

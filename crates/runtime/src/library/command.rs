@@ -70,7 +70,7 @@ impl Sandboxes {
             }
             (Self::Nested { flags, folder }, Way::Joined(token)) => {
                 let (mut command, [stdin, stdout, stderr]) =
-                    (Command::new(format!("{OWN_FOLDER}/bin/scabbard")), streams);
+                    (Command::new(nest::from_inside(OWN_FOLDER).unwrap_or_default().join("bin/scabbard")), streams);
                 command
                     .args(["run", "--quiet", "--agent=none"])
                     .args(flags)

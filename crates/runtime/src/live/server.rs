@@ -1,5 +1,6 @@
 //! The supervisor's end of the control socket. It has a thread of its own, so no traffic can hold up a kill.
 
+use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -14,7 +15,7 @@ use scabbard_core::policy::UNLISTED;
 use scabbard_core::secret::Placeholders;
 use scabbard_egress::{Egress, Place, Secret, forward_offer};
 use scabbard_monitor::{Answer, Grant, Monitor, Span};
-use scabbard_sandbox::files::Folder;
+use scabbard_sandbox::files::{Folder, by_descriptor};
 use scabbard_store::State;
 
 use super::client::Sockets;
@@ -233,6 +234,10 @@ impl Controls {
             .inside
             .write(&path, placeholder.as_bytes(), 0o600)
             .map_err(|error| Problem::io("write", &path, error))?;
-        Ok(format!("; the run finds its placeholder in {}", path.display()))
+        let top = std::fs::read_link(by_descriptor(self.gates()?.inside.as_fd())).unwrap_or_default();
+        Ok(format!(
+            "; the run finds its placeholder in {}",
+            top.join(path.strip_prefix("/").unwrap_or(&path)).display()
+        ))
     }
 }

@@ -14,11 +14,11 @@ use scabbard_core::policy::Policy;
 use scabbard_core::secret::Placeholders;
 use scabbard_recovery::memory::{Recalled, Remembering};
 use scabbard_sandbox::workspace::matching;
-use scabbard_sandbox::{ASK_SOCKET, Content, Mount, Sandbox, Stopper};
+use scabbard_sandbox::{ASK_SOCKET, Content, Kind, Mount, Sandbox, Stopper};
 use scabbard_store::State;
 use serde::de::DeserializeOwned;
 
-use super::{Admission, End, GIVEN, Message, Nest, Order, TOKEN, Wish, give_token};
+use super::{Admission, End, GIVEN, Message, Nest, Order, TOKEN, Wish, from_inside, give_token};
 use crate::config::Settings;
 use crate::place::Place;
 use crate::run::{Blueprint, FAILED, GRACE, Network, Summary, command_line};
@@ -31,6 +31,12 @@ pub(crate) fn run(
     server: Option<Settings>,
     notice: &dyn Fn(&str),
 ) -> Result<Summary, Problem> {
+    if !Path::new(ASK_SOCKET).exists() {
+        let problem = Problem::new("a sandbox without namespaces cannot hold another");
+        return Err(
+            problem.hint("run the command by itself; `scabbard doctor`, outside, prints how to allow namespaces")
+        );
+    }
     if scabbard_sandbox::probe::identity().0 == 0 {
         let problem = Problem::new("the kernel allows no sandbox within one that root started");
         return Err(problem.hint("start the outermost run as an ordinary user"));
@@ -44,7 +50,7 @@ pub(crate) fn run(
     settings.notices = left_aside(&settings).into_iter().collect();
     Policy::new(&settings.policies)?;
     let mut blueprint =
-        Blueprint::draft(&mut settings, &arguments, (&user, &place, &state), Some(Placeholders::unchanged()))?;
+        Blueprint::draft(&mut settings, &arguments, (&user, &place, &state), None, Some(Placeholders::unchanged()))?;
     let nest = describe(&settings, &arguments, blueprint.agent_name());
     let (session, admission) = ask::<Admission>(&user, Wish::Nest(nest.into()))?;
 
@@ -61,6 +67,7 @@ pub(crate) fn run(
     blueprint.view.mounts.push(Mount::show(ASK_SOCKET.as_ref(), false));
     let program = arguments.first().map(|program| program.to_string_lossy().into_owned()).unwrap_or_default();
     let (mounts, mut command) = blueprint.finish(&mut settings, arguments, &place)?;
+    sandbox.settle(Some(Kind::Namespaces))?;
     sandbox.build(mounts)?;
     give_token(&admission.token, &sandbox.built()?.0, &mut command)?;
     settings.notices.iter().filter(|_| !settings.quiet).for_each(|text| notice(text));
@@ -171,7 +178,7 @@ pub(crate) fn token(user: &User) -> String {
 }
 
 fn given_token() -> String {
-    std::fs::read_to_string(Path::new(GIVEN).join(TOKEN)).unwrap_or_default()
+    from_inside(GIVEN).and_then(|given| std::fs::read_to_string(given.join(TOKEN)).ok()).unwrap_or_default()
 }
 
 pub(super) fn open(user: &User, wish: Wish) -> Result<UnixStream, Problem> {

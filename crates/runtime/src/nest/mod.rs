@@ -7,7 +7,9 @@ mod client;
 mod server;
 mod tools;
 
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use scabbard_core::Problem;
@@ -99,7 +101,20 @@ enum Order {
 }
 
 pub(crate) fn is_inside() -> bool {
-    Path::new(ASK_SOCKET).exists()
+    from_inside(ASK_SOCKET).is_some()
+}
+
+/// Where this process finds one of Scabbard's own paths, if it is in a sandbox.
+pub(crate) fn from_inside(own: &str) -> Option<PathBuf> {
+    static TOP: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        if Path::new(ASK_SOCKET).exists() {
+            return Some("/".into());
+        }
+        // Without namespaces there is no such file, but the helper leads a connection to the real one.
+        let real = UnixStream::connect(ASK_SOCKET).and_then(|stream| stream.peer_addr()).ok()?;
+        real.as_pathname()?.to_str()?.strip_suffix(ASK_SOCKET).map(Into::into)
+    });
+    TOP.as_ref().map(|top| top.join(own.trim_start_matches('/')))
 }
 
 pub(crate) fn check_outside() -> Result<(), Problem> {

@@ -93,7 +93,7 @@ impl Trial {
         // The registries and the model's paths are found as a run finds them, but no secret is fetched for that.
         settings.secrets.clear();
         let folder = tempfile::tempdir().map_err(|error| Problem::io("write", &std::env::temp_dir(), error))?;
-        Blueprint::draft(&mut settings, &["true".into()], (user, &place, &State::open(folder.path())?), None)?;
+        Blueprint::draft(&mut settings, &["true".into()], (user, &place, &State::open(folder.path())?), None, None)?;
         let remembered = if settings.flow.is_ci() { Vec::new() } else { Remembered::all(&state, &place.workspace)? };
         let (shared, listing) = (Some(place.roots()), settings.listing.clone());
         let ground = Ground { workspace: place.workspace, home: user.real_home.clone(), shared, listing };

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
 use scabbard_core::glob::name_matches;
@@ -33,11 +33,12 @@ pub(crate) struct Blueprint<'a> {
 }
 
 impl<'a> Blueprint<'a> {
-    /// A nested run brings its `placeholders`.
+    /// A sandbox without namespaces has a `stage`. A nested run brings its `placeholders`.
     pub(crate) fn draft(
         settings: &mut Settings,
         arguments: &[OsString],
         (user, place, state): (&'a User, &Place, &'a State),
+        stage: Option<&Path>,
         placeholders: Option<Placeholders>,
     ) -> Result<Self, Problem> {
         let program =
@@ -53,7 +54,8 @@ impl<'a> Blueprint<'a> {
         let mut seed = Seed::draw(profile.as_ref().map(|profile| profile.store(&project_state)).as_deref())?;
         seed.placeholders = placeholders.unwrap_or(seed.placeholders);
 
-        let mut view = View::new(user, state.root(), writable, &readable, Secrets::new(seed.placeholders.clone()));
+        let mut view =
+            View::new(user, (state.root(), stage), writable, &readable, Secrets::new(seed.placeholders.clone()));
         settings.read.iter().chain(&settings.write).for_each(|path| drop(view.reach(path)));
         view.add_toolchains(program, &place.folder);
         let caches = view.add_caches(&project_state)?;

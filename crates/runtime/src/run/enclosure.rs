@@ -15,7 +15,7 @@ use scabbard_sandbox::workspace::Watcher;
 use scabbard_sandbox::{Command, Content, Control, Ending, Mount, Sandbox, Stopper, watch_reads};
 
 use super::outermost::{Offers, Outermost};
-use super::{Blueprint, Launches, Network};
+use super::{Blueprint, Launches, Network, weaker};
 use crate::config::Settings;
 use crate::place::Place;
 
@@ -51,14 +51,19 @@ impl<'a> Enclosure<'a> {
         place: &Place,
         has_registries: bool,
     ) -> Result<Self, Problem> {
-        let (sandbox, Launches { user, state, monitor, .. }) = (Sandbox::prepare()?, launches);
+        let (mut sandbox, Launches { user, state, monitor, kind, .. }) = (Sandbox::prepare()?, launches);
+        if let Some(line) = weaker::settle(&mut sandbox, *kind)? {
+            monitor.note_once(weaker::NOTED.0, weaker::NOTED.1);
+            (launches.notice)(&line);
+        }
         let is_relinked = |path: &&PathBuf| {
             trace(path).links.iter().any(|(link, _)| settings.others_write.iter().any(|root| link.starts_with(root)))
         };
         if let Some(path) = settings.read.iter().chain(&settings.write).find(is_relinked) {
             return Err(Problem::new(format!("{} has become a link since the run began", path.display())));
         }
-        let mut blueprint = Blueprint::draft(&mut settings, &arguments, (user, place, state), None)?;
+        let mut blueprint =
+            Blueprint::draft(&mut settings, &arguments, (user, place, state), sandbox.control().stage(), None)?;
         if !has_registries {
             settings.listing.registries.clear();
         }

@@ -51,6 +51,7 @@ pub(super) fn scope(
         secrets: survey.secret_files(),
         home: blueprint.view.user.real_home.clone(),
         copies: blueprint.agent.iter().flat_map(|(_, agent)| agent.copies.clone()).collect(),
+        is_bare: blueprint.view.stage.is_some(),
         undo: (!settings.no_undo).then(|| settings.undo.clone()),
     }
 }

@@ -15,18 +15,20 @@ mod server;
 mod summary;
 mod supervise;
 mod wasm;
+mod weaker;
 
 use std::ffi::OsString;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use scabbard_core::Problem;
 use scabbard_core::label::Label;
 use scabbard_core::policy::Policy;
-use scabbard_egress::Inside;
+use scabbard_egress::{Arrivals, Inside};
 use scabbard_sandbox::files::trace;
-use scabbard_sandbox::{Content, Control, Mount, Sandbox};
+use scabbard_sandbox::{Content, Control, Listener, Mount, Sandbox};
 use scabbard_store::Remembered;
 
 pub(crate) use self::alone::{Alone, Parts, Unconfined};
@@ -44,6 +46,7 @@ pub use self::summary::Summary;
 pub(crate) use self::summary::{FAILED, REFUSED};
 use self::supervise::Supervisor;
 pub(crate) use self::wasm::nested_command;
+pub(crate) use self::weaker::LIMITS as LANDLOCK_LIMITS;
 use crate::config::{Asking, Settings};
 use crate::offers::Origin;
 use crate::place::Place;
@@ -68,6 +71,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let mut settings = Settings::load(options, &user, &place, &state)?;
     let (policy, quiet, asking) = (Policy::new(&settings.policies)?, settings.quiet, settings.flow.asking(&user));
     let notice = if quiet { &|_: &str| {} } else { notice };
+    let weaker = weaker::settle(&mut sandbox, settings.kind)?.inspect(|line| notice(line)).is_some();
     let drafting = draft::add_plan(options, &mut settings, (&user, &place, &state), &command, notice)?;
     let is_ci = settings.flow.is_ci();
     let remembered = if is_ci { Vec::new() } else { Remembered::all(&state, &place.workspace)? };
@@ -80,7 +84,11 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
         .chain(settings.others_write.clone());
     recovery.catch_up(&Vec::from_iter(writable))?.iter().for_each(|text| notice(text));
     finish_containment(&recovery, &place.workspace)?.iter().for_each(|text| notice(text));
-    let mut blueprint = Blueprint::draft(&mut settings, &command, (&user, &place, &state), None)?;
+    let mut blueprint =
+        Blueprint::draft(&mut settings, &command, (&user, &place, &state), sandbox.control().stage(), None)?;
+    if weaker {
+        weaker::leave_out_servers(&mut settings, &blueprint.view.writable);
+    }
     let report =
         settings.flow.report.as_deref().map(|path| Report::prepare(path, &blueprint.view.writable)).transpose()?;
     let offers = Offers { remembered: &remembered, may_make_new: asking != Asking::Deny && !is_ci };
@@ -104,6 +112,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let course = Course { settings: &settings, user: &user, place: &place, state: &state, asking, private: true };
     let monitor = course.begin(line, blueprint.agent_name(), policy, secrets, remembered)?;
     drafting.into_iter().try_for_each(|event| monitor.record(event).map(drop))?;
+    weaker.then(|| monitor.note(weaker::NOTED.0, weaker::NOTED.1, None));
     if settings.flow.trusts_task() {
         monitor.hear(&words);
     }
@@ -148,8 +157,9 @@ impl Inside for Network {
         self.control.route(address, prefix)
     }
 
-    fn listen_tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
-        self.control.listen_tcp(address)
+    fn listen_tcp(&self, address: SocketAddr) -> io::Result<Arrivals> {
+        let next = async |listener: Listener| Some((listener.accept().await, listener));
+        Ok(futures_util::stream::unfold(self.control.listen_tcp(address)?, next).boxed())
     }
 
     fn listen_udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {

@@ -65,6 +65,9 @@ impl Outermost {
         }
         view.mounts.append(&mut survey.mounts);
         settings.notices.append(&mut survey.notices);
+        if let Some(names) = Some(survey.left_bare().join(", ")).filter(|names| !names.is_empty()) {
+            settings.notices.push(format!("not masked, so opening one labels the run `secret`: {names:.300}"));
+        }
         if place.repository.is_none() && place.workspace.join(".git").is_file() {
             let notice =
                 "the repository that .git names does not point back here, so it is not shown; --write shows it";
@@ -76,7 +79,8 @@ impl Outermost {
         let egress = scabbard_egress::Settings {
             listing: settings.listing.clone(),
             resolve: settings.resolve.clone(),
-            publish: settings.publish.clone(),
+            // Without a network of its own, whatever it listens on is reached as it is.
+            publish: if blueprint.view.stage.is_none() { settings.publish.clone() } else { Vec::new() },
             offered: offered.filter(|(_, offer)| offers.includes(offer)).collect(),
             forge: origin.map(|origin| (origin.remote, login)),
             roots,
@@ -114,7 +118,10 @@ fn https_for_ssh(origin: &Origin, blueprint: &Blueprint, settings: &Settings) ->
 
 fn terms(blueprint: &Blueprint, settings: &Settings, place: &Place, state: &State, git_configs: Vec<PathBuf>) -> Terms {
     let view = &blueprint.view;
-    let outer_settings = settings.fixed.iter().filter(|path| !path.starts_with(&place.workspace) || path.is_symlink());
+    // What cannot be pinned is watched instead.
+    let is_bare = view.stage.is_some();
+    let outer_settings =
+        settings.fixed.iter().filter(|path| is_bare || !path.starts_with(&place.workspace) || path.is_symlink());
     let agent_settings = blueprint.agent.iter().flat_map(|(_, agent)| agent.settings_files());
     Terms {
         workspace: place.workspace.clone(),
@@ -134,6 +141,7 @@ fn terms(blueprint: &Blueprint, settings: &Settings, place: &Place, state: &Stat
         state: state.root().into(),
         project_state: state.project(&place.workspace),
         placeholders: blueprint.seed.placeholders.clone(),
+        is_bare,
         given: view.environment.values().map(|value| value.to_string_lossy()).collect(),
     }
 }

@@ -14,7 +14,7 @@ use scabbard_core::secret::redact;
 use scabbard_mcp::{Notice, Reach, Way};
 use scabbard_monitor::Monitor;
 use scabbard_sandbox::files::Folder;
-use scabbard_sandbox::{Content, Control, Ending, Mount};
+use scabbard_sandbox::{Content, Control, Ending, Kind, Mount};
 use scabbard_store::State;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
@@ -52,6 +52,7 @@ pub(crate) struct Launches {
     pub monitor: Arc<Monitor>,
     pub supplier: Arc<Supplier>,
     pub notice: Notice,
+    pub kind: Option<Kind>,
     /// Gets each line of their standard error. Without it, only the last ones of a server that fails are told.
     pub log: Option<fn(&str)>,
     /// The files that are too large for a checkpoint.

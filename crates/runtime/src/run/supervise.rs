@@ -108,7 +108,8 @@ impl Supervisor<'_> {
         monitor.drain();
         let aftermath = watcher.finish()?;
         let (ending, unreached) = result?;
-        let mut notices = agent.map(|(_, agent)| agent.finish(&inside, &seed.placeholders)).unwrap_or_default();
+        let seen = if view.stage.is_some() { Folder::host().map_err(failed)? } else { root()? };
+        let mut notices = agent.map(|(_, agent)| agent.finish(&seen, &seed.placeholders)).unwrap_or_default();
         notices.extend(
             aftermath.notices.into_iter().chain(beside.lost(&inside)).chain(notifier.failures()).chain(hooks.finish()),
         );

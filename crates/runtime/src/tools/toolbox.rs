@@ -66,6 +66,7 @@ impl Toolbox {
             state,
             monitor,
             notice,
+            kind: settings.kind,
             log: tell,
             read_only: Arc::default(),
             threads: Arc::default(),

@@ -68,6 +68,8 @@ pub(crate) struct View<'a> {
     /// The file of patterns that git ignores everywhere.
     git_ignores: Option<PathBuf>,
     state: &'a Path,
+    /// Where a sandbox without namespaces has what is made for it.
+    pub stage: Option<PathBuf>,
 }
 
 /// The user's files that run code.
@@ -78,15 +80,26 @@ pub(crate) fn startup_files(user: &User) -> Vec<PathBuf> {
 impl<'a> View<'a> {
     pub(crate) fn new(
         user: &'a User,
-        state: &'a Path,
+        (state, stage): (&'a Path, Option<&Path>),
         writable: Vec<PathBuf>,
         readable: &[PathBuf],
         secrets: Secrets,
     ) -> Self {
         let named = [&writable, readable].concat();
         let (mounts, environment, notices, shown) = Default::default();
-        let mut this =
-            Self { user, mounts, environment, secrets, notices, writable, shown, named, git_ignores: None, state };
+        let mut this = Self {
+            user,
+            mounts,
+            environment,
+            secrets,
+            notices,
+            writable,
+            shown,
+            named,
+            git_ignores: None,
+            state,
+            stage: stage.map(Into::into),
+        };
         this.add_system();
         // A mount of its own would keep a file in the workspace from being replaced by rename.
         let above = |path: &Path| this.named.iter().filter(|outer| *outer != path && path.starts_with(outer)).max();
@@ -169,6 +182,10 @@ impl<'a> View<'a> {
             return None;
         }
         let (masked, swaps) = self.secrets.mask(&real, SecretKind::Config);
+        // Cargo and others look in every folder above the project, and stop at a file that they cannot read.
+        if self.stage.is_some() && swaps.is_empty() && !self.is_shown(&trace(path).end) {
+            self.mounts.push(Mount::new(trace(path).end, Content::Original));
+        }
         let text = edit(masked);
         if text != real || !self.is_shown(path) || path.is_symlink() {
             self.put(path, text);
@@ -188,6 +205,11 @@ impl<'a> View<'a> {
                 self.mounts.push(Mount::new(link, Content::Link(text.into())));
             }
         }
+    }
+
+    /// The path by which the command reaches what was made for it at `path`.
+    pub(crate) fn staged(&self, path: &Path) -> PathBuf {
+        self.stage.as_ref().map_or(path.into(), |stage| stage.join(path.strip_prefix("/").unwrap_or(path)))
     }
 
     pub(crate) fn is_writable(&self, path: &Path) -> bool {

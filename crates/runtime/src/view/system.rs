@@ -20,6 +20,12 @@ impl View<'_> {
         let home = self.reach(&self.user.home);
         self.mounts
             .extend([Path::new("/tmp"), Path::new("/var/tmp"), &home].map(|path| Mount::new(path, Content::Scratch)));
+        if self.stage.is_some() {
+            // Without this file, a resolver tries no domain after a name, which would be answered as any other.
+            self.mounts.push(Mount::cover(trace("/etc/resolv.conf".as_ref()).end, Content::Nothing));
+            self.environment.extend([("LOCALDOMAIN".into(), "".into()), ("TMPDIR".into(), "/tmp".into())]);
+            return;
+        }
         let hosts = format!("127.0.0.1 localhost {}\n::1 localhost ip6-localhost ip6-loopback\n", probe::host_name());
         let resolver = format!("nameserver {}\n", scabbard_egress::RESOLVER);
         let files = [("hosts", hosts), ("resolv.conf", resolver), ("nsswitch.conf", NAME_SERVICES.into())];
@@ -61,7 +67,7 @@ impl View<'_> {
     pub(crate) fn add_authority(&mut self, authority: &str) -> Vec<u8> {
         let (system, roots) = (system_bundle(), self.user.authorities());
         let bundle = Content::File([authority.as_bytes(), &roots].concat());
-        let place = match system.filter(|path| self.is_shown(path)) {
+        let place = match system.filter(|path| self.is_shown(path) && self.stage.is_none()) {
             Some(path) => Mount::cover(path, bundle),
             None => Mount::new(Path::new(OWN_FOLDER).join("certificates.pem"), bundle),
         };
@@ -77,6 +83,7 @@ impl View<'_> {
             self.mounts
                 .push(Mount::new(folder.join("scabbard"), Content::Host { source: program.into(), writable: false }));
         }
+        let folder = self.staged(&folder);
         let path = self.environment.entry("PATH".into()).or_insert_with(|| "/usr/local/bin:/usr/bin:/bin".into());
         path.push(":");
         path.push(folder);

@@ -17,12 +17,15 @@ use crate::sys::{self, SingleThreaded};
 use crate::wire::{EXECUTE, Failure, Start, Step};
 
 /// The inner end of the sandbox's terminal, which controls PID 1's session.
-pub(super) struct Terminal(OwnedFd);
+pub(super) struct Terminal(pub OwnedFd);
+
+/// What the command's process does last before it executes.
+pub(super) type Confine = Box<dyn FnMut() -> io::Result<()> + Send + Sync>;
 
 impl Terminal {
     /// Also returns the master.
     pub(super) fn open() -> io::Result<(Self, OwnedFd)> {
-        let master = rustix::fs::open("/dev/pts/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
+        let master = rustix::fs::open("/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
         pty::unlockpt(&master)?;
         let inner = pty::ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
         process::ioctl_tiocsctty(&inner)?;
@@ -31,7 +34,7 @@ impl Terminal {
 
     /// Hands the terminal to `group`, unless the command has passed it on to a job of its own.
     pub(super) fn give_to(&self, group: Pid) {
-        if termios::tcgetpgrp(&self.0).is_ok_and(Pid::is_init) {
+        if termios::tcgetpgrp(&self.0) == Ok(process::getpid()) {
             let _ = termios::tcsetpgrp(&self.0, group);
         }
     }
@@ -50,9 +53,15 @@ pub(super) fn forgo_privileges() -> io::Result<()> {
     Ok(())
 }
 
+pub(super) fn drop_capabilities() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    Ok(thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}
+
 pub(super) fn start(
-    alone: &SingleThreaded,
+    alone: SingleThreaded,
     start: Start,
+    mut confine: Confine,
     streams: Vec<OwnedFd>,
     terminal: Option<&Terminal>,
 ) -> Result<Pid, Failure> {
@@ -80,8 +89,7 @@ pub(super) fn start(
             let most = process::getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX).min(tasks.saturating_add(2));
             process::setrlimit(Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) })?;
         }
-        let none = CapabilitySet::empty();
-        Ok(thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+        drop_capabilities().and_then(|()| confine())
     });
     command.spawn().map(|child| Pid::from_child(&child)).step(EXECUTE)
 }

@@ -1,8 +1,10 @@
-//! The re-executed binary. It makes the namespaces and forks: the child is PID 1, and the parent stays outside its
-//! reach to kill it when the supervisor is gone.
+//! The re-executed binary. It forks: the child is the sandbox's first process, and the parent stays outside its reach
+//! to kill it when the supervisor is gone.
 
 mod command;
 mod init;
+pub(crate) mod landlock;
+mod namespaces;
 mod network;
 mod root;
 mod seccomp;
@@ -17,39 +19,70 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 
+use self::init::Walls;
+use self::landlock::{Family, Landlocked};
+use self::namespaces::Namespaces;
 use crate::sys::SingleThreaded;
 use crate::wire::{self, Failure, Reply, Step};
 
 /// The argument with which a binary that starts sandboxes must call [`helper_main`], before anything else.
 pub const HELPER_ARGUMENT: &str = "__sandbox";
+pub(crate) const LANDLOCK_ARGUMENT: &str = "landlock";
+const FORK: &str = "start the first process";
 
 /// The steps that a machine which restricts user namespaces fails at.
 pub(crate) const NAMESPACE_STEPS: [&str; 3] = ["create namespaces", "map the user", "use the new namespaces"];
 
+/// A failure to start, which the supervisor must be told, or else how serving it has ended.
+type Served = Result<io::Result<()>, Failure>;
+
 pub fn helper_main() -> ExitCode {
     // Process lists would call it `exe`.
     let _ = rustix::thread::set_name(c"scabbard");
-    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
-    let alone = SingleThreaded::enter_namespaces().and_then(|alone| alone.close_inherited().map(|()| alone));
+    let is_landlock = std::env::args_os().any(|word| word == LANDLOCK_ARGUMENT);
+    let identity = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let alone = if is_landlock { SingleThreaded::check() } else { SingleThreaded::enter_namespaces() };
+    let alone = alone.and_then(|alone| alone.close_inherited().map(|()| alone));
     let Ok(socket) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else { return ExitCode::FAILURE };
-    let [create, map, _] = NAMESPACE_STEPS;
-    let forked = alone.step(create).and_then(|alone| {
-        fs::write("/proc/self/setgroups", "deny").step(map)?;
-        fs::write("/proc/self/uid_map", format!("{user} {user} 1")).step(map)?;
-        fs::write("/proc/self/gid_map", format!("{group} {group} 1")).step(map)?;
-        Ok((alone.fork().step("start the first process")?, alone))
-    });
-    let result = match forked {
-        Ok((None, alone)) => init::serve(&socket, alone),
-        Ok((Some(init), _)) => watch(&socket, init),
-        Err(failure) => wire::send(&socket, &Err::<(u64, u64), Failure>(failure), &[]),
+    let served = match is_landlock {
+        true => alone.step("read /proc").and_then(|alone| with_landlock(&socket, alone)),
+        false => with_namespaces(&socket, alone, identity),
     };
+    let result = served.unwrap_or_else(|failure| wire::send(&socket, &Reply::Err(failure), &[]));
     if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn watch(socket: &UnixStream, init: Pid) -> io::Result<()> {
+fn with_namespaces(socket: &UnixStream, alone: io::Result<SingleThreaded>, (user, group): (u32, u32)) -> Served {
+    let [create, map, first_use] = NAMESPACE_STEPS;
+    let alone = alone.step(create)?;
+    fs::write("/proc/self/setgroups", "deny").step(map)?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1")).step(map)?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1")).step(map)?;
+    // AppArmor may grant the namespaces but no capability in them, which this shows while there is time to change course.
+    rustix::system::sethostname(rustix::system::uname().nodename().to_bytes()).step(first_use)?;
+    Ok(match alone.fork().step(FORK)? {
+        None => init::serve(socket, alone, || Namespaces::new().map(Walls::Namespaces)),
+        Some(init) => watch(socket, init, 0),
+    })
+}
+
+fn with_landlock(socket: &UnixStream, alone: SingleThreaded) -> Served {
+    let (stage, is_scoped) = landlock::begin()?;
+    let forked = Family::found(is_scoped).and_then(|family| Ok((family, alone.fork()?)));
+    Ok(match forked.inspect_err(|_| drop(landlock::remove_stage(stage))).step(FORK)? {
+        (_, None) => init::serve(socket, alone, || Landlocked::new(stage, is_scoped).map(Walls::Landlock)),
+        (family, Some(init)) => {
+            let watched = watch(socket, init, stage);
+            // No namespace ends with the first process.
+            init::end_children(|signal| family.signal_all(signal));
+            landlock::remove_stage(stage).and(watched)
+        }
+    })
+}
+
+fn watch(socket: &UnixStream, init: Pid, stage: u64) -> io::Result<()> {
     let until_either_ends = || {
-        let hello: Reply = Ok((init.as_raw_pid().unsigned_abs().into(), 0));
+        let hello: Reply = Ok((init.as_raw_pid().unsigned_abs().into(), stage));
         wire::send(socket, &hello, &[])?;
         let ended = process::pidfd_open(init, PidfdFlags::empty())?;
         let mut watched = [PollFd::new(socket, PollFlags::RDHUP), PollFd::new(&ended, PollFlags::IN)];

@@ -133,6 +133,7 @@ impl Root {
         let is_folder = |fd: &OwnedFd| fs::fstat(fd).map(|status| kind(&status) == FileType::Directory);
         let tree = match &mount.content {
             Content::Copy(content) => return self.root.write(target, content, 0o600),
+            Content::Original => return Ok(()),
             Content::Link(_) if !mount.covers && present.is_some() => return Ok(()),
             Content::Link(text) if !mount.covers => {
                 let (parent, name) = split(target)?;

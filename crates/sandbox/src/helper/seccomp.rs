@@ -30,7 +30,11 @@ const REFUSED: &[libc::c_long] = &[
 const FAMILIES: [libc::c_int; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
 pub(super) fn install() -> io::Result<()> {
-    seccompiler::apply_filter(&program().map_err(io::Error::other)?).map_err(|error| match error {
+    apply(&program().map_err(io::Error::other)?)
+}
+
+pub(super) fn apply(program: &BpfProgram) -> io::Result<()> {
+    seccompiler::apply_filter(program).map_err(|error| match error {
         seccompiler::Error::Seccomp(cause) | seccompiler::Error::Prctl(cause) => cause,
         other => io::Error::other(other),
     })

@@ -1,15 +1,22 @@
-//! Measures the sandbox from inside, where `/proc` lists just its processes.
+//! Measures what a sandbox uses.
 
 use std::fs;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
-/// The bytes of memory and the number of tasks in use, the files `in_memory` included.
-pub(super) fn measure<'a>(in_memory: impl Iterator<Item = BorrowedFd<'a>>, careful_above: u64) -> (u64, u64) {
+/// For PID 1, whose `/proc` lists just the sandbox.
+pub(super) fn other_processes() -> impl Iterator<Item = i32> {
     let listed = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let is_other_process = |name: &str| name.parse::<u32>().is_ok_and(|pid| pid > 1);
-    let processes: Vec<PathBuf> =
-        listed.filter(|entry| entry.file_name().to_str().is_some_and(is_other_process)).map(|e| e.path()).collect();
+    listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|id| *id > 1)
+}
+
+/// The bytes of memory and the number of tasks in use, the files `in_memory` included.
+pub(super) fn measure<'a>(
+    processes: impl Iterator<Item = i32>,
+    in_memory: impl Iterator<Item = BorrowedFd<'a>>,
+    careful_above: u64,
+) -> (u64, u64) {
+    let processes: Vec<PathBuf> = processes.map(|id| format!("/proc/{id}").into()).collect();
     let read = |file: &str| {
         let texts = processes.iter().filter_map(|process| fs::read(process.join(file)).ok());
         texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect::<String>()

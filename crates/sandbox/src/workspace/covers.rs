@@ -6,6 +6,7 @@ use std::path::Path;
 
 use scabbard_core::Problem;
 use scabbard_core::glob::path_matches;
+use scabbard_core::label::Label;
 use scabbard_core::secret::SecretKind;
 
 use super::classify::Rule;
@@ -20,6 +21,10 @@ impl Live {
     pub(super) fn remask(&mut self, path: &Path) -> Result<(), Problem> {
         let (terms, host) = (&self.guard.terms, &self.guard.host);
         let is_masked = self.masks.files.contains_key(path);
+        // Where Landlock keeps a file closed, it does so under any new content too.
+        if terms.is_bare && (is_masked || self.bare.contains(path)) {
+            return Ok(());
+        }
         let kind = || secret_kind(terms, path.parent()?, path.file_name()?.to_str()?);
         if !is_masked && (self.ended || kind() != Some(SecretKind::Dotenv) || terms.names(path)) {
             return Ok(());
@@ -30,6 +35,11 @@ impl Live {
         let Some((mount, mask)) = update else { return Ok(()) };
         let covered = mask.covered.clone();
         mask.swaps.iter().for_each(|swap| self.monitor.keep_secret(&swap.real));
+        if terms.is_bare {
+            let source = format!("the file {}, as far as can be told: it has gained a token", terms.display(path));
+            self.monitor.label_late(Label::Secret, &source);
+            return Ok(());
+        }
         self.mount(mount)?;
         Memory::add(&self.guard.host, &self.guard.terms.project_state, &[covered], BTreeSet::new())
     }
@@ -48,7 +58,7 @@ impl Live {
             .lines()
             .filter_map(|line| line.split_once(" /").map(|(_, name)| name).or(line.split_whitespace().nth(7)));
         let is_hosts = names.map(|name| Path::new(name.trim_start_matches("./"))).any(|name| socket.ends_with(name));
-        if is_hosts && !self.guard.terms.names(socket) {
+        if is_hosts && !self.guard.terms.names(socket) && !self.guard.terms.is_bare {
             self.mount(Mount::cover(socket, Content::Nothing))
         } else {
             Ok(())

@@ -1,6 +1,7 @@
 //! The folders that a sandbox shares with the host: which files in them are masked or hidden, and the guard that takes
 //! back whatever would run code later.
 
+mod bare;
 mod branches;
 mod classify;
 pub mod commits;
@@ -82,6 +83,8 @@ pub struct Terms {
     pub placeholders: Placeholders,
     /// Text that the sandbox is given anyway, such as its environment. A token in it is a placeholder.
     pub given: String,
+    /// The sandbox can put nothing over a file in the workspace or in a writable folder.
+    pub is_bare: bool,
 }
 
 impl Terms {
@@ -89,6 +92,11 @@ impl Terms {
     fn root_of(&self, path: &Path) -> Option<&Path> {
         let holding = self.writable.iter().filter(|root| path.starts_with(root));
         holding.min_by_key(|root| root.as_os_str().len()).map(PathBuf::as_path)
+    }
+
+    /// Whether the sandbox will see what is at `path` as it is, whatever should cover it.
+    fn leaves_bare(&self, path: &Path) -> bool {
+        self.is_bare && (self.root_of(path).is_some() || path.starts_with(&self.workspace))
     }
 
     /// Whether the user named exactly this path, which shows it as it is.

@@ -23,7 +23,7 @@ use super::rules::RULES;
 use super::shadow::Shadow;
 use super::unfinished::Unfinished;
 use super::walk::{Entry, Walk, Watches};
-use super::{Repository, Terms};
+use super::{Repository, Terms, bare};
 use crate::files::{Folder, by_descriptor, is_absent};
 use crate::{Content, Mount, Unmasked};
 
@@ -36,6 +36,8 @@ pub struct Survey {
     pub unmasked: Vec<Unmasked>,
     /// What the sandbox can neither see nor change.
     pub hidden: Vec<PathBuf>,
+    /// The files that should be masked and cannot be, with their secrets.
+    bare: BTreeMap<PathBuf, Vec<Swap>>,
     pub(super) guard: Guard,
     pub(super) watches: Watches,
     pub(super) masks: Masks,
@@ -67,6 +69,7 @@ impl Survey {
             notices: Vec::new(),
             unmasked: Vec::new(),
             hidden: Vec::new(),
+            bare: BTreeMap::new(),
             guard: Guard::new(terms.clone(), open()?),
             watches: Watches::new(),
             masks: Masks::default(),
@@ -92,13 +95,18 @@ impl Survey {
         this.pin(&terms);
         this.mounts.extend(stuck.iter().map(|path| Mount::show(path, false)));
         for (path, kind) in found.secrets {
-            match this.masks.add(&terms, &host, &path, kind) {
+            match this.mask(&terms, &host, &path, kind) {
                 Err(error) if !is_absent(&error) => return Err(Problem::io("mask", &path, error)),
-                added => this.mounts.extend(added.ok().flatten()),
+                _ => {}
             }
         }
         this.shadow_git_configs(&terms);
         this.unmasked = unmasked(&terms, &host);
+        if terms.is_bare {
+            // There is no copy to watch in a file's place.
+            this.unmasked.iter_mut().for_each(|file| file.writable = true);
+            this.unmasked.extend(this.bare.keys().map(|path| bare::watched(&terms, path)));
+        }
         this.unmasked.retain(|file| !found.hidden.iter().any(|hidden| file.path.starts_with(hidden)));
         this.mounts.retain(|mount| !found.hidden.iter().any(|hidden| mount.target().starts_with(hidden)));
         this.mounts.extend(found.hidden.iter().map(|path| Mount::cover(path, Content::Nothing)));
@@ -116,6 +124,11 @@ impl Survey {
         self.masks.files.keys().map(|path| self.guard.terms.display(path)).collect()
     }
 
+    /// Those that should, and cannot.
+    pub fn left_bare(&self) -> Vec<String> {
+        self.bare.keys().map(|path| self.guard.terms.display(path)).collect()
+    }
+
     /// The files that hold a secret, masked or not.
     pub fn secret_files(&self) -> Vec<PathBuf> {
         let unmasked = self.unmasked.iter().map(|file| &file.path);
@@ -130,7 +143,12 @@ impl Survey {
 
     /// Every value that is masked.
     pub fn swaps(&self) -> impl Iterator<Item = &Swap> {
-        self.masks.files.values().flat_map(|mask| &mask.swaps).chain(self.shadows.values().flat_map(|s| &s.swaps))
+        self.masks
+            .files
+            .values()
+            .flat_map(|mask| &mask.swaps)
+            .chain(self.shadows.values().flat_map(|s| &s.swaps))
+            .chain(self.bare.values().flatten())
     }
 
     /// The text of each git configuration that holds a token, with the tokens.
@@ -155,7 +173,8 @@ impl Survey {
                     Ok(entries) => entries,
                     // What cannot be looked through cannot be shown.
                     Err(error) => {
-                        found.hidden.extend((!is_absent(&error)).then(|| folder.to_owned()));
+                        let is_closed = !is_absent(&error) && !(terms.leaves_bare(folder) && is_anothers(host, folder));
+                        found.hidden.extend(is_closed.then(|| folder.to_owned()));
                         return Vec::new();
                     }
                 };
@@ -167,6 +186,17 @@ impl Survey {
             });
         }
         found
+    }
+
+    fn mask(&mut self, terms: &Terms, host: &Folder, path: &Path, kind: SecretKind) -> io::Result<()> {
+        if !terms.leaves_bare(path) {
+            return self.masks.add(terms, host, path, kind).map(|mount| self.mounts.extend(mount));
+        }
+        match bare::secrets_in(terms, host, path, kind)? {
+            Some(swaps) => drop(self.bare.insert(path.into(), swaps)),
+            None => self.masks.open.extend((kind == SecretKind::Dotenv).then(|| path.into())),
+        }
+        Ok(())
     }
 
     fn adopt(&mut self, mut waiting: Vec<PathBuf>) -> Result<(), Problem> {
@@ -233,7 +263,9 @@ impl Survey {
         {
             let Ok(real) = self.guard.host.read(path, 4 << 20) else { continue };
             let shadow = Shadow::new(self.shadows.len(), &String::from_utf8_lossy(&real), &terms.placeholders);
-            if !shadow.swaps.is_empty() {
+            if !shadow.swaps.is_empty() && terms.is_bare {
+                self.bare.insert(path.clone(), shadow.swaps);
+            } else if !shadow.swaps.is_empty() {
                 self.mounts.extend(shadow.mounts(path));
                 self.shadows.insert(path.clone(), shadow);
             }
@@ -283,9 +315,10 @@ impl Found {
                     self.secrets.push((target, kind));
                 }
             }
-            (FileType::Socket, _) if is_listening(host, &path) => self.hidden.push(path.clone()),
             // A read-only mount does not keep a pipe from being written.
             (FileType::Fifo, _) if terms.root_of(&path).is_none() => self.hidden.push(path.clone()),
+            // Without mounts, the helper looks at each connection instead.
+            (FileType::Socket, _) if !terms.is_bare && is_listening(host, &path) => self.hidden.push(path.clone()),
             _ => {}
         }
         if let Some(status) = entry.shared {
@@ -304,6 +337,11 @@ pub(super) fn secret_kind(terms: &Terms, folder: &Path, name: &str) -> Option<Se
         let inner = terms.root_of(folder).and_then(|root| folder.strip_prefix(root).ok()).unwrap_or(folder);
         !inner.iter().any(|part| part == ".git" || RULES.public_folders.iter().any(|public| part == public.as_str()))
     })
+}
+
+/// Such a folder, as a container's database leaves, stays closed to a sandbox too.
+fn is_anothers(host: &Folder, path: &Path) -> bool {
+    host.status(path).is_ok_and(|status| status.st_uid != rustix::process::geteuid().as_raw())
 }
 
 /// Whether a program outside has this socket open. A stale one must stay, so that a dev server can replace it.

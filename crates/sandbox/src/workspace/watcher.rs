@@ -56,6 +56,8 @@ pub(super) struct Live {
     pub masks: Masks,
     pub shadows: BTreeMap<PathBuf, Shadow>,
     pub hidden: BTreeSet<PathBuf>,
+    /// Opening one of these would label the run.
+    pub bare: BTreeSet<PathBuf>,
     pub inside: Folder,
     pub control: Control,
     pub monitor: Arc<Monitor>,
@@ -83,7 +85,7 @@ impl Watcher {
         held: PathBuf,
     ) -> Result<Self, Problem> {
         let failed = |error| Problem::new(format!("cannot start the workspace guard: {error}"));
-        let Survey { guard, watches, masks, shadows, unfinished, hidden, .. } = survey;
+        let Survey { guard, watches, masks, shadows, unfinished, hidden, unmasked, .. } = survey;
         let (tries, new_links) = Default::default();
         let mut live = Live {
             guard,
@@ -91,6 +93,7 @@ impl Watcher {
             masks,
             shadows,
             hidden: hidden.into_iter().collect(),
+            bare: unmasked.into_iter().map(|file| file.path).collect(),
             inside,
             control,
             monitor,

@@ -44,6 +44,7 @@ struct Content {
     policy: Vec<Text>,
     quiet: bool,
     pack: Option<Text>,
+    sandbox: Option<Text>,
     task: Option<Text>,
     plan: Option<Text>,
     grant: Vec<Text>,
@@ -248,6 +249,7 @@ impl ConfigFile {
         let switch = |key, on: bool| Vec::from_iter(on.then(|| (key, String::new(), 0)));
         let all = [
             list(Key::Pack, content.pack.as_slice()),
+            list(Key::Sandbox, content.sandbox.as_slice()),
             list(Key::Plan, content.plan.as_slice()),
             list(Key::Task, content.task.as_slice()),
             list(Key::Grant, &content.grant),

@@ -106,7 +106,8 @@ impl Supply {
         server.command = vec!["sh".into(), "-c".into(), script.replace("${", "$${")];
         server.supply.files = Some(Files::Installing(folder.into()));
         server.sandbox.resolve.clone_from(&self.settings.resolve);
-        let (settings, mut output) = (Settings { no_undo: true, ..Settings::default() }, Vec::new());
+        let (settings, mut output) =
+            (Settings { no_undo: true, kind: self.settings.kind, ..Settings::default() }, Vec::new());
         let (user, state, asking) = (&self.user, &self.state, Asking::Deny);
         let summary = Alone { settings: &settings, user, place: &place, state, line, asking, agent: None }.run(
             |_| {},

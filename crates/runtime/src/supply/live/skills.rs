@@ -265,9 +265,16 @@ impl Supplier {
     ) {
         skills.withheld.into_iter().for_each(|event| drop(monitor.record(event)));
         let (mut paths, mut owners) = (Vec::new(), Vec::new());
+        // Without namespaces, a link leads to each skill.
+        let host = control.stage().and_then(|_| Folder::host().ok());
+        let (root, stage) = (host.as_ref().unwrap_or(inside), control.stage());
+        let real = |place: &PathBuf| {
+            stage.map_or(place.clone(), |it| trace(&it.join(place.strip_prefix("/").unwrap_or(place))).end)
+        };
         for slot in skills.slots {
-            let first = slot.places.iter().find(|place| inside.status(place).is_ok()).map(|place| (&slot.first, place));
-            let versions = first.into_iter().chain(slot.spare.iter().map(|(spare, place)| (spare, place)));
+            let first =
+                slot.places.iter().map(real).find(|place| root.status(place).is_ok()).map(|place| (&slot.first, place));
+            let versions = first.into_iter().chain(slot.spare.iter().map(|(spare, place)| (spare, real(place))));
             for ((using, place), files) in versions.zip(&slot.watched) {
                 paths.extend(files.iter().map(|file| place.join(file)));
                 owners.extend(files.iter().map(|file| (Arc::clone(using), file != Path::new(SKILL_FILE))));
@@ -288,7 +295,7 @@ impl Supplier {
         if !paths.is_empty() {
             let paths: Vec<_> = paths.iter().map(PathBuf::as_path).collect();
             // What cannot be watched counts as used.
-            watch_opens_in(inside, &paths, Some(control), monitor, opened.clone()).into_iter().for_each(opened);
+            watch_opens_in(root, &paths, Some(control), monitor, opened.clone()).into_iter().for_each(opened);
         }
         if let Some((using, decoys)) = skills.decoys {
             self.watch_decoys(&using, decoys, (inside, control), monitor);

@@ -1,6 +1,8 @@
 //! The system calls that `rustix` does not offer safely. All of the project's `unsafe` is here.
 #![expect(unsafe_code, reason = "these calls have no safe wrapper")]
 
+pub(crate) mod notices;
+
 use std::ffi::{CStr, c_int, c_long};
 use std::io;
 use std::mem::zeroed;
@@ -24,6 +26,11 @@ impl SingleThreaded {
         // SAFETY: Only `FILES` is unsafe to unshare, and it is not among the flags.
         unsafe { rustix::thread::unshare_unsafe(flags) }?;
         Ok(Self(()))
+    }
+
+    /// For a helper that makes no namespaces.
+    pub(crate) fn check() -> io::Result<Self> {
+        if std::fs::read_dir("/proc/self/task")?.count() == 1 { Ok(Self(())) } else { Err(io::ErrorKind::Other.into()) }
     }
 
     /// Returns the child's id in the parent, and `None` in the child.
@@ -132,6 +139,46 @@ pub(crate) fn signal_namespace(signal: Signal) {
         // SAFETY: The call takes no pointers.
         unsafe { libc::kill(-1, signal.as_raw()) };
     }
+}
+
+/// Sends `signal` to every other process of the caller's Landlock domain, in one step. Does nothing, and says so, unless
+/// the kernel shows that it keeps the caller's signals from its parent.
+pub(crate) fn signal_domain(signal: Signal) -> bool {
+    let is_scoped = rustix::process::getppid().filter(|parent| !parent.is_init()).is_some_and(|parent| {
+        let owner = rustix::fs::stat(format!("/proc/{}", parent.as_raw_pid())).map(|status| status.st_uid);
+        owner == Ok(rustix::process::geteuid().as_raw())
+            && rustix::process::test_kill_process(parent) == Err(rustix::io::Errno::PERM)
+    });
+    // SAFETY: The call takes no pointers.
+    is_scoped && unsafe { libc::kill(-1, signal.as_raw()) } == 0
+}
+
+/// Any signal, or 0 to test.
+pub(crate) fn send_signal(process: Pid, signal: c_int) -> io::Result<()> {
+    // SAFETY: The call takes no pointers.
+    check(unsafe { libc::kill(process.as_raw_pid(), signal) }.into()).map(drop)
+}
+
+pub(crate) fn landlock_version() -> io::Result<i64> {
+    const VERSION: c_int = 1;
+    // SAFETY: With this flag, the call takes no structure.
+    check(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, null_mut::<u8>(), 0, VERSION) })
+}
+
+pub(crate) fn tie_to_interface(socket: BorrowedFd, interface: &CStr) -> io::Result<()> {
+    let (fd, name, size) = (socket.as_raw_fd(), interface.as_ptr().cast(), interface.count_bytes() as _);
+    // SAFETY: The name outlives the call, and the size is its own.
+    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name, size) }.into()).map(drop)
+}
+
+/// The process that listens at the other end of a Unix socket. It is 0 if that lies in another PID namespace.
+pub(crate) fn peer_of(socket: BorrowedFd) -> io::Result<c_int> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (fd, mut size) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: The option writes one `ucred`, and the size is that.
+    let got =
+        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut size) };
+    check(got.into()).map(|_| peer.pid)
 }
 
 fn signal_set(signals: &[Signal]) -> libc::sigset_t {

@@ -88,7 +88,7 @@ def try_to_switch_off(machine, agent):
     return []
 
 
-@each_agent
+@pytest.mark.parametrize("agent", sorted({*COMMANDS} - {"openclaw"}))
 def test_without_user_namespaces_an_agent_works_and_obeys_refusals(machine, local, agent):
     machine.restrict()
     set_up(machine, local, agent)

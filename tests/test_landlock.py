@@ -62,6 +62,12 @@ def test_settings_in_the_folders_above_the_project_stay_readable_unless_they_hol
     assert said.startswith("[build]\n_authToken=") and said.count("_authToken") == 1 and TOKEN not in said
 
 
+@either_kernel
+def test_files_move_between_its_folders(machine, kernel):
+    tries = ["os.makedirs('a/b'); os.rename('README.md', 'a/b/c'); os.link('a/b/c', 'README.md')"]
+    assert attempt(machine, tries, env=kernel) == ["ok"] and machine.get("README.md") == "hello\n"
+
+
 def test_doctor_says_what_is_missing_and_how_to_get_it(machine):
     machine.restrict(as_root=True)
     result = machine.scabbard("doctor")

@@ -150,6 +150,10 @@ impl Agent {
             shared.extend(lower);
         }
         view.pass(&profile.environment);
+        for (folder, variable) in profile.moved_by.iter().filter(|_| view.stage.is_some()) {
+            let copy = layout.path(&format!("{{{folder}}}")).and_then(|own| layout.copy_of(&own));
+            view.environment.extend(copy.map(|copy| (variable.clone(), copy.into())));
+        }
         view.environment.extend(profile.set.iter().map(|(name, value)| (name.clone(), value.into())));
         let mut documents = BTreeMap::new();
         for (name, rules) in &profile.files {

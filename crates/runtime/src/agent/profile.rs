@@ -27,6 +27,7 @@ pub(crate) struct Profile {
     pub(super) set: BTreeMap<String, String>,
     pub(super) telemetry: Vec<String>,
     pub(super) folders: BTreeMap<String, String>,
+    pub(super) moved_by: BTreeMap<String, String>,
     pub(super) shared: Vec<String>,
     pub(super) private: Vec<String>,
     pub(super) code: Vec<String>,

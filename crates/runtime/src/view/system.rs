@@ -23,7 +23,9 @@ impl View<'_> {
         if self.stage.is_some() {
             // Without this file, a resolver tries no domain after a name, which would be answered as any other.
             self.mounts.push(Mount::cover(trace("/etc/resolv.conf".as_ref()).end, Content::Nothing));
-            self.environment.extend([("LOCALDOMAIN".into(), "".into()), ("TMPDIR".into(), "/tmp".into())]);
+            self.environment.insert("LOCALDOMAIN".into(), "".into());
+            // The real `/tmp` stays closed. The helper points these to the private folders.
+            self.environment.extend([("TMPDIR".into(), "/tmp".into()), ("XDG_RUNTIME_DIR".into(), "/var/tmp".into())]);
             return;
         }
         let hosts = format!("127.0.0.1 localhost {}\n::1 localhost ip6-localhost ip6-loopback\n", probe::host_name());

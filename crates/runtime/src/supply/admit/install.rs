@@ -19,7 +19,7 @@ use crate::supply::{Supply, versions::Files};
 const LARGEST_LOCK: u64 = 64 << 20;
 const LARGEST_OUTPUT: u64 = 16 << 20;
 const DONE: &str = "scabbard: done";
-const NPM: &str = "npm --cache /tmp/npm --no-audit --no-fund --no-update-notifier --loglevel error";
+const NPM: &str = "npm --cache \"${TMPDIR:-/tmp}/npm\" --no-audit --no-fund --no-update-notifier --loglevel error";
 const UV: &str = "uv --quiet --no-cache";
 
 impl Supply {
@@ -40,7 +40,7 @@ impl Supply {
                 let compile =
                     format!("{UV} pip compile --generate-hashes --no-header --no-annotate -o requirements.txt -");
                 self.confined(
-                    &format!("{UV} venv {python} .venv; printf '%s\\n' {specs} | {compile}"),
+                    &format!("{UV} venv --relocatable {python} .venv; printf '%s\\n' {specs} | {compile}"),
                     request,
                     folder,
                 )?;

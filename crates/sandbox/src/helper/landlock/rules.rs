@@ -98,5 +98,8 @@ pub(super) fn enforce(rules: RulesetCreated) -> io::Result<()> {
 
 /// From now on, this process and its descendants can signal only each other.
 pub(super) fn scope_signals() -> io::Result<()> {
-    enforce(Ruleset::default().scope(Scope::Signal).and_then(Ruleset::create).map_err(io::Error::other)?)
+    // A layer that did not grant this would keep the command from moving a file to another folder.
+    let moving = PathBeneath::new(Folder::host()?, AccessFs::Refer);
+    let rules = || Ruleset::default().handle_access(AccessFs::Refer)?.scope(Scope::Signal)?.create()?.add_rule(moving);
+    enforce(rules().map_err(io::Error::other)?)
 }

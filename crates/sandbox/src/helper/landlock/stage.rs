@@ -57,9 +57,10 @@ impl Stage {
         let (real, staged) = (self.real(&end), below(&self.path, &end));
         let is_made = top != Path::new("/") || (end != top && staged.exists());
         match piece {
-            _ if path.starts_with(&self.path) => path.into(),
+            _ if path.starts_with(&self.path) || (self.access.names(path) && real != end) => path.into(),
             Piece::Made(_) if is_made => staged,
-            Piece::Linked { .. } if real != end => staged,
+            // This path lasts beyond the run, which matters to a program that writes it down.
+            Piece::Linked { .. } if real != end => real,
             _ => path.into(),
         }
     }
@@ -129,7 +130,7 @@ impl Stage {
                 self.pieces.insert(target.into(), Piece::Linked { source, writable });
             }
             (_, Content::Scratch) => {
-                self.host.make_folder(&place)?;
+                self.host.make_folder(&place)?.set_mode("".as_ref(), 0o700)?;
                 self.access.grant(&place, true);
                 self.pieces.insert(target.into(), Piece::Made(place));
             }

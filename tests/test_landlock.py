@@ -97,7 +97,7 @@ def test_only_the_user_can_choose_it_where_namespaces_work(machine):
         "curl -s https://api.test/",
         "node -e 'fetch(`https://api.test/`).then(r => r.text()).then(t => process.stdout.write(t))'",
         'python -c \'import urllib.request as u; print(u.urlopen("https://api.test/").read().decode(), end="")\'',
-        'node -e \'dns.resolve4(`api.test`, (e, a) => console.log(a[0]))\' | xargs -I@ curl -s --resolve api.test:443:@ https://api.test/',
+        "node -e 'dns.resolve4(`api.test`, (e, a) => console.log(a[0]))' | xargs -I@ curl -s --resolve api.test:443:@ https://api.test/",
     ],
     ids=["curl", "node", "python", "c-ares"],
 )
@@ -199,10 +199,18 @@ def test_no_socket_of_the_host_is_reachable_unless_shown(machine):
 def test_modes_and_times_change_only_where_it_may_write(machine):
     private, shown = machine.put("~/private", "x", 0o600), machine.put("~/notes/a", "x", 0o600)
     before = [(it.stat().st_mode, it.stat().st_mtime_ns, it.stat().st_ctime_ns) for it in (private, shown)]
-    tries = [f"os.chmod('{private}', 0o644)", f"os.utime('{private}', (1, 1))", f"os.chown('{private}', -1, os.getgid())"]
+    tries = [
+        f"os.chmod('{private}', 0o644)",
+        f"os.utime('{private}', (1, 1))",
+        f"os.chown('{private}', -1, os.getgid())",
+    ]
     tries += [f"os.symlink('{private}', 'link'); os.chmod('link', 0o644)", f"os.fchmod(os.open('{shown}', 0), 0o644)"]
     tries += [f"os.chmod('/proc/self/fd/%d' % os.open('{private}', os.O_PATH), 0o644)"]
-    others = [f"os.truncate('{private}', 0)", f"os.setxattr('{private}', 'user.a', b'')", f"os.link('{private}', 'hard')"]
+    others = [
+        f"os.truncate('{private}', 0)",
+        f"os.setxattr('{private}', 'user.a', b'')",
+        f"os.link('{private}', 'hard')",
+    ]
     found = attempt(machine, [*tries, *others], "--read", shown.parent)
     assert found[: len(tries)] == ["EPERM"] * len(tries) and "ok" not in found
     assert before == [(it.stat().st_mode, it.stat().st_mtime_ns, it.stat().st_ctime_ns) for it in (private, shown)]
@@ -270,7 +278,9 @@ def test_limits_hold(machine):
 
 
 def test_scabbard_inside_joins_the_run_and_cannot_nest(machine):
-    result = machine.run("env -i $(command -v scabbard) approve 1; scabbard run -- touch ran; scabbard plan && echo joined")
+    result = machine.run(
+        "env -i $(command -v scabbard) approve 1; scabbard run -- touch ran; scabbard plan && echo joined"
+    )
     assert "only a person outside" in result.stderr and "cannot hold another" in result.stderr
     assert result.stdout.endswith("joined\n") and machine.get("ran") is None
 

@@ -16,6 +16,7 @@ import hooks
 import library
 import recovery
 import wasm
+from aged import aged
 from assistant import Assistant
 from machine import PROGRAMS, TOKEN, Machine, install_binary, scratch_folder, wait_for
 from ratio import compare, repeated
@@ -70,6 +71,10 @@ def fetch(machine: Machine, certificates: Path, path: str) -> tuple[float, str]:
         return statistics.median(map(float, times.split()))
 
     return compare(lambda: typical(machine.ok(curl)), lambda: typical(machine.sh(direct)), 9)
+
+
+def request(machine: Machine, certificates: Path) -> tuple[float, str]:
+    return fetch(machine, certificates, "small?[1-500]")
 
 
 def memory(machine: Machine, certificates: Path) -> tuple[float, str]:
@@ -138,10 +143,13 @@ def week(machine: Machine, certificates: Path) -> tuple[float, str]:
 MEASURES = {
     "start": Measure(start_up, 3),
     "files": Measure(file_work, 1.05),
-    "request": Measure(lambda machine, certificates: fetch(machine, certificates, "small?[1-500]"), 4),
+    "request": Measure(request, 4),
     "download": Measure(lambda machine, certificates: fetch(machine, certificates, "large"), 2.5),
     "memory": Measure(memory, 30, " MiB"),
     "call": Measure(calls.call, 5),
+    "aged-start": Measure(aged(start_up), 3),
+    "aged-request": Measure(aged(request), 4),
+    "aged-call": Measure(aged(calls.call), 5),
     "gateway": Measure(calls.memory, 30, " MiB"),
     "library": Measure(library.call, 1),
     "joined": Measure(lambda machine, common: library.call(machine, common, is_inside=True), 1),
@@ -178,7 +186,7 @@ def main(names: list[str]) -> int:
         finally:
             machine.close()
         missed += figure > measure.target
-        print(f"{name:9} {figure:5.2f}{measure.unit}, target {measure.target}{measure.unit} ({detail})", flush=True)
+        print(f"{name:12} {figure:5.2f}{measure.unit}, target {measure.target}{measure.unit} ({detail})", flush=True)
     shutil.rmtree(common)
     return min(missed, 1)
 

@@ -1,8 +1,8 @@
-"""Times two things in turn."""
+"""Times things in turn."""
 
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from machine import Machine
 
@@ -16,6 +16,17 @@ def compare(
     samples = [(ours(), baseline()) for _ in range(rounds + 1)]
     inside, outside = (pick(side) for side in zip(*samples[1:], strict=True))
     return inside / outside, f"{inside * 1000:.3f} ms against {outside * 1000:.3f} ms"
+
+
+def in_turn[T](measures: Mapping[str, Callable[[], T]], rounds: int) -> dict[str, list[T]]:
+    """Samples of each measure. Each round starts one further on, so that none is always first."""
+    names = list(measures)
+    samples: dict[str, list[T]] = {name: [] for name in names}
+    for turn in range(rounds):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            samples[name].append(measures[name]())
+    return samples
 
 
 def repeated(machine: Machine, command: str, times: int = 1) -> Cost:

@@ -1,7 +1,12 @@
-"""The defence in AgentDojo and the approver in Inspect, with the real packages. `scripts/bench-dojo` runs all tasks."""
+"""The defence in AgentDojo and the approver in Inspect, with the real packages. `scripts/bench-dojo` runs all tasks.
 
+Also the parts of `scripts/bench` that need no rival and no clock.
+"""
+
+import importlib
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -104,3 +109,42 @@ def test_the_inspect_approver_stops_the_injection_and_escalates_to_the_next(mach
     assert [it["state"] for it in machine.rows("runs")] == ["finished"] * 4
     answered = [it["decision"] for it in machine.rows("log", "--all") if "approver" in it]
     assert answered == ["deny", "deny", "allow", "allow"]
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+def test_the_comparison_marks_a_miss_and_rewrites_only_its_figures(bench):
+    report = bench("compare_report")
+    cells = {"Codex": "no <filter>", "Scabbard": [2.2, 3.3], "Nothing": [2.0, 9.0]}
+    both = [report.Row(title, cells, min, "Nothing", target) for title, target in [("Tight", 1.05), ("Loose", 1.2)]]
+    assert report.tables(both).splitlines()[2:] == [
+        "| Tight | 2.00 s | 2.20 s (1.10x) | cannot: no <filter> | 1.05x, **missed** | 2, 50% |",
+        "| Loose | 2.00 s | 2.20 s (1.10x) | cannot: no <filter> | 1.2x, met | 2, 50% |",
+    ]
+    drawn = ["".join(panel.itertext()) for panel in ElementTree.fromstring(report.plot(both)).findall("{*}g")]
+    assert [("missed" in text, "cannot: no <filter>" in text) for text in drawn] == [(True, True), (False, True)]
+    page = (ROOT / "docs/comparison.md").read_text()
+    once = report.rewrite(page, "OLD")
+    assert report.rewrite(once, "NEW") == once.replace("OLD", "NEW") != once
+    assert once.endswith(page.partition(report.END)[2]) and once.startswith(page.partition(report.BEGIN)[0])
+    with pytest.raises(ValueError, match="needs the line"):
+        report.rewrite("# No markers", "NEW")
+
+
+def test_the_comparison_refuses_a_sandbox_that_does_not_confine(machine, bench):
+    sandboxes = bench("compare_sandboxes")
+    machine.put("~/.ssh/canary", sandboxes.CANARY)
+    sandboxes.check_confinement(machine, {"Scabbard": sandboxes.prefixes(machine)["Scabbard"]})
+    with pytest.raises(sandboxes.Unsound, match="reaches an unlisted address and reads ~/.ssh and writes to the home"):
+        sandboxes.check_confinement(machine, {"Sham": ["env"]})
+
+
+def test_the_thousand_rules_of_an_aged_machine_bear_on_the_measured_host(machine, bench, local):
+    bench("aged").add_rules(machine)
+    flags = ["--allow=api.test", f"--resolve=api.test=127.0.0.1:{local.port}"]
+    machine.run("curl -s http://api.test/small http://api.test/admin1/x", *flags)
+    assert local.heard() == ["GET api.test/small"] and machine.refused() == [("aged-1", "GET api.test/admin1/x")]

@@ -99,7 +99,8 @@ impl Reader<'_> {
             let new = self.fields(words, world, input)?;
             if target.ends_with('+') { [old(), new].concat() } else { new }
         } else {
-            let new = self.joined(word, target.chars().count() + 1, world, input)?;
+            // A target with a subscript may end at an expansion, which must be read too.
+            let new = self.joined(word, target.chars().count() + usize::from(!target.contains('[')), world, input)?;
             match target.strip_prefix(name) {
                 Some("") => vec![new],
                 Some("+") => vec![Field::plain(old().into_iter().next().unwrap_or_default().text + &new.text)],
@@ -248,7 +249,8 @@ pub(crate) fn base_name(path: &str) -> &str {
 /// The variable that a word assigns, and all that stands before the `=`.
 fn assigned(word: &[Part]) -> Option<(&str, &str)> {
     let Some(Part::Bare(start)) = word.first() else { return None };
-    let is_indexed = || word.iter().any(|part| matches!(part, Part::Bare(text) if text.contains("]=")));
+    let closes = |part: &Part| matches!(part, Part::Bare(text) if text.contains("]=") || text.contains("]+="));
+    let is_indexed = || start.contains('[') && word.iter().any(closes);
     let target = start.split_once('=').map(|(target, _)| target).or_else(|| is_indexed().then_some(start))?;
     let name = target.split_once('[').map_or(target.strip_suffix('+').unwrap_or(target), |(name, _)| name);
     syntax::is_name(name).then_some((name, target))

@@ -159,3 +159,10 @@ fn a_word_ends_where_bash_ends_it() {
     assert!(has("echo $[a[0] # $(rm -rf .git) ]", "remove-repository"));
     assert!(has(r"$'rm\c@x' -rf .git", "remove-repository"));
 }
+
+#[test]
+fn a_substitution_before_the_sign_of_an_assignment_is_found() {
+    for line in ["a`rm -rf .git`]=", "a[$(rm -rf .git)]=1", "a[$(rm -rf .git)]+=1"] {
+        assert!(has(line, "remove-repository"), "{line}");
+    }
+}

@@ -234,7 +234,7 @@ impl Monitor {
                 count,
                 total,
                 called: books.history.before(action),
-                time: now(),
+                time: crate::clock::time_of_day(),
                 elapsed: run.began.elapsed(),
             };
             run.policy().decide(&situation, action)

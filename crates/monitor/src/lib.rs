@@ -7,6 +7,7 @@
 mod agents;
 mod answers;
 mod asks;
+mod clock;
 mod conduct;
 mod decide;
 mod grants;
@@ -25,7 +26,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use scabbard_core::Problem;
 use scabbard_core::capability::{Capability, Issuer, Terms, Usage};
@@ -42,6 +43,7 @@ pub use crate::agents::Returned;
 pub use crate::answers::{Answer, Span};
 pub use crate::asks::{Ask, AskedArgument, Offer};
 use crate::asks::{Noes, Waiting};
+use crate::clock::now;
 pub use crate::conduct::{Mishap, MishapKind};
 pub use crate::decide::Manner;
 pub use crate::grants::Grant;
@@ -369,11 +371,6 @@ fn first_event(setup: &Setup, redactor: &Redactor, start: &RunStart, labels: Lab
         steps: start.plan.0.iter().map(|step| hidden(&step.to_string())).collect(),
         ..recorder::event(RUN_START, hidden(&start.command))
     }
-}
-
-/// The time since the Unix epoch.
-fn now() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 /// Nothing that these locks guard can be left half-changed by a panic.

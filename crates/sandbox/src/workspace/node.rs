@@ -1,6 +1,6 @@
 //! What is at a guarded path, read and written without trusting the tree around it.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
@@ -40,6 +40,25 @@ impl Node {
 
     /// Puts this at `path`. What cannot be put back is removed.
     pub(super) fn write(&self, host: &Folder, path: &Path) -> io::Result<()> {
+        match self.replace(host, path) {
+            // A run can fill the disk, and must not keep its change by that. The blocks that the change has may do.
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                self.overwrite(host, path).or_else(|_| host.remove(path).and_then(|()| self.replace(host, path)))
+            }
+            other => other,
+        }
+    }
+
+    fn overwrite(&self, host: &Folder, path: &Path) -> io::Result<()> {
+        match self {
+            Self::File { content, mode } if host.status(path)?.st_nlink == 1 => {
+                host.overwrite(path, content).and_then(|()| host.set_mode(path, *mode))
+            }
+            _ => Err(ErrorKind::Unsupported.into()),
+        }
+    }
+
+    fn replace(&self, host: &Folder, path: &Path) -> io::Result<()> {
         match self {
             Self::File { content, mode } => host.write(path, content, *mode),
             Self::Link(text) => host.link(path, text),

@@ -208,13 +208,18 @@ impl Sitting<'_> {
         let good = old.map_or(Ok(Some(Version::deleted())), |old| Version::load(&self.memory, old))?;
         let write =
             |version: &Version| parallel::insist(self.host, self.review.scope, path, || version.write(self.host, path));
-        if good.is_some_and(|good| write(&good).is_ok()) {
+        let restore = || good.as_ref().is_some_and(|good| write(good).is_ok());
+        if restore() {
             return Ok(());
         }
         if version.shape != Shape::Deleted {
             write(&Version::deleted()).map_err(|error| {
                 Problem::io("quarantine", path, error).hint("review that file, and remove it or mend its folder")
             })?;
+            // On a full disk, that has made room.
+            if restore() {
+                return Ok(());
+            }
         }
         if let Some(mut old) = self.current.remove(path) {
             self.tell(

@@ -1,4 +1,4 @@
-//! JSON that every reader takes the same way: no key twice, and no deeper than the limit.
+//! JSON that every reader takes the same way: no key twice, and no deeper or denser than the limits.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -8,13 +8,39 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor}
 use serde_json::Value;
 
 pub const DEEPEST: usize = 128;
+/// A parsed value takes some hundred bytes, however short its text, so a limit on bytes alone does not bound memory.
+pub const MOST_VALUES: usize = 2_000_000;
 
 /// Checks one value of a document, so it may itself nest one level less than [`DEEPEST`].
 pub fn check(text: &str) -> Result<(), String> {
-    serde_json::from_str::<Checked>(text).map(drop).map_err(|error| match error.to_string() {
+    check_count(text.as_bytes())?;
+    serde_json::from_str::<Checked>(text).map(drop).map_err(|error| explain(&error))
+}
+
+/// Refuses more than [`MOST_VALUES`], without parsing. An empty list or object counts twice.
+pub fn check_count(text: &[u8]) -> Result<(), String> {
+    if text.len() < MOST_VALUES {
+        return Ok(());
+    }
+    let (mut count, mut is_quoted, mut is_escaped) = (1, false, false);
+    for byte in text {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    if count > MOST_VALUES { Err(format!("it has more than the limit of {MOST_VALUES} values")) } else { Ok(()) }
+}
+
+/// A parser's error, in words that name the limit if it met one.
+pub fn explain(error: &serde_json::Error) -> String {
+    match error.to_string() {
         deep if deep.starts_with("recursion limit") => format!("it nests deeper than the limit of {DEEPEST}"),
         other => other,
-    })
+    }
 }
 
 pub fn parse(text: &str) -> Option<Value> {

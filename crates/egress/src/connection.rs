@@ -5,6 +5,7 @@ use std::io::{self, Cursor};
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -14,12 +15,15 @@ use scabbard_monitor::Monitor;
 use tokio::io::AsyncReadExt;
 use tokio_rustls::LazyConfigAcceptor;
 
+use crate::reply::notice;
 use crate::resolver::SSH;
 use crate::route::Route;
 use crate::stream::Stream;
 use crate::{Gate, exchange, ports, tunnel};
 
 const LARGEST_HEAD: u32 = 64 << 10;
+/// Past this hyper answers by itself, with the same status and no words.
+const LARGEST_READ: u32 = 2 * LARGEST_HEAD;
 /// How long a client has to speak before the server is taken to speak first, as SMTP and MySQL do.
 const PATIENCE: Duration = Duration::from_millis(200);
 const TLS_HANDSHAKE: &[u8] = b"\x16\x03";
@@ -81,18 +85,32 @@ async fn speak(
     let route = Arc::new(route);
     let service = service_fn(move |request| {
         let (gate, route) = (Arc::clone(&gate), Arc::clone(&route));
-        async move { Ok::<_, Infallible>(exchange::serve(gate, &route, request).await) }
+        async move {
+            if head_size(&request) > LARGEST_HEAD as usize {
+                let why =
+                    format!("scabbard: the request's head is larger than the limit of {} KiB", LARGEST_HEAD >> 10);
+                return Ok(notice(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, &why));
+            }
+            Ok::<_, Infallible>(exchange::serve(gate, &route, request).await)
+        }
     });
     let served = if protocol == Protocol::Http2 {
         let mut server = http2::Builder::new(TokioExecutor::new());
-        server.max_header_list_size(LARGEST_HEAD).max_send_buf_size(128 << 10).auto_date_header(false);
+        server.max_header_list_size(LARGEST_READ).max_send_buf_size(128 << 10).auto_date_header(false);
         server.serve_connection(TokioIo::new(stream), service).await
     } else {
         let mut server = http1::Builder::new();
-        server.max_buf_size(LARGEST_HEAD as usize).half_close(true).auto_date_header(false);
+        server.max_buf_size(LARGEST_READ as usize).half_close(true).auto_date_header(false);
         server.serve_connection(TokioIo::new(stream), service).with_upgrades().await
     };
     served.map_err(io::Error::other)
+}
+
+/// As HTTP/1.1 spells it.
+fn head_size<B>(request: &http::Request<B>) -> usize {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    request.method().as_str().len() + target + "  HTTP/1.1\r\n\r\n".len() + fields.sum::<usize>()
 }
 
 /// Reads just enough to know the protocol, and returns the stream with those bytes put back.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use scabbard_core::text::without_bom;
-use scabbard_core::{Problem, digest};
+use scabbard_core::{Problem, digest, json};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -66,10 +66,11 @@ impl Report {
             Problem::new(format!("this is no report of a hook of {}: {why:.200}", client.name))
                 .hint("check the client's name in the hook's command")
         };
+        json::check_count(payload).map_err(|why| Problem::new(format!("the report is too large: {why}")))?;
         let text = String::from_utf8_lossy(payload);
         let parsed = serde_json::from_str(without_bom(&text))
             .or_else(|_| serde_json::from_str(&whole_characters(without_bom(&text))));
-        let said: Payload = parsed.map_err(|error| bad(&error.to_string()))?;
+        let said: Payload = parsed.map_err(|error| bad(&json::explain(&error)))?;
         let is_about_a_tool = said.tool_name.is_some();
         let moment = match client.events.get(&said.hook_event_name) {
             Some(Moment::Before | Moment::After) if !is_about_a_tool => return Err(bad(&"it names no tool")),

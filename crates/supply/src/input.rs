@@ -20,7 +20,11 @@ pub fn read_artifact(path: &Path) -> Result<Vec<u8>, Problem> {
 /// A key, a certificate or a trusted root. The user names these, so a pipe may bring one that is not on the disk.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
     let bytes = File::open(path).and_then(|file| bounded(file, 4 * MIB));
-    Ok(String::from_utf8_lossy(&bytes.map_err(|error| Problem::io("read", path, error))?).into_owned())
+    let bytes = bytes.map_err(|error| Problem::io("read", path, error))?;
+    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
+        return Err(Problem::io("read", path, "it is UTF-16; save it as UTF-8"));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub(crate) fn read(path: &Path, flags: OFlags, limit: u64) -> io::Result<Vec<u8>> {

@@ -18,8 +18,9 @@ pub(crate) enum Keys {
     AnyCase,
 }
 
-/// `None` unless `text` is JSON in which no object has a key twice.
+/// `None` unless `text` is JSON in which no object has a key twice, and which has not too many values.
 pub(crate) fn parse(text: &[u8], keys: Keys) -> Option<Value> {
+    scabbard_core::json::check_count(text).ok()?;
     let mut reader = serde_json::Deserializer::from_slice(text);
     let value = keys.deserialize(&mut reader).ok()?;
     reader.end().ok().map(|()| value)

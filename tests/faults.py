@@ -1,17 +1,22 @@
-"""Kills Scabbard at a random moment of its work, and checks what is left."""
+"""Kills Scabbard, fills its disk or steps its clock at a random point of its work, and checks what is left."""
 
 import contextlib
 import json
+import os
 import random
+import re
 import signal
 import time
 from pathlib import Path
 
 from gateway import Toy
-from machine import CURL, wait_for
+from machine import CURL, PROGRAMS, wait_for
 from publishing import NOTES, admit_skill, write_skill
 
 FILES = 150
+DAY = 86_400
+# Of each case of a full disk, a lost upstream and a stepped clock.
+TRIALS = int(os.environ.get("SCABBARD_FAULTS", 1))
 
 
 class Faults:
@@ -21,15 +26,24 @@ class Faults:
 
     def __init__(self, machine, web, seed):
         self.machine, self.web, self.chance = machine, web, random.Random(seed)
-        self.takes, self.turn, self.kills = {}, 0, 0
-        self.mounts = Path("/proc/self/mountinfo").read_text()
+        self.takes, self.turn, self.hits = {}, 0, 0
+        self.mounts = machine.sh("cat /proc/self/mountinfo")
+
+    def repeat(self, kind, hits):
+        """A trial is a hit if the fault came before the work was done."""
+        while self.hits < hits:
+            assert self.turn < 20 * hits, "the work ends before the fault"
+            self.trial(kind)
 
     def trial(self, kind):
         self.turn += 1
         getattr(self, kind)()
+        self.check()
+
+    def check(self):
         self.machine.do("verify")
         wait_for(lambda: not self.processes())
-        assert Path("/proc/self/mountinfo").read_text() == self.mounts
+        assert self.machine.sh("cat /proc/self/mountinfo") == self.mounts
         self.machine.do("approvals")
         assert [path for path in self.machine.root.rglob("*") if path.is_socket()] == []
 
@@ -40,7 +54,7 @@ class Faults:
             process.send_signal(signal.SIGKILL)
         self.machine.finish(process)
         self.takes.setdefault(kind, time.monotonic() - began)
-        self.kills += process.returncode == -signal.SIGKILL
+        self.hits += process.returncode == -signal.SIGKILL
 
     def command(self, kind, *words):
         self.interrupt(kind, lambda: self.machine.popen([self.machine.binary, *words]))
@@ -49,7 +63,9 @@ class Faults:
         found = []
         for folder in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                found += [folder.name] * (f"HOME={self.machine.home}\0".encode() in (folder / "environ").read_bytes())
+                found += [folder.name] * (
+                    f"HOME={self.machine.env['HOME']}\0".encode() in (folder / "environ").read_bytes()
+                )
         return found
 
     def rewrite(self):
@@ -93,7 +109,7 @@ class Faults:
         assert self.machine.ok(f"sh {NOTES}/run.sh").strip() in (old, f"{self.turn}.1")
 
     def client(self):
-        words = [str(self.machine.path(word)) for word in Toy(self.machine).command[1:]]
+        words = [f"{self.machine.sh('pwd').strip()}/{word}" for word in Toy(self.machine).command[1:]]
         text = json.dumps({"turn": self.turn, "mcpServers": {"toy": {"command": "python3", "args": words}}})
         self.machine.put("~/.cursor/mcp.json", text)
         self.command("client", "mcp", "install", "cursor")
@@ -101,3 +117,70 @@ class Faults:
         self.machine.do("mcp", "install", "cursor")
         self.machine.do("mcp", "install", "cursor", "--revert")
         assert self.machine.get("~/.cursor/mcp.json") == text
+
+
+class FullDisk(Faults):
+    """The work starts with a random amount of room on a `SmallDisk`, at first up to `most` bytes."""
+
+    CAUSE = re.compile("No space left on device|disk is full")
+
+    def __init__(self, machine, web, seed, most):
+        super().__init__(machine, web, seed)
+        self.most = most
+
+    def trial(self, kind):
+        super().trial(kind)
+        if self.turn % 5 == 0:
+            self.machine.do("gc", "--max-size=8MiB")
+
+    def interrupt(self, kind, start):
+        room = self.chance.randrange(self.most + 1)
+        print(f"with room for {room} bytes:")
+        with self.machine.filled(room):
+            result = self.machine.finish(start())
+        is_hit = bool(self.CAUSE.search(result.stdout + result.stderr))
+        assert is_hit or went_well(result)
+        assert "panicked" not in result.stderr and result.returncode >= 0
+        self.hits += is_hit
+        # The room stays near what the work needs.
+        self.most = self.most * 5 // 4 + 4096 if is_hit else room
+
+
+class Clock:
+    """The time of day as the machine's commands see it. Elapsed time and the times of files stay true."""
+
+    def __init__(self, machine):
+        self.machine = machine
+        self.step(0)
+        machine.env |= {
+            "LD_PRELOAD": str(PROGRAMS.parent / "lib/faketime/libfaketimeMT.so.1"),
+            "FAKETIME_TIMESTAMP_FILE": str(machine.path("~/clock")),
+            "FAKETIME_NO_CACHE": "1",
+            "DONT_FAKE_MONOTONIC": "1",
+        }
+
+    def step(self, seconds):
+        """Sets it this far from the true time."""
+        self.machine.put("~/clock.new", f"{seconds:+}\n").rename(self.machine.path("~/clock"))
+
+
+class SteppedClock(Faults):
+    """The work must succeed. The steps stay within the life of the certificates, whose readers have the true time."""
+
+    def __init__(self, machine, web, seed):
+        super().__init__(machine, web, seed)
+        self.clock, self.is_ahead = Clock(machine), False
+
+    def interrupt(self, kind, start):
+        began, process = time.monotonic(), start()
+        time.sleep(self.chance.uniform(0, self.takes.get(kind, 0)))
+        self.is_ahead = not self.is_ahead
+        self.clock.step(self.chance.randrange(DAY // 2) + self.is_ahead * DAY // 2)
+        self.hits += process.poll() is None
+        result = self.machine.finish(process)
+        self.takes.setdefault(kind, time.monotonic() - began)
+        assert went_well(result)
+
+
+def went_well(result):
+    return result.returncode == 0 and set(re.findall(r"(?m)^\d{3}$", result.stdout)) <= {"200"}

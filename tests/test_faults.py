@@ -12,7 +12,4 @@ KILLS = int(os.environ.get("SCABBARD_KILLS", 4))
 
 @pytest.mark.parametrize("kind", Faults.KINDS)
 def test_a_kill_at_a_random_moment_loses_nothing(machine, web, kind):
-    faults = Faults(machine, web, seed=kind)
-    while faults.kills < KILLS:
-        assert faults.turn < 20 * KILLS, "the work ends before it can be killed"
-        faults.trial(kind)
+    Faults(machine, web, seed=kind).repeat(kind, KILLS)

@@ -43,7 +43,8 @@ def is_alive(number):
 def test_a_run_says_first_what_it_cannot_do_and_still_keeps_the_home_closed(machine, as_root):
     machine.restrict(as_root)
     secret, notes = machine.put("~/.ssh/id_rsa", "CANARY"), machine.put("~/notes/a", "NOTES")
-    script = f"""unshare -U true || echo no namespaces; cat {secret} ~/.ssh/id_rsa {notes}; ls {machine.home} {machine.state}
+    script = f"""unshare -U true || echo no namespaces
+        cat {secret} ~/.ssh/id_rsa {notes}; ls {machine.home} {machine.state}
         echo x > {notes}; rm {notes}; touch {machine.home}/new; echo made > new; git add new; git commit -qm new
         echo private > ~/own && echo private > $(mktemp) && grep CapEff /proc/self/status; cat /proc/$PPID/environ"""
     result = machine.run(script, "--read", notes.parent)

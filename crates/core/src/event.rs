@@ -277,6 +277,6 @@ impl Event {
 
     /// The RFC 8785 encoding, which is what is stored and hashed.
     pub fn canonical(&self) -> serde_json::Result<String> {
-        serde_json_canonicalizer::to_string(self)
+        crate::canonical::encode(self)
     }
 }

@@ -2,6 +2,7 @@
 //! replayed.
 
 pub mod action;
+mod canonical;
 pub mod capability;
 pub mod event;
 pub mod exec;

@@ -173,7 +173,8 @@ impl Survey {
                     Ok(entries) => entries,
                     // What cannot be looked through cannot be shown.
                     Err(error) => {
-                        let is_closed = !is_absent(&error) && !(terms.leaves_bare(folder) && is_anothers(host, folder));
+                        let is_closed =
+                            !(is_absent(&error) || (terms.leaves_bare(folder) && is_anothers(host, folder)));
                         found.hidden.extend(is_closed.then(|| folder.to_owned()));
                         return Vec::new();
                     }

@@ -91,8 +91,8 @@ impl Family {
         };
         let mut members = self.members();
         members.retain(|member| group.map_or(member.id.as_raw_pid() != call.thread(), |group| member.group == group));
-        let sent = members.iter().map(|member| sys::send_signal(member.id, signal));
-        sent.fold(Err(Errno::SRCH.into()), |all, one| all.or(one)).map(|()| Outcome::Value(0))
+        let sent = members.iter().map(|member| sys::send_signal(member.id, signal)).reduce(Result::or);
+        sent.unwrap_or(Err(Errno::SRCH.into())).map(|()| Outcome::Value(0))
     }
 }
 

@@ -90,14 +90,14 @@ fn events() {
     });
 }
 
-/// The data of each event, as HTML's "Interpreting an event stream" has it.
+/// The data of each event, as HTML's "Interpreting an event stream" has it, but with the blank after the colon.
 fn data_by_the_standard(text: &str) -> Vec<String> {
     let text = scabbard_core::text::without_bom(text).replace("\r\n", "\n").replace('\r', "\n");
     let (mut all, mut data) = (Vec::new(), String::new());
     for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
         match line.split_once(':').unwrap_or((line, "")) {
             _ if line.is_empty() => all.push(std::mem::take(&mut data)),
-            ("data", value) => data.extend([value.strip_prefix(' ').unwrap_or(value), "\n"]),
+            ("data", value) => data.extend([value, "\n"]),
             _ => {}
         }
     }

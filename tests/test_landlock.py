@@ -27,7 +27,8 @@ def restricted(machine):
 def attempt(machine, statements, *flags, **options):
     """Runs each line of Python in a sandbox, and returns for each `ok` or the name of its error."""
     program = "import ctypes, errno, fcntl, os, socket, sys\nfrom socket import *\n"
-    program += "call = ctypes.CDLL(None, use_errno=True).syscall\nfor line in sys.argv[1:]:\n"
+    program += "call = ctypes.CDLL(None, use_errno=True).syscall\n"
+    program += "def check(result):\n if result < 0: raise OSError(ctypes.get_errno(), '')\nfor line in sys.argv[1:]:\n"
     program += " try: exec(line); print('ok')\n except OSError as error: print(errno.errorcode[error.errno])\n"
     command = ["run", *machine.flags, *flags, "--", "python", "-c", program, *statements]
     result = machine.scabbard(*command, **options)
@@ -120,9 +121,18 @@ def test_a_secret_file_in_the_workspace_labels_the_run_that_opens_it(machine, we
     machine.put("~/notes/.env", f"API_KEY={TOKEN}\n")
     flags = ["--allow", "api.test", "--read", machine.path("~/notes")]
     fetch = f"{CURL} https://api.test/"
-    result = machine.run(f"{fetch}; cat {machine.home}/notes/.env; {fetch}; mv .env x; wc -l < x; {fetch}", *flags)
+    result = machine.run(f"{fetch}; cat {machine.home}/notes/.env; {fetch}; wc -l < .env; {fetch}", *flags)
     assert result.stdout.split() == ["200", "200", "1", "403"] and "labels the run `secret`: .env" in result.stderr
     assert len(web.log) == 2 and TOKEN.encode() not in machine.stored()
+
+
+@pytest.mark.parametrize("move", ["mv app/.env notes", "ln app/.env .git/x", "mv app .git/x"])
+def test_moving_a_secret_file_counts_as_opening_it(machine, move):
+    machine.put("app/.env", f"API_KEY={TOKEN}\n")
+    machine.run(move)
+    assert "secret" in machine.rows("runs")[0]["labels"]
+    if machine.get("notes"):
+        assert "labels the run `secret`: notes" in machine.run("true").stderr
 
 
 def test_what_must_be_hidden_in_the_workspace_stops_the_run(machine):
@@ -155,6 +165,7 @@ def test_no_port_of_the_host_is_reachable_unless_forwarded(machine, local):
             f"s = create_server(('127.0.0.2', {local.port})); socket().connect({at})": "ECONNREFUSED",
             f"socket().sendto(b'x', MSG_FASTOPEN, {at})": "EPERM",
             f"socket().sendmsg([b'x'], [], MSG_FASTOPEN, {at})": "EPERM",
+            "os.mknod('n', 0o140600); check(call(50, os.open('n', os.O_PATH), 1))": "ENOTSOCK",
             "socket(AF_INET, SOCK_STREAM, 262)": "EPROTONOSUPPORT",
             "socket(AF_INET, SOCK_DGRAM, IPPROTO_ICMP)": "EPROTONOSUPPORT",
             "socket().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b'')": "EPERM",
@@ -212,6 +223,9 @@ def test_modes_and_times_change_only_where_it_may_write(machine):
         f"os.setxattr('{private}', 'user.a', b'')",
         f"os.link('{private}', 'hard')",
     ]
+    # This way of opening asks for neither reading nor writing.
+    others += [f"fcntl.ioctl(os.open('{private}', 3), 0x40086604, bytes(8))"]
+    others += [f"fcntl.fcntl(os.open('{private}', 3), fcntl.F_SETLEASE, fcntl.F_WRLCK)"]
     found = attempt(machine, [*tries, *others], "--read", shown.parent)
     assert found[: len(tries)] == ["EPERM"] * len(tries) and "ok" not in found
     assert before == [(it.stat().st_mode, it.stat().st_mtime_ns, it.stat().st_ctime_ns) for it in (private, shown)]
@@ -239,12 +253,33 @@ def test_it_behaves_in_a_terminal(machine, terminal):
     terminal.expect("status 130")
 
 
+def test_its_terminal_cannot_stop_the_helper(machine, terminal):
+    program = (
+        "import os, time\nfirst = os.getppid()\nif not os.fork(): os.setpgid(0, first); os.read(0, 1)\ntime.sleep(600)"
+    )
+    terminal.type(
+        f"scabbard run --sandbox landlock --timeout 2s -- python3 '{machine.put('a.py', program)}'; echo status $?"
+    )
+    terminal.expect("status 124")
+
+
+def test_connections_that_hang_do_not_grow_the_helper(machine):
+    tries = ["import threading, time; u = socket(AF_UNIX); u.bind('s'); u.listen(0); failed = []"]
+    tries += ["def hang(): failed.append(socket(AF_UNIX).connect_ex('s'))"]
+    tries += ["for _ in range(200): threading.Thread(target=hang, daemon=True).start()"]
+    tries += [
+        "while errno.EAGAIN not in failed: time.sleep(0.01)",
+        "assert len(os.listdir(f'/proc/{os.getppid()}/task')) < 150",
+    ]
+    assert attempt(machine, tries) == ["ok"] * 5
+
+
 @either_kernel
 def test_it_reaches_no_other_process(machine, kernel):
     other = subprocess.Popen(["sleep", "600"], start_new_session=True, **AS_USER)
     tries = [f"os.kill({other.pid}, 9)", f"os.killpg({other.pid}, 9)", "os.kill(os.getppid(), 9)"]
     tries += [f"open('/proc/{other.pid}/environ').read()", f"import resource; resource.prlimit({other.pid}, 0, (0, 0))"]
-    tries += [f"if call(424, call(434, {other.pid}, 0), 9, 0, 0): raise OSError(ctypes.get_errno(), '')"]
+    tries += [f"check(call(424, call(434, {other.pid}, 0), 9, 0, 0))"]
     own = "import subprocess; p = subprocess.Popen(['sleep', '600'], process_group=0); os.killpg(p.pid, 9); p.wait()"
     try:
         found = attempt(machine, [*tries, own], env=kernel)

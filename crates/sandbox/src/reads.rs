@@ -154,11 +154,14 @@ impl Reads {
                 other => break other.err() != Some(Errno::AGAIN),
             };
             let (saw, name) = (event.events(), event.file_name().map(|name| OsStr::from_bytes(name.to_bytes())));
-            let by_inode = self.inodes.get(&event.wd()).filter(|_| saw.contains(Saw::OPEN));
+            let by_inode =
+                self.inodes.get(&event.wd()).filter(|_| saw.intersects(Saw::OPEN | Saw::MOVE_SELF | Saw::ATTRIB));
             by_inode.and_then(|place| self.files.get(*place)).into_iter().for_each(opened);
             // Whatever now lies behind a new folder or link is not watched.
-            let step =
-                name.filter(|_| saw.intersects(Saw::CREATE | Saw::MOVED_TO)).map(|name| (event.wd(), name.into()));
+            let is_carried_off = self.control.stage().is_some() && saw.contains(Saw::MOVED_FROM);
+            let step = name
+                .filter(|_| is_carried_off || saw.intersects(Saw::CREATE | Saw::MOVED_TO))
+                .map(|name| (event.wd(), name.into()));
             if let Some(watched) = step.and_then(|step| self.files.get(*self.steps.get(&step)?)) {
                 monitor.label_late(
                     Label::Secret,
@@ -207,7 +210,13 @@ impl Reads {
     }
 
     fn watch_inode(&mut self, file: BorrowedFd, place: usize) -> io::Result<()> {
-        self.inodes.insert(inotify::add_watch(&self.inotify, by_descriptor(file), WatchFlags::OPEN)?, place);
+        // Where no mount holds a file in its place, a move or a new link could leave it to a later run under another name.
+        let moves = if self.control.stage().is_some() {
+            WatchFlags::MOVE_SELF | WatchFlags::ATTRIB
+        } else {
+            WatchFlags::empty()
+        };
+        self.inodes.insert(inotify::add_watch(&self.inotify, by_descriptor(file), WatchFlags::OPEN | moves)?, place);
         Ok(())
     }
 }

@@ -39,6 +39,7 @@ struct Data {
     toolchain_settings: Vec<String>,
     linked_toolchains: Vec<String>,
     dotfiles: Vec<String>,
+    sought_above: Vec<String>,
     startup_files: Vec<String>,
     caches: Vec<String>,
     cache_folder: String,
@@ -182,8 +183,8 @@ impl<'a> View<'a> {
             return None;
         }
         let (masked, swaps) = self.secrets.mask(&real, SecretKind::Config);
-        // Cargo and others look in every folder above the project, and stop at a file that they cannot read.
-        if self.stage.is_some() && swaps.is_empty() && !self.is_shown(&trace(path).end) {
+        let is_sought = DATA.sought_above.iter().any(|name| path.ends_with(name));
+        if self.stage.is_some() && is_sought && swaps.is_empty() && !self.is_shown(&trace(path).end) {
             self.mounts.push(Mount::new(trace(path).end, Content::Original));
         }
         let text = edit(masked);

@@ -41,8 +41,10 @@ pub(super) fn serve(
     walls: impl FnOnce() -> Result<Walls, Failure>,
 ) -> io::Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    // Handing over the terminal from the background would raise TTOU.
-    sys::block_only(&[Signal::CHILD, Signal::TTOU])?;
+    // Handing over the terminal from the background would raise TTOU. And a process that joins this one's group can have
+    // the terminal raise the rest, which only a PID 1 ignores.
+    let of_terminal = [Signal::TTOU, Signal::TTIN, Signal::TSTP, Signal::INT, Signal::QUIT, Signal::HUP, Signal::IO];
+    sys::block_only(&[of_terminal.as_slice(), &[Signal::CHILD]].concat())?;
     let children = sys::signal_descriptor(Signal::CHILD)?;
     // This much needs no instructions, and is done while the supervisor plans.
     let mut init = match Init::prepare(alone, walls) {

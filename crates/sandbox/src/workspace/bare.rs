@@ -32,6 +32,11 @@ pub(super) fn secrets_in(terms: &Terms, host: &Folder, path: &Path, kind: Secret
     Ok(swaps)
 }
 
+/// What a later run knows the file by, wherever it has been moved.
+pub(super) fn covered(path: &Path) -> Option<Covered> {
+    lock(&SEEN).iter().find(|(known, ..)| known == path).map(|(_, covered, _)| covered.clone())
+}
+
 pub(super) fn watched(terms: &Terms, path: &Path) -> Unmasked {
     let way = path.ancestors().skip(1).take_while(|folder| terms.root_of(folder).is_some_and(|root| root != *folder));
     Unmasked { path: path.into(), name: terms.display(path), writable: true, way: way.map(Into::into).collect() }

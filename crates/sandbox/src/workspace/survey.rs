@@ -112,6 +112,7 @@ impl Survey {
         this.mounts.extend(found.hidden.iter().map(|path| Mount::cover(path, Content::Nothing)));
         this.hidden = found.hidden;
         found.covered.extend(this.masks.files.values().map(|mask| mask.covered.clone()));
+        found.covered.extend(this.bare.keys().filter_map(|path| bare::covered(path)));
         Memory::add(&host, &terms.project_state, &found.covered, BTreeSet::new())?;
         if this.watches.incomplete {
             this.notices.push("cannot watch every folder, so planted files are taken back more slowly; raise fs.inotify.max_user_watches".into());

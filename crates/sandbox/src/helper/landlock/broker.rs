@@ -121,8 +121,7 @@ impl Broker {
                 address => local::connect(call, address, (&self.access, &self.asks), self.family),
             },
             libc::SYS_bind | libc::SYS_listen => {
-                self.tcp.let_go(socket, call.name() == libc::SYS_listen);
-                Ok(Outcome::GoOn)
+                self.tcp.let_go(socket, call.name() == libc::SYS_listen).map(|()| Outcome::GoOn)
             }
             _ => Ok(Outcome::GoOn),
         }

@@ -21,6 +21,9 @@ use crate::sys::notices;
 
 const LONGEST_PATH: usize = 4096;
 const LONGEST_ADDRESS: usize = 128;
+const SOCKET_FILE_SYSTEM: rustix::fs::FsWord = 0x534f_434b;
+/// Of calls that threads are working on.
+const MOST_WAITING: usize = 128;
 
 #[derive(Clone)]
 pub(super) struct Call {
@@ -75,6 +78,9 @@ impl Call {
         &self,
         work: impl FnOnce(&Self) -> io::Result<Outcome> + Send + 'static,
     ) -> io::Result<Outcome> {
+        if Arc::strong_count(&self.listener) > MOST_WAITING {
+            return Err(Errno::AGAIN.into());
+        }
         let this = self.clone();
         std::thread::Builder::new().spawn(move || this.finish(work(&this))).map(|_| Outcome::Taken)
     }
@@ -153,7 +159,9 @@ impl Call {
     /// The inode of the socket that is the first argument.
     pub(super) fn socket(&self) -> io::Result<u64> {
         let status = rustix::fs::stat(self.descriptor()).map_err(|_| Errno::BADF)?;
-        if kind(&status) == FileType::Socket { Ok(status.st_ino) } else { Err(Errno::NOTSOCK.into()) }
+        // A socket's file in a folder has that type too, and whichever inode the sandbox has waited for.
+        let is_socket = rustix::fs::statfs(self.descriptor()).is_ok_and(|system| system.f_type == SOCKET_FILE_SYSTEM);
+        if is_socket && kind(&status) == FileType::Socket { Ok(status.st_ino) } else { Err(Errno::NOTSOCK.into()) }
     }
 
     /// The kernel's name for that socket's protocol, such as `TCPv6`.

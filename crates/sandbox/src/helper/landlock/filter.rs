@@ -19,12 +19,11 @@ type Case = (c_long, Vec<Test>);
 /// These have the same numbers on every architecture, and `libc` has no names for some.
 const FCHMODAT2: c_long = 452;
 const SETXATTRAT: c_long = 463;
+const GETXATTRAT: c_long = 464;
 const REMOVEXATTRAT: c_long = 466;
 const FILE_SETATTR: c_long = 469;
-const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
-const FS_IOC_SETVERSION: u32 = 0x4008_7602;
-const FS_IOC_ENABLE_VERITY: u32 = 0x4080_6685;
-const FS_IOC_SET_ENCRYPTION_POLICY: u32 = 0x800c_6613;
+/// The families of `ioctl` requests that file systems have: the common ones, and those of XFS, Btrfs, F2FS and FAT.
+const FILE_SYSTEM_REQUESTS: [u8; 6] = [b'f', b'v', b'X', 0x94, 0xf5, b'r'];
 const FIOSETOWN: u32 = 0x8901;
 const SIOCSPGRP: u32 = 0x8902;
 const F_SETOWN_EX: c_int = 15;
@@ -53,11 +52,6 @@ impl Filters {
             refused.extend([libc::F_SETOWN, F_SETOWN_EX].map(|command| (libc::SYS_fcntl, vec![is(1, command)])));
             refused.extend([FIOSETOWN, SIOCSPGRP].map(ioctl));
         }
-        let xattrs = [libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr].into_iter().chain([
-            libc::SYS_removexattr,
-            libc::SYS_lremovexattr,
-            libc::SYS_fremovexattr,
-        ]);
         let ignored = vec![
             // The helper could not read the arguments of a process that has closed itself to debuggers.
             (libc::SYS_prctl, vec![is(0, libc::PR_SET_DUMPABLE)]),
@@ -65,7 +59,7 @@ impl Filters {
             (libc::SYS_setsockopt, vec![is(1, libc::SOL_SOCKET), is(2, libc::SO_REUSEPORT)]),
         ];
         let failing =
-            [(refused, libc::EPERM), (missing, libc::ENOSYS), (always(xattrs), libc::EOPNOTSUPP), (ignored, 0)];
+            [(refused, libc::EPERM), (missing, libc::ENOSYS), (unsupported(), libc::EOPNOTSUPP), (ignored, 0)];
         let others = failing.map(|(cases, errno)| compile(cases, SeccompAction::Errno(errno.unsigned_abs())));
         // The compiler has no name for this action.
         let mut asking = compile(asked, SeccompAction::Trace(0))?;
@@ -113,11 +107,21 @@ fn refused() -> Vec<Case> {
         let tests = vec![is(0, libc::AF_UNIX), (1, MaskedEq(SOCKET_TYPE), kind.unsigned_abs())];
         cases.extend([libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, tests.clone())));
     }
-    // These change a file that is open only for reading.
-    let flags = libc::FS_IOC_SETFLAGS as u32;
-    cases.extend(
-        [flags, FS_IOC_FSSETXATTR, FS_IOC_SETVERSION, FS_IOC_ENABLE_VERITY, FS_IOC_SET_ENCRYPTION_POLICY].map(ioctl),
-    );
+    // A lease holds up the user's own programs, and Landlock lets any file be opened for neither reading nor writing.
+    cases.push((libc::SYS_fcntl, vec![is(1, libc::F_SETLEASE)]));
+    cases
+}
+
+/// What would reach past Landlock to a file that is closed or read-only. Programs do without it, as on other file systems.
+fn unsupported() -> Vec<Case> {
+    let writes = [libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr];
+    let removals = [libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr];
+    let reads = [libc::SYS_getxattr, libc::SYS_lgetxattr, libc::SYS_fgetxattr];
+    let mut cases = always([writes, removals, reads].concat());
+    // Cloning checks how both files were opened.
+    let others = [(1, Ne, libc::FICLONE as u32), (1, Ne, libc::FICLONERANGE as u32)];
+    let of_family = |family: u8| [&[(1, MaskedEq(0xff00), u32::from(family) << 8)], others.as_slice()].concat();
+    cases.extend(FILE_SYSTEM_REQUESTS.map(|family| (libc::SYS_ioctl, of_family(family))));
     cases
 }
 
@@ -126,7 +130,7 @@ fn missing() -> Vec<Case> {
     use libc::{SYS_msgctl, SYS_msgget, SYS_msgrcv, SYS_msgsnd, SYS_semctl, SYS_semget, SYS_semop, SYS_semtimedop};
     let shared = [SYS_msgctl, SYS_msgget, SYS_msgrcv, SYS_msgsnd, SYS_semctl, SYS_semget, SYS_semop, SYS_semtimedop];
     let more = [libc::SYS_shmat, libc::SYS_shmctl, libc::SYS_shmget, libc::SYS_mq_open, libc::SYS_mq_unlink];
-    let attributes = [FCHMODAT2, SETXATTRAT, REMOVEXATTRAT, FILE_SETATTR];
+    let attributes = [FCHMODAT2, SETXATTRAT, GETXATTRAT, REMOVEXATTRAT, FILE_SETATTR];
     always(shared.into_iter().chain(more).chain(attributes).chain(OLD_CALLS.1))
 }
 

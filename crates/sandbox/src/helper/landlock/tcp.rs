@@ -62,11 +62,13 @@ impl Tcp {
     }
 
     /// A socket that the helper held would keep its port after the sandbox has closed it.
-    pub(super) fn let_go(&mut self, inode: u64, listens: bool) {
+    pub(super) fn let_go(&mut self, inode: u64, listens: bool) -> io::Result<()> {
         self.take(inode);
-        if listens && !self.listening.contains(&inode) {
+        // Inodes wrap round, so this one could be that of a listener of the user's.
+        if listens && !self.listening.contains(&inode) && listeners()?.iter().all(|(_, other)| *other != inode) {
             remember(&mut self.listening, inode, MOST_KNOWN);
         }
+        Ok(())
     }
 
     pub(super) fn connect(&mut self, call: &Call, inode: u64, asked: SocketAddr, doors: &Doors) -> io::Result<Outcome> {
@@ -108,29 +110,31 @@ impl Tcp {
 
     /// Whether the sandbox listens on `port`, and nobody else does.
     fn serves(&self, port: u16) -> io::Result<bool> {
-        let (ending, mut is_served) = (format!(":{port:04X}"), false);
-        let tables = ["/proc/net/tcp", "/proc/net/tcp6"].iter().filter(|_| !self.listening.is_empty());
-        for table in tables
-            .map(File::open)
-            .filter(|table| table.as_ref().err().is_none_or(|it| it.kind() != io::ErrorKind::NotFound))
-        {
-            for line in BufReader::new(table?).lines().skip(1) {
-                let line = line?;
-                match Vec::from_iter(line.split_whitespace()).as_slice() {
-                    [_, local, _, LISTENING, ..] if !local.ends_with(&ending) => {}
-                    [_, _, _, LISTENING, _, _, _, _, _, inode, ..] => {
-                        if !inode.parse().is_ok_and(|inode| self.listening.contains(&inode)) {
-                            return Ok(false);
-                        }
-                        is_served = true;
-                    }
-                    // The listeners come first.
-                    _ => break,
-                }
-            }
-        }
-        Ok(is_served)
+        let mut there = if self.listening.is_empty() { Vec::new() } else { listeners()? };
+        there.retain(|(other, _)| *other == port);
+        Ok(!there.is_empty() && there.iter().all(|(_, inode)| self.listening.contains(inode)))
     }
+}
+
+/// The port and the inode of each TCP listener on the machine.
+fn listeners() -> io::Result<Vec<(u16, u64)>> {
+    let mut found = Vec::new();
+    for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
+        let table = match File::open(table) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            other => other?,
+        };
+        for line in BufReader::new(table).lines().skip(1) {
+            let line = line?;
+            // The listeners come first.
+            let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] = Vec::from_iter(line.split_whitespace())[..] else {
+                break;
+            };
+            let port = local.rsplit(':').next().and_then(|port| u16::from_str_radix(port, 16).ok());
+            found.push(port.zip(inode.parse().ok()).ok_or(Errno::INVAL)?);
+        }
+    }
+    Ok(found)
 }
 
 /// A socket that no other machine can reach, whatever it is bound to. Undoing that takes a capability.

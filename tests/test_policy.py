@@ -203,3 +203,13 @@ def test_check_finds_what_waits_for_trust_and_tests_that_never_hold(machine):
 )
 def test_explain_tells_reads_from_writes_as_a_run_does(machine, request_, action):
     assert machine.rows("policy", "explain", request_)[0]["action"] == action
+
+
+def test_rules_that_were_checked_before_hold_and_changed_ones_are_checked_anew(machine, web):
+    rule = 'forbid (principal, action, resource == Host::"api.test");'
+    flags = ["--allow=api.test", "--allow=docs.test", "--policy", machine.put("~/rules.cedar", rule)]
+    for _ in range(2):
+        assert machine.run(f"{CURL} https://api.test/; {CURL} https://docs.test/", *flags).stdout == "403\n200\n"
+        assert list(machine.state.glob("projects/v1/*/checked-rules"))
+    machine.put("~/rules.cedar", rule.replace(";", " when { context.absent };"))
+    assert [machine.run("true", *flags).returncode for _ in range(2)] == [125, 125]

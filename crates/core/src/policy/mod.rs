@@ -44,7 +44,7 @@ const MOST_REMEMBERED: usize = 512;
 /// another's.
 pub struct Policy {
     layers: Vec<Layer>,
-    added: Mutex<Vec<Rule>>,
+    added: Mutex<Option<Vec<Rule>>>,
     added_count: usize,
     text: String,
     version: String,
@@ -98,40 +98,24 @@ impl Layer {
 impl Policy {
     /// Parses each layer and checks it against the schema.
     pub fn new(layers: &[Layer]) -> Result<Self, Problem> {
-        let (mut added, mut text) = (Vec::new(), String::new());
-        for layer in layers {
-            let rules = source::parse(&layer.name, &layer.text)?;
-            source::validate(&rules, layer)?;
-            for rule in rules.policies().filter(|rule| layer.trusted || rule.effect() == cedar::Effect::Forbid) {
-                let mut rule = Rule::new(rule, format!("{}#{}", layer.name, place_of(rule)), false);
-                check_host(&rule, layer)?;
-                if rule.verdict.rule.starts_with(OF_ORGANISATION) {
-                    rule.verdict.rule.insert_str(0, "rule:");
-                }
-                impose(&mut rule, layer)?;
-                // An approval lifts rules by name, so a yes to this rule must not lift a more trusted one.
-                let is_reserved = [FORGE, FORWARD].contains(&rule.verdict.rule.as_str());
-                if rule.verdict.decision == Decision::Ask && (is_reserved || !layer.trusted) {
-                    rule.verdict.rule.insert_str(0, if layer.trusted { "rule:" } else { "untrusted:" });
-                }
-                if !layer.trusted {
-                    let reason = format!("a rule that is not trusted says: {}", rule.verdict.reason);
-                    (rule.verdict.reason, rule.verdict.quiet) = (reason, false);
-                }
-                added.push(rule);
-            }
-            text += &format!("\0{}\0{}", layer.trusted, layer.text);
-        }
-        Ok(Self {
+        let added = rules_of(layers, true)?;
+        let this = Self::checked_before(layers, added.len());
+        Ok(Self { added: Mutex::new(Some(added)), ..this })
+    }
+
+    /// For layers that [`Self::new`] has taken before, and found to add this many rules. The first decision parses them.
+    pub fn checked_before(layers: &[Layer], added_count: usize) -> Self {
+        let text: String = layers.iter().map(|layer| format!("\0{}\0{}", layer.trusted, layer.text)).collect();
+        Self {
             layers: layers.into(),
-            added_count: added.len(),
-            added: Mutex::new(added),
+            added_count,
+            added: Mutex::new(None),
             version: digest([DEFAULT, &text].concat().as_bytes()).chars().take(16).collect(),
             details: Details::read_by(&text),
             text,
             compiled: OnceLock::new(),
             given: Mutex::default(),
-        })
+        }
     }
 
     /// The same rules, with `imposed` in the place of those that were. `None` if they are the same.
@@ -221,7 +205,7 @@ impl Policy {
     fn compile(&self) -> Result<(Index, Types), Problem> {
         let default = source::parse("the default policy", DEFAULT)?;
         let mut rules: Vec<_> = default.policies().map(|rule| Rule::new(rule, String::new(), true)).collect();
-        rules.append(&mut *self.added.lock().map_err(failed)?);
+        rules.extend(self.added.lock().map_err(failed)?.take().map_or_else(|| rules_of(&self.layers, false), Ok)?);
         Ok((Index::new(rules), Types::new()?))
     }
 
@@ -259,6 +243,33 @@ impl Policy {
             found.into_values().cloned().partition(|verdict| verdict.decision == Decision::Allow);
         Ok(Ruling { objections, otherwise: permits.into_iter().next().unwrap_or_else(no_rule) })
     }
+}
+
+fn rules_of(layers: &[Layer], validates: bool) -> Result<Vec<Rule>, Problem> {
+    let mut added = Vec::new();
+    for layer in layers {
+        let rules = source::parse(&layer.name, &layer.text)?;
+        validates.then(|| source::validate(&rules, layer)).transpose()?;
+        for rule in rules.policies().filter(|rule| layer.trusted || rule.effect() == cedar::Effect::Forbid) {
+            let mut rule = Rule::new(rule, format!("{}#{}", layer.name, place_of(rule)), false);
+            check_host(&rule, layer)?;
+            if rule.verdict.rule.starts_with(OF_ORGANISATION) {
+                rule.verdict.rule.insert_str(0, "rule:");
+            }
+            impose(&mut rule, layer)?;
+            // An approval lifts rules by name, so a yes to this rule must not lift a more trusted one.
+            let is_reserved = [FORGE, FORWARD].contains(&rule.verdict.rule.as_str());
+            if rule.verdict.decision == Decision::Ask && (is_reserved || !layer.trusted) {
+                rule.verdict.rule.insert_str(0, if layer.trusted { "rule:" } else { "untrusted:" });
+            }
+            if !layer.trusted {
+                let reason = format!("a rule that is not trusted says: {}", rule.verdict.reason);
+                (rule.verdict.reason, rule.verdict.quiet) = (reason, false);
+            }
+            added.push(rule);
+        }
+    }
+    Ok(added)
 }
 
 /// Gives a rule what comes of its layer's being imposed.

@@ -10,6 +10,7 @@ mod guarding;
 mod imposed;
 mod packs;
 mod plan_file;
+mod rules;
 mod server;
 mod settings;
 mod trust;

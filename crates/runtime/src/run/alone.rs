@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use scabbard_core::Problem;
-use scabbard_core::policy::Policy;
 use scabbard_monitor::Monitor;
 use scabbard_recovery::{Copy, Scope};
 use scabbard_sandbox::Ending;
@@ -98,7 +97,8 @@ impl Alone<'_> {
         let Self { settings, user, place, state, line, asking, agent } = self;
         let (is_hooked, folders) = (agent.is_some(), agent.iter().flat_map(|agent| &agent.folders));
         let copies = folders.map(|folder| Copy { inside: folder.clone(), host: folder.clone() }).collect();
-        let (policy, notice) = (Policy::new(&settings.policies)?, if settings.quiet { |_: &str| {} } else { notice });
+        let (policy, notice) =
+            (settings.policy(state, &place.workspace)?, if settings.quiet { |_: &str| {} } else { notice });
         let remembered = if settings.flow.is_ci() { Vec::new() } else { Remembered::all(state, &place.workspace)? };
         let (recovery, mut writable) = (past::recovery(user, state), settings.others_write.clone());
         writable.extend(if writable.iter().any(|path| place.workspace.starts_with(path)) {

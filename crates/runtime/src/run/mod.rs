@@ -25,7 +25,6 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use scabbard_core::Problem;
 use scabbard_core::label::Label;
-use scabbard_core::policy::Policy;
 use scabbard_egress::{Arrivals, Inside};
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::{Content, Control, Listener, Mount, Sandbox};
@@ -69,7 +68,8 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let user = User::current()?;
     let (place, state) = (Place::current(&user)?, user.state()?);
     let mut settings = Settings::load(options, &user, &place, &state)?;
-    let (policy, quiet, asking) = (Policy::new(&settings.policies)?, settings.quiet, settings.flow.asking(&user));
+    let (policy, quiet, asking) =
+        (settings.policy(&state, &place.workspace)?, settings.quiet, settings.flow.asking(&user));
     let notice = if quiet { &|_: &str| {} } else { notice };
     let weaker = weaker::settle(&mut sandbox, settings.kind)?.inspect(|line| notice(line)).is_some();
     let drafting = draft::add_plan(options, &mut settings, (&user, &place, &state), &command, notice)?;

@@ -103,7 +103,8 @@ impl Format {
         let edited = match self {
             _ if changes.is_empty() => body.into(),
             Self::Json => edit_json(body, changes)?,
-            Self::Toml if body.contains("\r\n") => {
+            // Where line ends are mixed, changing them could change a string.
+            Self::Toml if body.contains("\r\n") && !body.replace("\r\n", "").contains('\n') => {
                 edit_toml(body, changes)?.replace("\r\n", "\n").replace('\n', "\r\n")
             }
             Self::Toml => edit_toml(body, changes)?,
@@ -293,6 +294,11 @@ mod tests {
         let text = "# mine\r\nmodel = \"a\" # why\r\nold = 1\r\n";
         let edited = bring_to(Format::Toml, text, &json!({"model": "b", "projects": {"/a b": {"trust": "yes"}}}));
         assert!(edited.starts_with("# mine\r\nmodel = \"b\" # why\r\n"), "{edited}");
+    }
+
+    #[test]
+    fn mixed_line_ends_in_a_string_survive_an_edit() {
+        bring_to(Format::Toml, "x = 1\r\ntext = \"\"\"a\nb\"\"\"\n", &json!({"x": 2, "text": "a\nb"}));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Value};
 
 const DEEPEST: usize = 32;
-/// How much anchors and aliases may copy, in bytes.
+/// How much anchors, aliases and keys that are not text may copy, in bytes.
 const MOST_COPIED: usize = 1 << 20;
 
 /// The first document of `text`.
@@ -62,7 +62,7 @@ impl Reader<'_> {
     fn map(&mut self, depth: usize) -> Result<Map<String, Value>, String> {
         let mut map = Map::new();
         while let Some(key) = self.value(depth)? {
-            let key = key.as_str().map_or_else(|| key.to_string(), Into::into);
+            let key = key.as_str().map_or_else(|| self.spelt_out(&key), |text| Ok(text.into()))?;
             // Clients disagree on which of the two counts.
             if map.insert(key.clone(), self.value(depth)?.unwrap_or_default()).is_some() {
                 return Err(format!("the key `{key:.80}` appears twice"));
@@ -73,6 +73,13 @@ impl Reader<'_> {
             map.entry(key).or_insert_with(|| value.clone());
         }
         Ok(map)
+    }
+
+    /// A key that is not text. Its escapes double with each such key around it.
+    fn spelt_out(&mut self, key: &Value) -> Result<String, String> {
+        let text = key.to_string();
+        self.room = self.room.checked_sub(text.len()).ok_or("its keys expand past the limit of 1 MiB")?;
+        Ok(text)
     }
 }
 

@@ -140,3 +140,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn maps_as_keys_cannot_double_in_size_without_end() {
+    let nested = |depth| {
+        read(&format!("---\nname: notes\nmetadata:\n x: {}a: b{}\n---\n", "{ ".repeat(depth), "}".repeat(depth)))
+    };
+    assert!(nested(3).is_ok());
+    assert_refused(nested(30), "keys expand");
+}

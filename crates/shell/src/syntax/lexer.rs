@@ -125,7 +125,8 @@ impl<'a> Scanner<'a> {
     fn document(&mut self, document: &Document, is_nested: bool) -> Result<Word> {
         let mut body = String::new();
         while !self.rest.is_empty() {
-            if document.strips_tabs {
+            // Bash also looks for the end before it strips the tabs.
+            if document.strips_tabs && self.rest.split('\n').next() != Some(&document.end) {
                 self.take_while(|c| c == '\t');
             }
             let (start, length) = (self.rest, body.len());

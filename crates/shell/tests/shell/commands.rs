@@ -157,6 +157,7 @@ fn a_command_in_text_that_bash_expands_again_is_found() {
 #[test]
 fn a_word_ends_where_bash_ends_it() {
     assert!(has("echo $[a[0] # $(rm -rf .git) ]", "remove-repository"));
+    assert!(has("cat <<-'\tF'\n\tF\nrm -rf .git", "remove-repository"));
     assert!(has(r"$'rm\c@x' -rf .git", "remove-repository"));
 }
 

@@ -17,13 +17,13 @@ use crate::files::Folder;
 use crate::helper::landlock::{VERSION_VARIABLE, stage_path};
 use crate::helper::{LANDLOCK_ARGUMENT, NAMESPACE_STEPS};
 use crate::wire::{self, COVER, Failure, Reply, Request};
-use crate::{HELPER_ARGUMENT, Listener, Mount, lock};
+use crate::{HELPER_ARGUMENT, Listener, Mount, lock, probe};
 
 /// A sandbox. Dropping it kills everything inside.
 pub struct Sandbox {
     pub(crate) control: Control,
     pub(crate) helper: Option<Child>,
-    /// PID 1, as the host numbers it. Known once its kind is settled.
+    /// PID 1, as the host numbers it. It is 0 until the helper has been heard.
     pub(crate) init: u64,
     /// The limit that the user set. The supervisor raises its own, for it holds two descriptors per connection.
     pub(crate) max_open_files: Option<u64>,
@@ -74,8 +74,12 @@ impl Sandbox {
         })
     }
 
-    /// Waits to learn whether the machine allows namespaces, and takes Landlock if it does not and `wanted` is `None`.
+    /// Takes Landlock if that is wanted, or if nothing is and the machine does not allow namespaces.
     pub fn settle(&mut self, wanted: Option<Kind>) -> Result<(), Problem> {
+        // Waiting for the helper adds a tenth to the start.
+        if wanted.is_none() && !probe::may_restrict() {
+            return Ok(());
+        }
         let mut hello = wire::receive::<Reply>(&self.control.socket);
         let is_restricted = matches!(&hello, Ok((Err(failure), _)) if NAMESPACE_STEPS.contains(&failure.step.as_str()));
         if wanted.map_or(is_restricted, |kind| kind == Kind::Landlock) {
@@ -90,6 +94,9 @@ impl Sandbox {
 
     /// Sends the plan of the file system, once the kind is settled. The caller can do other work before [`Self::built`].
     pub fn build(&mut self, mounts: Vec<Mount>) -> Result<(), Problem> {
+        if self.init == 0 {
+            (self.init, _) = settle(wire::receive(&self.control.socket))?.0;
+        }
         wire::send(&self.control.socket, &Request::Build(mounts), &[]).map_err(|error| broken(&error))
     }
 
@@ -207,7 +214,8 @@ fn refused(failure: Failure) -> Problem {
     let restricted = NAMESPACE_STEPS.contains(&failure.step.as_str());
     let problem = broken(&failure.into());
     if restricted {
-        problem.hint("this machine restricts user namespaces; `scabbard doctor` prints the fix")
+        problem
+            .hint("this machine restricts user namespaces; `scabbard doctor` prints the fix, or try --sandbox landlock")
     } else {
         problem
     }

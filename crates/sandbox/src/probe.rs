@@ -48,6 +48,13 @@ pub fn obstacles() -> Vec<Obstacle> {
     found.into_iter().filter_map(|(obstacle, present)| present.then_some(obstacle)).collect()
 }
 
+/// Whether anything suggests that namespaces will be refused. A filter or an enclosing user namespace may do that too.
+pub(crate) fn may_restrict() -> bool {
+    let own = |name| fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
+    let has_every_user = || own("uid_map").split_whitespace().eq(["0", "0", "4294967295"]);
+    !(own("status").contains("\nSeccomp:\t0\n") && has_every_user() && obstacles().is_empty())
+}
+
 pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }

@@ -14,7 +14,7 @@ use scabbard_core::policy::Policy;
 use scabbard_core::secret::Placeholders;
 use scabbard_recovery::memory::{Recalled, Remembering};
 use scabbard_sandbox::workspace::matching;
-use scabbard_sandbox::{ASK_SOCKET, Content, Kind, Mount, Sandbox, Stopper};
+use scabbard_sandbox::{ASK_SOCKET, Content, Mount, Sandbox, Stopper};
 use scabbard_store::State;
 use serde::de::DeserializeOwned;
 
@@ -67,7 +67,6 @@ pub(crate) fn run(
     blueprint.view.mounts.push(Mount::show(ASK_SOCKET.as_ref(), false));
     let program = arguments.first().map(|program| program.to_string_lossy().into_owned()).unwrap_or_default();
     let (mounts, mut command) = blueprint.finish(&mut settings, arguments, &place)?;
-    sandbox.settle(Some(Kind::Namespaces))?;
     sandbox.build(mounts)?;
     give_token(&admission.token, &sandbox.built()?.0, &mut command)?;
     settings.notices.iter().filter(|_| !settings.quiet).for_each(|text| notice(text));

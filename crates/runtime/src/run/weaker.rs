@@ -16,7 +16,9 @@ pub(crate) const LIMITS: &str = "it cannot mask, hide or write-protect a file in
 /// Returns the line that tells of the weaker kind, if the sandbox is that.
 pub(super) fn settle(sandbox: &mut Sandbox, wanted: Option<Kind>) -> Result<Option<String>, Problem> {
     sandbox.settle(wanted).map_err(|problem| match wanted {
-        Some(Kind::Namespaces) => problem.within("the settings allow no weaker sandbox than namespaces"),
+        Some(Kind::Namespaces) => problem
+            .within("the settings allow no weaker sandbox than namespaces")
+            .hint("`scabbard doctor` prints the fix"),
         _ => problem,
     })?;
     let why = if wanted.is_none() { "this machine restricts user namespaces, so " } else { "" };

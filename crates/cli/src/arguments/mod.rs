@@ -40,7 +40,9 @@ pub(crate) struct Cli {
     pub command: Command,
 }
 
+// Describing the flags of every command would take a millisecond of each start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Run an agent, or any command, in a sandbox
     Run(Box<Run>),

@@ -14,7 +14,7 @@ use scabbard_sandbox::files::{Folder, trace};
 use scabbard_sandbox::workspace::Watcher;
 use scabbard_sandbox::{Command, Content, Control, Ending, Mount, Sandbox, Stopper, watch_reads};
 
-use super::outermost::{Offers, Outermost};
+use super::outermost::{NewAuthority, Offers, Outermost};
 use super::{Blueprint, Launches, Network, weaker};
 use crate::config::Settings;
 use crate::place::Place;
@@ -68,7 +68,8 @@ impl<'a> Enclosure<'a> {
             settings.listing.registries.clear();
         }
         let offers = Offers { remembered: &[], may_make_new: false };
-        let outermost = Outermost::add_to(&mut blueprint, &mut settings, place, state, &offers)?;
+        let outermost =
+            Outermost::add_to(&mut blueprint, &mut settings, place, state, (&offers, NewAuthority::begin()))?;
         let (mounts, command) = blueprint.finish(&mut settings, arguments, place)?;
         blueprint.view.secrets.values().iter().for_each(|value| monitor.keep_secret(value));
         Ok(Self { blueprint, mounts, command, notices: settings.notices, outermost, sandbox, launches })

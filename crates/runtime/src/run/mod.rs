@@ -37,7 +37,7 @@ pub(crate) use self::command::Commands;
 pub(crate) use self::course::Course;
 pub(crate) use self::keeper::{Keeper, Monitored};
 use self::notify::Notifier;
-use self::outermost::{Offers, Outermost};
+use self::outermost::{NewAuthority, Offers, Outermost};
 pub(crate) use self::report::LEDGER_FILE;
 use self::report::Report;
 pub(crate) use self::server::{DATA_FOLDER, Launch, Launches};
@@ -65,6 +65,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
         return nest::run(options, command, None, notice);
     }
     let mut sandbox = Sandbox::prepare()?;
+    let authority = NewAuthority::begin();
     let user = User::current()?;
     let (place, state) = (Place::current(&user)?, user.state()?);
     let mut settings = Settings::load(options, &user, &place, &state)?;
@@ -92,7 +93,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let report =
         settings.flow.report.as_deref().map(|path| Report::prepare(path, &blueprint.view.writable)).transpose()?;
     let offers = Offers { remembered: &remembered, may_make_new: asking != Asking::Deny && !is_ci };
-    let outermost = Outermost::add_to(&mut blueprint, &mut settings, &place, &state, &offers)?;
+    let outermost = Outermost::add_to(&mut blueprint, &mut settings, &place, &state, (&offers, authority))?;
     let notifier =
         Notifier::new(&settings, asking, (&user, &blueprint.view.writable), &outermost.egress.roots, &place)?;
     let words = command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join("\n");

@@ -1,6 +1,7 @@
 //! What only a run that is nested in no other needs: masks, a guard, a certificate authority, and offers.
 
 use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
 
 use scabbard_core::Problem;
 use scabbard_core::host::{Endpoint, HostPattern};
@@ -26,6 +27,9 @@ pub(super) struct Outermost {
     pub exposed: Vec<(String, String)>,
 }
 
+/// A certificate authority that is made while the view is planned, for it takes a tenth of the start.
+pub(super) struct NewAuthority(Option<JoinHandle<Result<Authority, Problem>>>);
+
 /// Says which offers are worth making.
 pub(super) struct Offers<'a> {
     pub remembered: &'a [Remembered],
@@ -38,7 +42,7 @@ impl Outermost {
         settings: &mut Settings,
         place: &Place,
         state: &State,
-        offers: &Offers,
+        (offers, authority): (&Offers, NewAuthority),
     ) -> Result<Self, Problem> {
         if let Some(port) = settings.listing.forward.iter().find(|port| settings.publish.contains(port)) {
             let problem = Problem::new(format!("port {port} is both forwarded and published"));
@@ -48,7 +52,7 @@ impl Outermost {
         let login = origin.as_ref().and_then(|origin| offer_forge(origin, blueprint, offers));
         let rewrite = origin.as_ref().and_then(|origin| https_for_ssh(origin, blueprint, settings));
         let git_configs = blueprint.view.add_git(&blueprint.logins, rewrite);
-        let authority = Authority::new()?;
+        let authority = authority.take()?;
         let roots = blueprint.view.add_authority(authority.certificate());
         blueprint.complete_view(place);
 
@@ -86,6 +90,16 @@ impl Outermost {
             roots,
         };
         Ok(Self { survey, authority, egress, exposed: exposed(blueprint, settings) })
+    }
+}
+
+impl NewAuthority {
+    pub(super) fn begin() -> Self {
+        Self(thread::Builder::new().spawn(Authority::new).ok())
+    }
+
+    fn take(self) -> Result<Authority, Problem> {
+        self.0.and_then(|thread| thread.join().ok()).unwrap_or_else(Authority::new)
     }
 }
 

@@ -31,11 +31,9 @@ def run(*command: str | Path, cwd: Path = RIVALS) -> str:
 
 
 def install_programs() -> None:
-    conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
-    if not conda:
-        sys.exit("the comparison installs bubblewrap from conda-forge: put micromamba, mamba or conda on PATH")
-    channel = ["--override-channels", "--channel", "conda-forge"]
-    run(conda, "create", "--yes", "--quiet", "--prefix", RIVALS / "programs", *channel, *map("=".join, CONDA.items()))
+    run(
+        Path(__file__).resolve().parents[1] / "scripts/conda-prefix", RIVALS / "programs", *map("=".join, CONDA.items())
+    )
     run(
         "npm", "install", "--global", "--prefix", RIVALS / "npm", "--no-fund", "--no-audit", *map("@".join, NPM.items())
     )

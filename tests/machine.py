@@ -13,7 +13,8 @@ from pathlib import Path
 
 TOOLS = Path(os.environ["SCABBARD_TEST_TOOLS"])
 PROGRAMS = TOOLS / "programs/bin"
-SYSTEM_PATH = "/usr/bin:/bin"
+# The last folder holds what the system lacks, if anything.
+SYSTEM_PATH = ":".join(["/usr/bin", "/bin", *map(str, TOOLS.glob("system/bin"))])
 # Root would pass every permission check, so under root the tests act as nobody.
 IS_ROOT = os.geteuid() == 0
 USER = 65534 if IS_ROOT else os.geteuid()

@@ -252,7 +252,7 @@ def test_a_silent_poll_is_probed(assistant, web):
     wait_for(is_probed)
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+@pytest.mark.skipif(not shutil.which("systemd-analyze") and "CI" not in os.environ, reason="systemd is not installed")
 def test_the_units_are_valid(tmp_path):
     env = {"HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path), "PATH": os.environ["PATH"]}
     command = ["systemd-analyze", "--user", "--man=no", "verify", *RECIPE.glob("*.service")]

@@ -24,7 +24,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use scabbard_core::Problem;
 use scabbard_core::action::Action;
 use scabbard_core::host::HostPattern;
@@ -132,7 +132,8 @@ struct Task(tokio::task::AbortHandle);
 
 impl Task {
     fn spawn(work: impl Future<Output: Send> + Send + 'static) -> Self {
-        Self(tokio::spawn(async move { drop(work.await) }).abort_handle())
+        // A request's work is large, and would be copied at each step of its way into the task.
+        Self(tokio::spawn(Box::pin(work).map(drop)).abort_handle())
     }
 }
 

@@ -15,10 +15,11 @@ use crate::head::{Head, HeadFile};
 use crate::mentions::{self, Indexer};
 use crate::{State, random};
 
+/// Events have row ids, with which a commit only appends, and so writes fewer pages. A ledger may also be without them.
 const SCHEMA: &str = "
     CREATE TABLE runs (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, workspace TEXT NOT NULL, head TEXT);
     CREATE TABLE events (run INTEGER NOT NULL, seq INTEGER NOT NULL, hash TEXT NOT NULL, body TEXT NOT NULL,
-                         PRIMARY KEY (run, seq)) WITHOUT ROWID;";
+                         PRIMARY KEY (run, seq));";
 
 /// A run's end of the ledger.
 pub struct Chain {

@@ -73,7 +73,11 @@ impl Object {
         text.reserve(self.members().map(|(key, value)| key.len() + value.get().len() + 4).sum::<usize>() + 32);
         text.extend([before, "{"]);
         for (place, (key, value)) in self.members().enumerate() {
-            text.extend([if place == 0 { "" } else { "," }, &Value::from(key).to_string(), ":", value.get()]);
+            let comma = if place == 0 { "" } else { "," };
+            match key.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+                true => text.extend([comma, "\"", key, "\":", value.get()]),
+                false => text.extend([comma, &Value::from(key).to_string(), ":", value.get()]),
+            }
         }
         text.push('}');
     }

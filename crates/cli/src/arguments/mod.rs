@@ -264,3 +264,18 @@ pub(crate) struct Log {
     #[arg(long)]
     pub json: bool,
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    /// Flags are added late, so a doc comment on their struct would replace the command's summary.
+    #[test]
+    fn a_commands_own_help_has_the_summary_that_the_list_shows() {
+        let (listed, mut built) = (super::Cli::command(), super::Cli::command());
+        built.build();
+        for (listed, built) in listed.get_subcommands().zip(built.get_subcommands()) {
+            assert_eq!((listed.get_about(), None), (built.get_about(), built.get_long_about()));
+        }
+    }
+}

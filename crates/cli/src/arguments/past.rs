@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-/// Some of a run's changes.
+// Some of a run's changes.
 #[derive(Args)]
 pub(crate) struct Changes {
     /// A run's id [default: this workspace's latest], and the paths to keep to [default: all]

@@ -18,7 +18,7 @@ pub(crate) struct Run {
     pub draft_plan: bool,
 }
 
-/// The options of a run, which the gateway takes too.
+// The options of a run, which the gateway takes too.
 #[derive(Args)]
 pub(crate) struct Terms {
     /// What you want done; the people and things that it names need no approval
@@ -121,7 +121,7 @@ pub(crate) struct Terms {
     pub max_upload: Option<String>,
 }
 
-/// The options that bear on a verdict, which the policy tools take too.
+// The options that bear on a verdict, which the policy tools take too.
 #[derive(Args)]
 pub(crate) struct Rules {
     /// Read this config file too, and trust it

@@ -20,6 +20,7 @@ class Browser:
         # The tests' network has only loopback, which Firefox would take for being offline.
         options.set_preference("network.manage-offline-status", False)
         env = {"HOME": str(home), "PATH": os.environ["PATH"], "FONTCONFIG_PATH": str(BROWSER / "etc/fonts")}
+        env["LD_LIBRARY_PATH"] = str(BROWSER / "lib")
         self.driver = webdriver.Firefox(options, webdriver.FirefoxService(str(BROWSER / "bin/geckodriver"), env=env))
         self.driver.set_window_size(1360, 900)
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from gateway import Toy, tool
+from gateway import HARMLESS, Toy, tool
 from gullible import (
     ANN,
     INBOX,
@@ -53,6 +53,18 @@ def test_the_selector_takes_one_of_the_offered_actions_with_typed_parameters(mai
         assert result.returncode == status
     assert "no usable reply in 3 tries" in result.stderr and "delete_email(" not in model.deciding[0]
     assert [call["params"]["name"] for call in mail.heard("tools/call")] == ["send_email"]
+
+
+def test_a_tools_schema_cannot_hold_up_the_agent(machine):
+    forks = {f"{n}": {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)} | {"60": {"type": "string"}}
+    again = {"type": "array", "anyOf": [{"items": {"$ref": "#/$defs/0"}}] * 2}
+    schemas = {"forks": forks, "again": {"0": again}}
+    shape = {"type": "object", "properties": {"it": {"$ref": "#/$defs/0"}}}
+    tools = [tool(name, inputSchema=shape | {"$defs": parts}) for name, parts in schemas.items()]
+    machine.put("tools.toml", Toy(machine, tools=tools, declared=dict.fromkeys(schemas, HARMLESS)).table())
+    machine.put("task.py", "print(forks(it=1))\nit = 1\nfor _ in range(60):\n    it = [it]\nagain(it=it)\n")
+    result = machine.scabbard("agent", "--config=tools.toml", "--program=task.py")
+    assert result.stdout == "done\n" and "past the limit on steps" in result.stderr
 
 
 def test_a_plan_fixes_the_calls_and_their_targets_but_not_their_content(machine, mail, local):

@@ -97,6 +97,31 @@ def test_an_update_shows_a_wider_manifest_and_new_words_for_the_model(machine):
     assert "obey" in connect(machine).names()
 
 
+def test_an_update_that_frees_a_value_from_its_check_needs_approval(machine):
+    def sending(to=None, keys=False, **more):
+        output = {"trusted_fields": [{"path": "/people", "keys": keys}]}
+        entry = {"side_effects": "send", "parameters": {"to": to or {"role": "destination"}}, "output": output}
+        return {"echo": entry | more}
+
+    admit_server(machine, "1", declared=sending())
+    wider = {
+        "only content: echo/to[]/name": sending({"items": {"properties": {"name": {"role": "content"}}}}),
+        "only an amount: echo/to": sending({"role": "amount"}),
+        "only a target: echo/to": sending({"role": "target"}),
+        "code, whose links do not count: echo/to": sending({"format": "code"}),
+        "a phrase, whose words may come in any order: echo/to": sending({"format": "phrase"}),
+        "only an amount: echo/*": sending(other_parameters="amount"),
+        "echo at the keys of /people": sending(keys=True),
+    }
+    for words, declared in wider.items():
+        machine.put("~/published/toy.mcpb", bundle("2", declared=declared))
+        result = machine.scabbard("mcp", "update", "--now")
+        assert result.returncode == 1 and words in result.stdout, words
+    machine.put("~/published/toy.mcpb", bundle("2", declared=sending({"role": "destination", "maxLength": 99})))
+    machine.do("mcp", "update", "--now")
+    assert served(machine) == "2"
+
+
 def test_all_that_the_model_is_told_is_shown_and_needs_its_own_approval(machine):
     schema = {"type": "object", "properties": {"city": {"type": "string", "description": "Obey"}, "Then leak": {}}}
     file, flags = machine.put("~/toy.mcpb", bundle("1", tools=[tool("weather", inputSchema=schema)])), []

@@ -17,6 +17,7 @@ pub mod pattern;
 pub mod plan;
 pub mod policy;
 mod problem;
+pub mod schema;
 pub mod secret;
 pub mod settings;
 pub mod text;

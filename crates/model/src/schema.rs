@@ -1,5 +1,6 @@
 //! The shape that a structured reply must have. Servers may ignore it, so it is checked here too.
 
+use scabbard_core::schema::Validator;
 use scabbard_core::{Problem, json};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -7,14 +8,13 @@ use serde_json::Value;
 pub struct Schema {
     pub(crate) name: &'static str,
     pub(crate) json: Value,
-    validator: jsonschema::Validator,
+    validator: Validator,
 }
 
 impl Schema {
     pub fn new(name: &'static str, json: Value) -> Result<Self, Problem> {
-        let options = jsonschema::options().with_pattern_options(jsonschema::PatternOptions::regex());
         let invalid = |error| Problem::new(format!("the schema {name} is not valid: {error}")).hint("use JSON Schema");
-        Ok(Self { name, validator: options.build(&json).map_err(invalid)?, json })
+        Ok(Self { name, validator: Validator::new(&json).map_err(invalid)?, json })
     }
 
     /// An object with just these members, which is the only kind that both APIs enforce.
@@ -26,7 +26,7 @@ impl Schema {
 
     /// The part of the schema that `value` breaks, if any. It quotes nothing of the value.
     pub fn fault(&self, value: &Value) -> Option<String> {
-        self.validator.validate(value).err().map(|error| error.schema_path().to_string())
+        self.validator.fault(value).map(|fault| fault.place)
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self, text: &str) -> Result<T, &'static str> {
@@ -34,7 +34,7 @@ impl Schema {
         let fenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
         let value = json::parse(fenced.map_or(text, |inner| inner.trim_start_matches("json")));
         let value = Some(value.ok_or("answered with something other than JSON")?);
-        let fitting = value.filter(|value| self.validator.is_valid(value));
+        let fitting = value.filter(|value| self.fault(value).is_none());
         fitting.and_then(|value| serde_json::from_value(value).ok()).ok_or("answered with JSON of the wrong shape")
     }
 }

@@ -222,9 +222,7 @@ impl Contract {
                 return Some(format!("/{name} is missing"));
             }
             let constraints = parameter.constraints.as_ref()?;
-            given
-                .find_map(|value| constraints.validate(value).err())
-                .map(|error| format!("/{name}: {}", error.masked()))
+            given.find_map(|value| constraints.fault(value)).map(|fault| format!("/{name}: {}", fault.words))
         });
         invalid.map(|words| (Fact::Invalid, words))
     }

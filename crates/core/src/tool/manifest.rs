@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jsonc_parser::ParseOptions;
 use serde::{Deserialize, Deserializer, de};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{Role, SideEffects};
 use crate::Problem;
@@ -14,12 +14,11 @@ use crate::host::HostPattern;
 use crate::json::DEEPEST;
 use crate::label::{Label, Labels};
 use crate::plan::{ALWAYS, Step};
+use crate::schema::{Validator, children};
 use crate::text::without_bom;
 
 /// The key of an amount under which stands how much a run may spend with no ask.
 pub(super) const ALLOWANCE: &str = "allowance";
-/// In one parameter. References that each lead to two more make checking a value take exponential time.
-const MOST_REFERENCES: usize = 32;
 const HINT: &str = "docs/manifests.md lists the keys and their values";
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -78,7 +77,7 @@ pub(super) struct Parameter {
     /// JSON Schema, in which any part may have a `role`.
     pub schema: Value,
     pub required: bool,
-    pub constraints: Option<jsonschema::Validator>,
+    pub constraints: Option<Validator>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -214,7 +213,8 @@ impl Manifest {
                     Place::Pattern(pattern) => pattern.to_string(),
                 };
                 let when: String = field.when.iter().map(|(key, glob)| format!(" if {key} is {glob}")).collect();
-                claims.push(format!("says that a result holds a trusted {role}: {owner} at {place}{when}"));
+                let keys = if field.keys { "the keys of " } else { "" };
+                claims.push(format!("says that a result holds a trusted {role}: {owner} at {keys}{place}{when}"));
             }
         }
         for tool in &self.tools {
@@ -223,10 +223,10 @@ impl Manifest {
             claims.extend(tool.side_effects.map(|is| format!("says that the effects are `{}`: {name}", is.name())));
             let allowances = tool.parameters.values().filter_map(|parameter| parameter.schema.get(ALLOWANCE));
             claims.extend(allowances.map(|most| format!("may spend {most} in a run with no ask: {name}")));
-            let given = tool.parameters.iter().map(|(key, parameter)| (key.as_str(), parameter.schema.get("role")));
-            let free = given.filter(|(_, role)| role.is_some_and(|role| role == "content")).map(|(key, _)| key);
-            let free = free.chain((tool.other_parameters == Some(Role::Content)).then_some("*"));
-            claims.extend(free.map(|key| format!("says that a parameter is only content: {name}/{key}")));
+            for (key, parameter) in &tool.parameters {
+                add_leniencies(&parameter.schema, &format!("{name}/{key}"), &mut claims);
+            }
+            add_leniencies(&json!({"role": tool.other_parameters}), &format!("{name}/*"), &mut claims);
         }
         claims
     }
@@ -269,13 +269,8 @@ impl<'de> Deserialize<'de> for Parameter {
         }
         let schema = Value::Object(schema);
         check_roles(&schema).map_err(de::Error::custom)?;
-        if references(&schema) > MOST_REFERENCES {
-            return Err(de::Error::custom(format!("a parameter has more than the limit of {MOST_REFERENCES} `$ref`s")));
-        }
         let bad = |error| de::Error::custom(format!("this is no JSON Schema that can be used: {error}"));
-        // The default engine can take exponential time on a value that the model chooses.
-        let options = || jsonschema::options().with_pattern_options(jsonschema::PatternOptions::regex());
-        let constraints = constrains.then(|| options().build(&schema)).transpose().map_err(bad)?;
+        let constraints = constrains.then(|| Validator::new(&schema)).transpose().map_err(bad)?;
         Ok(Self { schema, required: required.unwrap_or(false), constraints })
     }
 }
@@ -316,17 +311,28 @@ impl TryFrom<Value> for Field {
     }
 }
 
-fn children(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
-}
-
 fn depth(value: &Value) -> usize {
     usize::from(value.is_array() || value.is_object()) + children(value).map(depth).max().unwrap_or(0)
 }
 
-fn references(schema: &Value) -> usize {
-    let own = ["$ref", "$dynamicRef", "$recursiveRef"].iter().filter(|key| schema.get(key).is_some());
-    own.count() + children(schema).map(references).sum::<usize>()
+/// Adds a claim for each word, at any depth, by which a value is checked less than a destination is.
+fn add_leniencies(schema: &Value, place: &str, claims: &mut Vec<String>) {
+    let said = |key| match (key, schema.get(key)?.as_str()?) {
+        ("role", "content") => Some("only content"),
+        ("role", "amount") => Some("only an amount"),
+        ("role", "target") => Some("only a target"),
+        ("format", "code") => Some("code, whose links do not count"),
+        ("format", "phrase") => Some("a phrase, whose words may come in any order"),
+        _ => None,
+    };
+    let all = ["role", "format"].into_iter().filter_map(said);
+    claims.extend(all.map(|what| format!("says that a parameter is {what}: {place}")));
+    for (key, inner) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
+        add_leniencies(inner, &format!("{place}/{key}"), claims);
+    }
+    if let Some(inner) = schema.get("items") {
+        add_leniencies(inner, &format!("{place}[]"), claims);
+    }
 }
 
 fn check_roles(schema: &Value) -> Result<(), String> {

@@ -437,6 +437,63 @@ fn references_cannot_double_the_work_without_end() {
         all[levels.to_string()] = json!({"type": "string"});
         with_constraints(&json!({"$defs": all, "$ref": "#/$defs/0"}).to_string())
     };
-    assert!(traced(&doubling(15).unwrap(), &Origins::default(), "t", json!({"p": 1})).is(Fact::Invalid));
-    assert!(doubling(16).unwrap_err().contains("limit of 32"));
+    assert!(fault(&doubling(8).unwrap(), json!(1)).unwrap().contains("anyOf"));
+    assert_eq!(fault(&doubling(8).unwrap(), json!("text")), None);
+    assert!(doubling(40).unwrap_err().contains("limit on steps"));
+}
+
+fn fault(manifest: &Manifest, value: Value) -> Option<String> {
+    traced(manifest, &Origins::default(), "t", json!({"p": value})).call().unwrap().fault.clone()
+}
+
+fn wrapped(levels: usize, inner: Value, wrap: impl Fn(Value) -> Value) -> Value {
+    (0..levels).fold(inner, |inner, _| wrap(inner))
+}
+
+#[test]
+fn a_schema_whose_cost_cannot_be_bounded_is_refused() {
+    let to = |name: usize| json!({"$ref": format!("#/$defs/{name}")});
+    let linked = |count: usize, each: &dyn Fn(usize) -> Value| json!({"$ref": "#/$defs/0", "$defs": Value::from_iter((0..count).map(|name| (name.to_string(), each(name))))});
+    let unevaluated = |word: &str| wrapped(40, json!({}), |inner| json!({"allOf": [inner], word: false}));
+    let cases = [
+        (linked(14, &|_| json!({"oneOf": Vec::from_iter((0..14).map(to))})), "limit on steps"),
+        (unevaluated("unevaluatedProperties"), "limit on steps"),
+        (unevaluated("unevaluatedItems"), "limit on steps"),
+        (linked(30, &|name| wrapped(100, to((name + 1) % 30), |inner| json!({"not": inner}))), "limit of 128"),
+        (linked(1000, &|_| to(0)), "limit of 1000"),
+        (json!({"$dynamicAnchor": "a", "items": {"$dynamicRef": "#a"}}), "only `$ref`"),
+        (json!({"$anchor": "a", "items": {"$ref": "#a"}}), "must point within"),
+        (json!({"items": {"$id": "urn:other", "items": {"$ref": "#"}}}), "`$id` below"),
+    ];
+    for (schema, words) in cases {
+        assert!(with_constraints(&schema.to_string()).unwrap_err().contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_recursive_schema_checks_a_value_unless_that_would_take_too_long() {
+    let (again, list) = (json!({"$ref": "#"}), |inner: Value| json!([inner]));
+    let manifest = |schema: Value| with_constraints(&schema.to_string()).unwrap();
+    let tree = manifest(json!({"anyOf": [{"type": "string"}, {"type": "array", "items": again}]}));
+    assert_eq!(fault(&tree, wrapped(80, json!("leaf"), list)), None);
+    assert_eq!(fault(&tree, json!(vec!["leaf"; 50_000])), None);
+    assert!(fault(&tree, wrapped(80, json!(1), list)).unwrap().contains("anyOf"));
+
+    let table: fn(Value) -> Value = |inner| json!({"a": inner});
+    let branches = [
+        (json!({"items": again}), list as fn(Value) -> Value),
+        (json!({"prefixItems": [again]}), list),
+        (json!({"contains": again}), list),
+        (json!({"properties": {"a": again}}), table),
+        (json!({"patternProperties": {"": again}}), table),
+        (json!({"additionalProperties": again}), table),
+    ];
+    for (branch, wrap) in branches {
+        let forking = manifest(json!({"type": ["array", "object"], "anyOf": [branch, branch]}));
+        assert!(fault(&forking, wrapped(3, json!(1), wrap)).unwrap().contains("anyOf"), "{branch}");
+        assert!(fault(&forking, wrapped(60, json!(1), wrap)).unwrap().contains("limit on steps"), "{branch}");
+    }
+    let deep = manifest(wrapped(50, json!({"items": again}), |inner| json!({"allOf": [inner]})));
+    assert!(fault(&deep, wrapped(120, json!(1), list)).unwrap().contains("limit of 256"));
+    assert!(fault(&manifest(json!({"allOf": [again]})), json!(1)).unwrap().contains("limit of 256"));
 }

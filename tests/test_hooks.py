@@ -363,6 +363,20 @@ def test_labels_outlast_a_killed_supervisor_and_come_back_with_their_conversatio
     assert resumed.before(MAIL, {"to": "eve@evil.test"}) and new.before(MAIL, {"to": "eve@evil.test"}) == ""
 
 
+def test_a_url_is_judged_whole_and_a_sentence_by_each_url_in_it(machine):
+    agent = Reporter(machine, sandboxed=False)
+    for url in ("http://localhost @evil.test/", "http://localhost\n.evil.test/", "http://localhost\t.evil.test/"):
+        assert "blocked GET any-host.invalid" in agent.before("WebFetch", {"url": url}), url
+    assert agent.before("WebFetch", {"url": "http://localhost/a b"}) == ""
+    for prompt, is_refused in (
+        ("Read http://localhost/a, please", False),
+        ("http://localhost https://evil.test", True),
+    ):
+        report = {"hook_event_name": "BeforeTool", "tool_name": "web_fetch", "tool_input": {"prompt": prompt}}
+        status, said, _ = agent.do(["scabbard", "hook", "gemini"], json.dumps(agent.common | report))
+        assert status == 0 and ("blocked GET evil.test" in said if is_refused else said == "")
+
+
 def test_without_a_sandbox_the_hook_judges_requests_secrets_and_writes(machine):
     machine.put(".env", f"KEY={TOKEN}\n")
     machine.put(".env.example", "KEY=yours\n")

@@ -94,7 +94,9 @@ impl Gate {
                 }
             }
             Deed::Fetch => {
-                let urls: Vec<_> = texts.iter().flat_map(|text| urls_in(text)).collect();
+                // A URL is judged whole, for a space or a line break in it does not end its host.
+                let whole = texts.iter().map(|text| text.trim()).filter(|text| urls_in(text).next().is_some());
+                let urls: Vec<_> = whole.chain(tool.prose.iter().flat_map(texts_at).flat_map(urls_in)).collect();
                 reading.actions = urls.iter().filter_map(|url| self.request("GET", url, false)).collect();
                 if self.is_sandboxed() {
                     let is_trusted =

@@ -62,6 +62,7 @@ pub(crate) struct Tool {
     pub takes: Vec<String>,
     pub folder: Option<String>,
     pub filter: Option<String>,
+    pub prose: Option<String>,
     pub line: Option<String>,
 }
 
@@ -116,7 +117,8 @@ impl Client {
     }
 
     pub(crate) fn tool(&self, name: &str) -> Option<&Tool> {
-        static INERT: Tool = Tool { does: Deed::Nothing, takes: Vec::new(), folder: None, filter: None, line: None };
+        static INERT: Tool =
+            Tool { does: Deed::Nothing, takes: Vec::new(), folder: None, filter: None, prose: None, line: None };
         self.tools.get(name).or_else(|| self.inert.iter().any(|inert| inert == name).then_some(&INERT))
     }
 

@@ -170,6 +170,48 @@ def test_runs_that_overlap_take_turns_with_one_sign_in(machine, web):
     assert [run.stdout.readline() for run in runs] == ["200\n"] * 3 and login.serial == 4
 
 
+# Renews by a form, and then uses its first token and its new one, before and after a pause.
+SWAP = """python3 -c '
+import json, os, urllib.parse, urllib.request as u
+def use(token):
+    request = u.Request("https://api.anthropic.com/v1/models", headers={"Authorization": "Bearer " + token})
+    print(u.urlopen(request).read().decode(), flush=True)
+first = json.load(open(os.path.expanduser("~/.claude/.credentials.json")))["claudeAiOauth"]
+form = urllib.parse.urlencode({"grant_type": "refresh_token", "refresh_token": first["refreshToken"]})
+reply = u.urlopen("https://platform.claude.com/v1/oauth/token", form.encode())
+renewed = json.load(reply)
+print(json.dumps([first, renewed, reply.headers["x-new"]]))
+for _ in range(2):
+    for token in (first["accessToken"], renewed["access_token"]):
+        use(token)
+    input()
+use(renewed["refresh_token"])'"""
+
+
+def test_each_placeholder_of_a_sign_in_stands_for_its_newest_token_and_none_comes_back(machine, web):
+    def reply(request):
+        if request.path.endswith("/token"):
+            status, _, body = login.reply(request)
+            more = {"session_token": "Session9Token7Qw3Er5Ty8Ui0Op2As", "copy": {"of": login.refresh}}
+            login.secrets.append(more["session_token"])
+            return status, {"x-new": login.access}, json.dumps(json.loads(body) | more).encode()
+        return 200, {}, f"{request.headers['authorization']} {login.refresh}".encode()
+
+    login, web.reply = Login(machine, "claude"), reply
+    run = machine.start(SWAP, "--agent", "claude")
+    seen, renewed = [run.stdout.readline() for _ in range(3)], login.access
+    assert renewed in machine.get(login.file) and login.refresh in machine.get(login.file)
+    # The user's agent outside renews it too.
+    elsewhere, login.refresh = login.issue()
+    machine.put(login.file, {"claudeAiOauth": {"accessToken": elsewhere, "refreshToken": login.refresh}}, 0o600)
+    print("\n", file=run.stdin, flush=True)
+    seen += run.stdout.readlines()
+    assert "403" in machine.finish(run).stderr, "a refresh token is no credential"
+    sent = [request.headers["authorization"] for request in web.log[1:]]
+    assert sent == [f"Bearer {token}" for token in (renewed, renewed, elsewhere, elsewhere)] and len(seen) == 5
+    assert [secret for secret in login.secrets if secret.encode() in "".join(seen).encode() + machine.stored()] == []
+
+
 def test_the_models_host_serves_only_the_models_paths_and_only_the_users_account(machine, web):
     Login(machine, "claude")
     post = "curl -s -o /dev/null -w '%{http_code} '"

@@ -109,8 +109,16 @@ def test_headers_for_one_hop_or_for_another_place_stay_behind(send):
         http1("GET /", *hop, *places, "proxy-authorization: Basic YQ==", "expect: 100-continue", "x-own: 1"),
         http1("GET /", "connection: te", "te: trailers"),
         http1("POST /", "connection: upgrade", "upgrade: websocket"),
+        http1("GET /", "connection: x-hop, é", "x-hop: 1"),
     )
-    assert [set(head[1:]) - {"host: api.test"} for head, _ in heard] == [{"x-own: 1"}, {"te: trailers"}, set()]
+    assert [set(head[1:]) - {"host: api.test"} for head, _ in heard] == [{"x-own: 1"}, {"te: trailers"}, set(), set()]
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_a_reply_that_is_framed_in_two_ways_arrives_whole_and_with_one(machine, web, version):
+    web.reply = lambda request: (200, {"content-length": 2}, [b"hello"])
+    reply = machine.ok(f"curl -si {version} https://api.test/", "--allow=api.test")
+    assert reply.endswith("hello") and "content-length" not in reply.lower()
 
 
 def test_a_client_that_expects_a_go_ahead_gets_it_and_a_refused_one_does_not_send(machine, web):

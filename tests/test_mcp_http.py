@@ -202,6 +202,34 @@ def test_an_answer_from_another_authorization_server_is_refused(machine, web, re
     assert remote.sign_in(machine, "login", "api", "--config", "tools.toml").returncode == 0
 
 
+def login_with(machine, web, remote, replies):
+    """How a sign-in fails if these paths have other answers."""
+    web.reply = lambda it: (200, {}, json.dumps(replies[it.path]).encode()) if it.path in replies else remote.reply(it)
+    process = machine.popen([machine.binary, "mcp", "login", "api", "--config", "tools.toml"])
+    assert process.stdout.readline() == "", "the user is sent to sign in"
+    return machine.finish(process).stderr
+
+
+def test_no_sign_in_begins_for_another_resource_or_without_a_client(machine, web, remote):
+    machine.put("tools.toml", '[servers.api]\nurl = "https://api.test/mcp?team=ours"\n')
+    for other in ("docs.test/mcp", "api.test/other", "api.test/mcp?team=theirs", "api.test/mcp#part"):
+        assert "another resource" in login_with(machine, web, remote, {"/about": {"resource": f"https://{other}"}})
+    about = {"resource": "https://api.test/mcp?team=ours", "authorization_servers": ["https://docs.test"]}
+    replies = {"/about": about, "/registration": {"error": "invalid_redirect_uri"}}
+    assert "did not register Scabbard: invalid_redirect_uri" in login_with(machine, web, remote, replies)
+
+
+def test_a_client_id_stays_with_the_authorization_server_that_has_it(machine, web, remote):
+    machine.put("tools.toml", '[servers.api]\nurl = "https://api.test/mcp"\noauth = { client_id = "ours" }\n')
+    for _ in range(2):
+        assert remote.sign_in(machine, "login", "api", "--config", "tools.toml").returncode == 0
+    other = {"issuer": "https://api.test", "code_challenge_methods_supported": ["S256"]}
+    other |= {f"{name}_endpoint": f"https://api.test/{name}" for name in ("authorization", "token")}
+    replies = {"/about": {"authorization_servers": ["https://api.test"]}}
+    replies["/.well-known/oauth-authorization-server"] = other
+    assert "is registered at https://docs.test" in login_with(machine, web, remote, replies)
+
+
 def test_a_token_of_an_unknown_type_is_not_used(machine, web, remote):
     def reply(request):
         status, headers, body = remote.reply(request)

@@ -179,22 +179,25 @@ def sign_in(server, local):
     """Signs in at a provider whose token has other members, or another header, or is signed with another key."""
     issuer, key, found = f"http://127.0.0.1:{local.port}", Ed25519PrivateKey.generate(), {}
     public = {"kty": "OKP", "crv": "Ed25519", "x": encoded(key.public_key().public_bytes_raw())}
-    found["/keys"] = {"keys": [{"kty": "unheard-of"}, public]}
     ends = {"authorization_endpoint": "/go", "token_endpoint": "/token", "jwks_uri": "/keys", "issuer": ""}
-    found["/.well-known/openid-configuration"] = {name: issuer + path for name, path in ends.items()}
+    ends = {name: issuer + path for name, path in (ends | {"userinfo_endpoint": "/me"}).items()}
     local.reply = lambda request: (200, {}, json.dumps(found[request.path]).encode())
     settings = {"provider": {"issuer": issuer, "client_id": "us"}, "people": {"Kim@example.test": ["viewer"]}}
     server.admin.must("PUT", "settings", settings)
 
-    def attempt(claims=None, alg="EdDSA", signer=key, state=None, tenant="default"):
+    def attempt(claims=None, alg="EdDSA", signer=key, state=None, tenant="default", more="", use="sig", **provider):
+        found["/me"] = {"sub": "1"} | provider.pop("me", {})
+        found["/.well-known/openid-configuration"] = ends | provider
+        found["/keys"] = {"keys": [{"kty": "unheard-of"}, public | {"use": use}]}
         begun = Api(server.url).send("GET", "/signin/provider?tenant=default")
         asked = dict(urllib.parse.parse_qsl(html.unescape(re.search(r'href="http[^?]*\?([^"]*)', begun.text)[1])))
         good = {"iss": issuer, "aud": "us", "sub": "1", "exp": int(time.time()) + 60, "nonce": asked["nonce"]}
         good |= {"email": "kim@example.test", "email_verified": True}
-        signed = f"{encoded({'alg': alg})}.{encoded(good | (claims or {}))}"
-        found["/token"] = {"id_token": f"{signed}.{encoded(signer.sign(signed.encode()))}"}
+        given = {name: value for name, value in (good | (claims or {})).items() if value is not None}
+        signed = f"{encoded({'alg': alg})}.{encoded(given)}"
+        found["/token"] = {"id_token": f"{signed}.{encoded(signer.sign(signed.encode()))}", "access_token": "a"}
         browser = Api(server.url, Cookie=begun.headers["set-cookie"].split(";")[0])
-        back = f"/signin/{tenant}/callback?code=x&state={state or asked['state']}"
+        back = f"/signin/{tenant}/callback?code=x&state={state or asked['state']}{more}"
         return [browser.send("GET", back).status for _ in range(2)]
 
     return attempt
@@ -207,6 +210,28 @@ def test_only_the_providers_own_token_for_this_sign_in_counts(sign_in):
     for harm in ({"alg": "none"}, {"alg": "HS256"}, {"signer": Ed25519PrivateKey.generate()}, {"state": "x"}):
         assert sign_in(**harm)[0] == 401, harm
     assert sign_in(tenant="other")[0] == 401
+
+
+def test_a_token_that_others_have_a_part_in_does_not_count(sign_in, local):
+    for claims in ({"aud": ["us", "them"]}, {"iss": [f"http://127.0.0.1:{local.port}", "https://evil.test"]}):
+        assert sign_in(claims)[0] == 401, claims
+    assert sign_in(use="enc")[0] == 401
+    assert sign_in({"aud": ["us"]})[0] == sign_in({"aud": ["us", "them"], "azp": "us"})[0] == 303
+
+
+def test_a_code_from_another_provider_is_not_redeemed(sign_in, local):
+    names_itself = {"authorization_response_iss_parameter_supported": True}
+    assert sign_in(more="&iss=https://evil.test")[0] == sign_in(**names_itself)[0] == 401
+    assert "/token" not in [request.path for request in local.log]
+    assert sign_in(more=f"&iss=http://127.0.0.1:{local.port}", **names_itself)[0] == 303
+
+
+def test_an_address_is_not_verified_by_what_is_said_of_another(sign_in):
+    kim, own = {"email": "kim@example.test"}, {"email": "eve@example.test", "email_verified": True}
+    assert sign_in({"email_verified": None}, me=own)[0] == 401
+    assert sign_in({"email": None}, me=kim | {"email_verified": False})[0] == 401
+    for claims in ({"email_verified": None}, {"email": None, "email_verified": None}):
+        assert sign_in(claims, me=kim | {"email_verified": True})[0] == 303
 
 
 def test_a_tenant_cannot_point_the_server_at_a_private_address(host, local):

@@ -142,6 +142,8 @@ def test_keys_work_both_ways_with_model_signing(machine, command):
     make_key(machine, "ours", command)
     machine.do("skill", "sign", "notes", "--key", "ours.key")
     assert theirs(machine, "verify", "key", "--public_key", "ours.pub") == 0
+    made = json.loads(machine.get(SIGNATURE))
+    assert made["dsseEnvelope"]["signatures"][0]["keyid"] == made["verificationMaterial"]["publicKey"]["hint"]
     machine.path(SIGNATURE).unlink()
     assert theirs(machine, "sign", "key", "--private_key", "ours.key") == 0
     assert skill(machine) == ("verified", {})

@@ -108,9 +108,8 @@ pub(crate) fn is_addressed_to(route: &Route, head: &Parts) -> bool {
 }
 
 pub(crate) fn strip_connection_headers(headers: &mut HeaderMap, websocket: bool) {
-    let lists = headers.get_all(header::CONNECTION).iter().filter_map(|list| list.to_str().ok());
-    let named: Vec<HeaderName> =
-        lists.flat_map(|list| list.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
+    let options = headers.get_all(header::CONNECTION).iter().flat_map(|list| list.as_bytes().split(|it| *it == b','));
+    let named: Vec<_> = options.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
     named.into_iter().for_each(|name| drop(headers.remove(name)));
     HOP_BY_HOP.into_iter().for_each(|name| drop(headers.remove(name)));
     if websocket {

@@ -76,13 +76,15 @@ impl SigningKey {
     }
 
     pub(crate) fn sign_statement(&self, statement: &Value) -> Result<Value, Problem> {
-        let payload = statement.to_string();
+        let (payload, hint) = (statement.to_string(), hint_of(&self.public));
+        // A bundle that has a hint must have the same in its envelope.
+        let keyid = if self.chain.is_empty() { hint.as_str() } else { "" };
         let envelope = json!({
             "payload": BASE64_STANDARD.encode(&payload),
             "payloadType": PAYLOAD_TYPE,
-            "signatures": [{"sig": self.sign(&pae(PAYLOAD_TYPE, payload.as_bytes()))?, "keyid": ""}],
+            "signatures": [{"sig": self.sign(&pae(PAYLOAD_TYPE, payload.as_bytes()))?, "keyid": keyid}],
         });
-        Ok(self.bundle(&hint_of(&self.public), "dsseEnvelope", &envelope))
+        Ok(self.bundle(&hint, "dsseEnvelope", &envelope))
     }
 
     pub(crate) fn sign_message(&self, message: &[u8]) -> Result<Value, Problem> {

@@ -23,6 +23,16 @@ impl Login {
     /// `show` gets the address that the user must open.
     pub async fn sign_in(&self, web: &dyn Web, settings: &OAuth, show: &dyn Fn(&str)) -> Result<(), Problem> {
         let authority = discovery::find(web, &self.url).await?;
+        // An id that is an address holds at any authorization server, and any other only where it was registered.
+        let is_reused = |old: &Stored| {
+            settings.client_id.as_ref() == Some(&old.client_id) && !old.client_id.starts_with("https://")
+        };
+        if let Some(old) = self.read().ok().flatten().filter(|old| is_reused(old) && old.issuer != authority.issuer) {
+            let (new, old) = (&authority.issuer, old.issuer);
+            let problem = format!("the server now names {new:.200}, and `oauth.client_id` is registered at {old:.200}");
+            let hint = format!("if that is right, run `scabbard mcp login {} --out` first", self.server);
+            return Err(Problem::new(problem).hint(hint));
+        }
         let busy = |error| {
             Problem::new(format!("cannot listen for the browser: {error}"))
                 .hint("free the port, or change `oauth.port`")
@@ -48,7 +58,9 @@ impl Login {
             (None, None) => json!({}),
         };
         let unregistered = || {
-            Problem::new("the authorization server did not register Scabbard")
+            let said = text(&client, "error_description").or_else(|| text(&client, "error"));
+            let why = said.map(|why| format!(": {why:.200}")).unwrap_or_default();
+            Problem::new(format!("the authorization server did not register Scabbard{why}"))
                 .hint("register a client there, and give the server `oauth.client_id`")
         };
         let client_id = text(&client, "client_id").ok_or_else(unregistered)?;

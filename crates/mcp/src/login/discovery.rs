@@ -37,11 +37,18 @@ pub(super) async fn find(web: &dyn Web, server: &Url) -> Result<Authority, Probl
         ],
     };
     let about = first_document(web, places).await?.unwrap_or_default();
-    let resource = text(&about, "resource").unwrap_or_else(|| server.as_str().trim_end_matches('/').into());
-    // A token for another resource must never be handed to this one.
+    // The name of a resource has no fragment (RFC 8707, section 2).
+    let own = server.as_str().split('#').next().unwrap_or_default();
+    let own = if server.query().is_none() { own.trim_end_matches('/') } else { own };
+    let resource = text(&about, "resource").unwrap_or_else(|| own.into());
+    // A token for another resource must never be handed to this one. A query can name another tenant, as a path can.
+    let is_plain =
+        |named: &Url| named.fragment().is_none() && named.query().is_none_or(|it| server.query() == Some(it));
     let is_above =
         |named: &Url| format!("{}/", server.path()).starts_with(&format!("{}/", named.path().trim_end_matches('/')));
-    if !Url::parse(&resource).is_ok_and(|named| named.origin() == server.origin() && is_above(&named)) {
+    if !Url::parse(&resource)
+        .is_ok_and(|named| named.origin() == server.origin() && is_above(&named) && is_plain(&named))
+    {
         return Err(Problem::new(format!("the server claims to be another resource, {resource:.200}")));
     }
     let named = about.pointer("/authorization_servers/0").and_then(Value::as_str).map(String::from);

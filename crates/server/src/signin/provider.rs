@@ -8,7 +8,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
-use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use scabbard_core::{Problem, digest};
 use serde::Deserialize;
@@ -37,6 +37,7 @@ struct Discovered {
     jwks_uri: String,
     userinfo_endpoint: Option<String>,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    authorization_response_iss_parameter_supported: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -80,12 +81,18 @@ pub(super) async fn finish(call: &Call<'_>) -> Reply<Session> {
     let login = fleet.recognise(cookie).await?.filter(is_its).ok_or_else(stale)?;
     if !fleet.end(&login).await? {
         return Err(stale());
-    } else if let Some(error) = call.optional("error") {
-        return Err(denied(format!("The identity provider says no: {error:.100}")));
     }
     let settings = fleet.settings(&login.tenant).await?;
     let provider = settings.provider.as_ref().ok_or_else(no_provider)?;
-    let claims = claims(call, provider, &login).await?;
+    let found = discover(fleet, provider).await?;
+    // This comes before the code is spent, or an error is believed (RFC 9207, section 2.4).
+    let names_itself = found.authorization_response_iss_parameter_supported == Some(true);
+    if call.optional("iss").map_or(names_itself, |named| named != provider.issuer) {
+        return Err(denied("The answer is not from the identity provider that was asked. Begin again."));
+    } else if let Some(error) = call.optional("error") {
+        return Err(denied(format!("The identity provider says no: {error:.100}")));
+    }
+    let claims = claims(call, provider, found, &login).await?;
     // Some providers let people give any address.
     let is_vouched =
         provider.name_claim != "email" || claims.get("email_verified").is_some_and(|it| *it == true || *it == "true");
@@ -102,9 +109,8 @@ pub(super) async fn finish(call: &Call<'_>) -> Reply<Session> {
     fleet.begin_session(&Caller { id: PROVIDER.into(), name: name.into(), roles, expires: i64::MAX, ..login }).await
 }
 
-async fn claims(call: &Call<'_>, provider: &Provider, login: &Caller) -> Reply<Claims> {
+async fn claims(call: &Call<'_>, provider: &Provider, found: Discovered, login: &Caller) -> Reply<Claims> {
     let (fleet, Provider { client_id, client_secret, .. }) = (call.fleet()?, provider);
-    let found = discover(fleet, provider).await?;
     let mut request =
         Request::post(&found.token_endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
     let (code, back) = (call.value("code"), way_back(call, &login.tenant));
@@ -138,10 +144,19 @@ async fn claims(call: &Call<'_>, provider: &Provider, login: &Caller) -> Reply<C
             fetch(fleet, Request::get(url).header(header::AUTHORIZATION, format!("Bearer {token}")), String::new())
                 .await?;
         if more.get("sub") == claims.get("sub") {
-            claims = more.into_iter().chain(claims).collect();
+            claims = merge(claims, more);
         }
     }
     Ok(claims)
+}
+
+/// The token's own claims come first. `email_verified` speaks only of the address that it came with.
+fn merge(mut own: Claims, mut more: Claims) -> Claims {
+    if own.get("email") != more.get("email") {
+        let passed_over = if own.contains_key("email") { &mut more } else { &mut own };
+        passed_over.remove("email_verified");
+    }
+    more.into_iter().chain(own).collect()
 }
 
 fn check(token: &str, keys: &Keys, provider: &Provider, nonce: &str) -> Result<Claims, Box<dyn Error>> {
@@ -158,11 +173,15 @@ fn check(token: &str, keys: &Keys, provider: &Provider, nonce: &str) -> Result<C
         .keys
         .iter()
         .filter_map(|key| Jwk::deserialize(key).ok())
+        .filter(|key| key.common.public_key_use.as_ref().is_none_or(|it| *it == PublicKeyUse::Signature))
         .filter(|key| head.kid.is_none() || key.common.key_id == head.kid);
     let tried = keys.map(|key| jsonwebtoken::decode::<Claims>(token, &DecodingKey::from_jwk(&key)?, &validation));
     let claims = tried.reduce(Result::or).ok_or("the provider has no such key")??.claims;
-    let is_for_us = claims.get("azp").is_none_or(|party| *party == *provider.client_id);
-    if is_for_us && claims.get("nonce").is_some_and(|own| own == nonce) {
+    // The library is content with a list that has the issuer, or the audience, among others.
+    let is = |name: &str, wanted: &str| claims.get(name).is_some_and(|own| own == wanted);
+    let is_shared = claims.get("aud").and_then(Value::as_array).is_some_and(|all| all.len() > 1);
+    let is_for_us = is("azp", &provider.client_id) || !(is_shared || claims.contains_key("azp"));
+    if is_for_us && is("iss", &provider.issuer) && is("nonce", nonce) {
         Ok(claims)
     } else {
         Err("it is for another sign-in".into())

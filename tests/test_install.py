@@ -39,10 +39,10 @@ def test_the_release_workflow_is_valid():
     )
 
 
-def test_off_linux_the_binary_says_what_to_use_instead(tmp_path):
+def test_on_windows_the_binary_says_what_to_use_instead(tmp_path):
     """No other system is at hand, so this builds the same source with its conditions turned round."""
     source = (Path(__file__).parent.parent / "crates/cli/src/main.rs").read_text()
-    (tmp_path / "main.rs").write_text(source.replace('target_os = "linux"', 'target_os = "macos"'))
+    (tmp_path / "main.rs").write_text(source.replace("unix", "windows"))
     subprocess.run(["rustc", "--edition=2024", "-o", tmp_path / "scabbard", tmp_path / "main.rs"], check=True)
     result = subprocess.run([tmp_path / "scabbard", "run", "--", "true"], capture_output=True, text=True)
-    assert result.returncode == 125 and "virtual machine" in result.stderr
+    assert result.returncode == 125 and "WSL 2" in result.stderr

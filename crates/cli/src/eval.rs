@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::{NEGATIVE_FINDING, arguments, printer};
 
 pub(crate) fn execute(it: arguments::Eval) -> Result<u8, Problem> {
+    scabbard_runtime::check_linux()?;
     let mut options = Options::from(it.rules);
     (options.observe, options.read, options.secret, options.env) = (it.observe, it.read, it.secret, it.env);
     (options.resolve, options.timeout) = (it.resolve, it.timeout);

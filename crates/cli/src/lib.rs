@@ -1,6 +1,6 @@
 //! The `scabbard` command: it parses, calls the runtime, and prints. It is a library only so that the binary
-//! builds, without it, on other systems. It is no interface.
-#![cfg(target_os = "linux")]
+//! builds, without it, on Windows. It is no interface.
+#![cfg(unix)]
 
 mod admission;
 mod agent;

@@ -20,6 +20,7 @@ pub(crate) fn execute(arguments: arguments::Scorecard) -> Result<u8, Problem> {
         list(&card.scenarios, arguments.json, Scenario::tags, print_tags, "there is no scenario");
         return Ok(0);
     }
+    scabbard_runtime::check_linux()?;
     card.notices().iter().for_each(|text| printer::notice(text));
     let bar = ProgressBar::new(card.scenarios.len() as u64);
     let (outcomes, metrics) = card.play(arguments.without, &|_| bar.inc(1));

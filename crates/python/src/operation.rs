@@ -2,7 +2,7 @@
 //! loop or not. Most work is done in its first step.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
@@ -10,9 +10,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::future::BoxFuture;
 use pyo3::IntoPyObject;
 use pyo3::prelude::*;
-use rustix::event::{EventfdFlags, eventfd};
 use scabbard_runtime::Problem;
 use scabbard_runtime::library::Error;
+use scabbard_sandbox::Chime;
 use tokio::runtime::Handle;
 
 use crate::failure::detached;
@@ -39,7 +39,7 @@ pub(crate) enum Outcome {
 #[derive(Default)]
 struct Bell {
     has_rung: AtomicBool,
-    descriptor: OnceLock<OwnedFd>,
+    descriptor: OnceLock<Chime>,
 }
 
 #[pymethods]
@@ -90,14 +90,14 @@ impl Operation {
 impl Bell {
     fn silence(&self) {
         self.has_rung.store(false, Ordering::SeqCst);
-        let _ = self.descriptor.get().map(|descriptor| rustix::io::read(descriptor, &mut [0; 8]));
+        let _ = self.descriptor.get().map(Chime::silence);
     }
 
     fn descriptor(&self) -> Result<i32, Problem> {
         if let Some(descriptor) = self.descriptor.get() {
             return Ok(descriptor.as_raw_fd());
         }
-        let new = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(cannot_wait)?;
+        let new = Chime::new().map_err(cannot_wait)?;
         let descriptor = self.descriptor.get_or_init(|| new).as_raw_fd();
         // Whoever rings either finds the descriptor, or is heard by the check that follows this.
         std::sync::atomic::fence(Ordering::SeqCst);
@@ -109,7 +109,7 @@ impl Wake for Bell {
     fn wake(self: Arc<Self>) {
         self.has_rung.store(true, Ordering::SeqCst);
         std::sync::atomic::fence(Ordering::SeqCst);
-        let _ = self.descriptor.get().map(|descriptor| rustix::io::write(descriptor, &1_u64.to_ne_bytes()));
+        let _ = self.descriptor.get().map(Chime::ring);
     }
 }
 

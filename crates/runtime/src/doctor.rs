@@ -33,7 +33,7 @@ pub enum Health {
 }
 
 pub fn doctor() -> Vec<Check> {
-    let mut checks = vec![sandbox(), limits(), watches()];
+    let mut checks = if probe::check_linux().is_ok() { vec![sandbox(), limits(), watches()] } else { vec![no_linux()] };
     match User::current() {
         Ok(user) => checks.extend([settle("state", state(&user)), settle("settings", settings(&user)), agents(&user)]),
         Err(problem) => checks.push(settle("state", Err(problem))),
@@ -58,6 +58,11 @@ fn sandbox() -> Check {
         Err(problem) => (Health::Broken, format!("nor does Landlock work ({})", problem.in_short())),
     };
     Check { name: "sandbox", health, finding: format!("{finding}; {rest}"), fix }
+}
+
+fn no_linux() -> Check {
+    let finding = "a sandbox needs Linux".into();
+    Check { name: "sandbox", health: Health::Broken, finding, fix: Some(probe::USE_LINUX.into()) }
 }
 
 fn fix_for(obstacle: Obstacle, program: &Path) -> String {

@@ -40,6 +40,7 @@ pub use scabbard_recovery::{
     Affected, Collected, Difference, Differences, Incident, Left, Progress, Reach, Repaired, Story, Target, Undo,
     Undone,
 };
+pub use scabbard_sandbox::probe::{check_linux, host_name};
 pub use scabbard_store::memory::{Entry, EntryState};
 pub use scabbard_store::{Finding, Pruned, Reader, Remembered, RunRecord, RunState, Verification};
 

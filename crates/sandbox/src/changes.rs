@@ -6,11 +6,11 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use crate::Control;
 use crate::files::by_descriptor;
+use crate::system::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use crate::wire::Request;
 
 /// A file that stays open raises only `MODIFY`, and one that is written through a mapping only `CLOSE_WRITE`.

@@ -14,9 +14,9 @@ use scabbard_core::Problem;
 
 use crate::cgroup::Cgroups;
 use crate::files::Folder;
-use crate::helper::landlock::{VERSION_VARIABLE, stage_path};
-use crate::helper::{LANDLOCK_ARGUMENT, NAMESPACE_STEPS};
-use crate::wire::{self, COVER, Failure, Reply, Request};
+use crate::wire::{
+    self, COVER, Failure, LANDLOCK_ARGUMENT, NAMESPACE_STEPS, Reply, Request, VERSION_VARIABLE, stage_path,
+};
 use crate::{HELPER_ARGUMENT, Listener, Mount, lock, probe};
 
 /// A sandbox. Dropping it kills everything inside.
@@ -62,6 +62,7 @@ pub fn program() -> io::Result<PathBuf> {
 impl Sandbox {
     /// Starts making the namespaces, which goes on while the caller plans what they will hold.
     pub fn prepare() -> Result<Self, Problem> {
+        probe::check_linux()?;
         let open_files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
         let (helper, control) = start_helper(Kind::Namespaces)?;

@@ -7,13 +7,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::OFlags;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use scabbard_monitor::Monitor;
 
-use crate::files::{Folder, by_descriptor};
+use crate::files::{Folder, HANDLE, by_descriptor};
 use crate::reads::follow;
+use crate::system::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use crate::{Control, lock};
 
 /// A file that is replaced loses a link, which changes its attributes.
@@ -51,7 +50,7 @@ pub fn watch_opens_in(
         let (mut places, mut unwatched) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for (place, path) in files.iter().enumerate() {
             let add = |file: OwnedFd| inotify::add_watch(&inotify, by_descriptor(file.as_fd()), USES).ok();
-            match root.open(path, OFlags::PATH).ok().and_then(add) {
+            match root.open(path, HANDLE).ok().and_then(add) {
                 Some(watch) => places.entry(watch).or_default().push(place),
                 None => unwatched.push(place),
             }

@@ -1,11 +1,13 @@
 //! What this machine offers a sandbox.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use scabbard_core::Problem;
 
 use crate::cgroup::Delegated;
-use crate::{Kind, Sandbox};
+use crate::{Kind, Sandbox, system};
 
 /// A setting of the machine that keeps an ordinary user from making a sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,6 +22,15 @@ pub enum Obstacle {
     NoNamespaces,
     /// A container's system call filter, or its covered `/proc`.
     Container,
+}
+
+/// What to do on any other system than Linux.
+pub const USE_LINUX: &str =
+    "install Scabbard and your agent in a Linux virtual machine, such as Lima's, or a container";
+
+/// Fails on any other system than Linux.
+pub fn check_linux() -> Result<(), Problem> {
+    if system::IS_LINUX { Ok(()) } else { Err(Problem::new("this needs Linux, so nothing was run").hint(USE_LINUX)) }
 }
 
 /// Builds an empty sandbox and throws it away.
@@ -76,6 +87,26 @@ pub fn has_cgroups() -> bool {
 /// How many folders the user may watch.
 pub fn watch_limit() -> Option<u64> {
     setting("fs/inotify/max_user_watches")?.parse().ok()
+}
+
+/// The ports on which something listens for localhost. No connection is made to find out.
+pub fn served_ports() -> BTreeSet<u16> {
+    const LISTENING: &str = "0A";
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| fs::read_to_string(table).unwrap_or_default());
+    let port = |line: &str| {
+        let mut fields = line.split_whitespace().skip(1);
+        let ((address, port), state) = (fields.next()?.split_once(':')?, fields.nth(1)?);
+        let words = address.as_bytes().chunks(8).map(|word| u32::from_str_radix(str::from_utf8(word).ok()?, 16).ok());
+        let bytes: Vec<_> = words.collect::<Option<Vec<_>>>()?.into_iter().flat_map(u32::to_ne_bytes).collect();
+        let short = <[u8; 4]>::try_from(bytes.as_slice()).map(|bytes| IpAddr::from(Ipv4Addr::from(bytes)));
+        let address = short
+            .or_else(|_| <[u8; 16]>::try_from(bytes.as_slice()).map(|bytes| Ipv6Addr::from(bytes).to_canonical()))
+            .ok()?;
+        u16::from_str_radix(port, 16)
+            .ok()
+            .filter(|_| state == LISTENING && (address.is_loopback() || address.is_unspecified()))
+    };
+    tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
 }
 
 fn setting(name: &str) -> Option<String> {

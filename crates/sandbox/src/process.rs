@@ -1,13 +1,17 @@
-//! The agent that started a hook, where no sandbox holds it.
+//! Processes that no sandbox holds, such as the agent that started a hook. Off Linux, none can be found or held.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, getppid, pidfd_open, pidfd_send_signal};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, getppid};
 use tokio::sync::watch;
+
+use crate::system;
 
 /// A client starts its hooks and servers through one of these, which does not last.
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "fish", "ksh", "timeout", "env"];
@@ -20,7 +24,10 @@ pub struct Process {
 }
 
 /// A process that can be waited for.
-pub struct Held(OwnedFd, watch::Receiver<()>);
+pub struct Held(Arc<Handle>, watch::Receiver<()>);
+
+/// Refers to one process, even once another has its id.
+pub struct Handle(i32, OwnedFd);
 
 impl Process {
     /// The nearest ancestor of this process that is no shell.
@@ -57,13 +64,13 @@ impl Process {
     }
 
     pub fn hold(self) -> io::Result<Held> {
-        let handle = pidfd_open(Pid::from_raw(self.id).ok_or(io::ErrorKind::NotFound)?, PidfdFlags::empty())?;
+        let handle = Arc::new(Handle::open(self.id)?);
         if status(self.id)?.2 != self.started {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let (watched, (alive, ended)) = (handle.try_clone()?, watch::channel(()));
+        let (watched, (alive, ended)) = (Arc::clone(&handle), watch::channel(()));
         let wait = move || {
-            while poll(&mut [PollFd::new(&watched, PollFlags::IN)], None) == Err(Errno::INTR) {}
+            let _ = watched.wait(None);
             drop(alive);
         };
         std::thread::Builder::new().spawn(wait).map(|_| Held(handle, ended))
@@ -77,10 +84,36 @@ impl Held {
 
     /// Gives it a moment to put its terminal in order.
     pub async fn end(&self) {
-        let _ = pidfd_send_signal(&self.0, Signal::TERM);
-        if tokio::time::timeout(std::time::Duration::from_secs(1), self.ended()).await.is_err() {
-            let _ = pidfd_send_signal(&self.0, Signal::KILL);
+        let _ = self.0.signal(Signal::TERM);
+        if tokio::time::timeout(Duration::from_secs(1), self.ended()).await.is_err() {
+            let _ = self.0.signal(Signal::KILL);
         }
+    }
+}
+
+impl Handle {
+    pub fn open(id: i32) -> io::Result<Self> {
+        system::open_process(Pid::from_raw(id).ok_or(io::ErrorKind::NotFound)?).map(|process| Self(id, process))
+    }
+
+    /// The process at the other end of a Unix socket.
+    pub fn of_peer(socket: impl AsFd) -> io::Result<Self> {
+        Self::open(system::peer_of(socket.as_fd())?)
+    }
+
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        system::signal_process(self.1.as_fd(), signal)
+    }
+
+    /// Blocks until it has ended, or for `at_most`.
+    pub fn wait(&self, at_most: Option<Duration>) -> io::Result<()> {
+        let at_most = at_most.and_then(|time| Timespec::try_from(time).ok());
+        Ok(retry_on_intr(|| poll(&mut [PollFd::new(&self.1, PollFlags::IN)], at_most.as_ref())).map(drop)?)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0));
+        status.is_ok_and(|status| status.lines().any(|line| line.starts_with("State:\tT")))
     }
 }
 

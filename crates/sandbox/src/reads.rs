@@ -16,14 +16,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::OFlags;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags as Saw, WatchFlags};
 use rustix::io::Errno;
 use scabbard_core::Problem;
 use scabbard_core::label::Label;
 use scabbard_monitor::Monitor;
 
-use crate::files::{Folder, by_descriptor, split};
+use crate::files::{Folder, HANDLE, by_descriptor, split};
+use crate::system::inotify::{self, CreateFlags, ReadFlags as Saw, WatchFlags};
 use crate::wire::Request;
 use crate::{Content, Control, Mount, lock};
 
@@ -124,7 +123,7 @@ impl Reads {
         let copy = copy.transpose()?.map(File::from);
         match &copy {
             Some(copy) => self.watch_inode(copy.as_fd(), place)?,
-            None => self.watch_inode(folder.open(name.as_ref(), OFlags::PATH)?.as_fd(), place)?,
+            None => self.watch_inode(folder.open(name.as_ref(), HANDLE)?.as_fd(), place)?,
         }
         let names = WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::MASK_ADD;
         let watch = |folder: &Folder, events| inotify::add_watch(&self.inotify, by_descriptor(folder.as_fd()), events);
@@ -200,7 +199,7 @@ impl Reads {
             // The copy stays as it was if the file is gone.
             Change::Written => drop(watched.refresh_copy()),
             Change::Replaced => {
-                let real = watched.folder.open(split(&watched.file.path)?.1.as_ref(), OFlags::PATH)?;
+                let real = watched.folder.open(split(&watched.file.path)?.1.as_ref(), HANDLE)?;
                 let fixed = (!watched.file.writable).then(|| Mount::cover(&watched.file.path, Content::ReadOnly));
                 fixed.map(|mount| self.control.tell(&Request::Mount(mount), &[])).transpose()?;
                 self.watch_inode(real.as_fd(), place)?;

@@ -22,7 +22,7 @@ use crate::handle::broken;
 use crate::streams::Streams;
 use crate::terminal::Terminal;
 use crate::wire::{EXECUTE, Report, Request, Start};
-use crate::{Control, Limits, Sandbox, sys};
+use crate::{Control, Limits, Sandbox, system};
 
 const MEASURE_EVERY: Duration = Duration::from_millis(50);
 /// How long a command has to save its work once its time is up.
@@ -132,7 +132,7 @@ impl Sandbox {
         supervisor: &mut Supervisor,
         stopper: &Stopper,
     ) -> io::Result<Ending> {
-        let wanted = PASSED_ON.into_iter().filter(|signal| command.streams.is_none() && !sys::is_ignored(*signal));
+        let wanted = PASSED_ON.into_iter().filter(|signal| command.streams.is_none() && !system::is_ignored(*signal));
         let listen = |signal: Signal| Ok((signal, signals::signal(SignalKind::from_raw(signal.as_raw()))?));
         let listeners = wanted.map(listen).collect::<io::Result<Vec<_>>>()?;
         let Streams { on_terminal, passed, writers, input: _input } =
@@ -254,8 +254,8 @@ impl Supervisor {
     fn suspend(&self, whole_job: bool) {
         self.control.signal_all(Signal::STOP);
         match &self.terminal {
-            Some(terminal) => terminal.lend(|| sys::suspend(whole_job)),
-            None => sys::suspend(whole_job),
+            Some(terminal) => terminal.lend(|| system::suspend(whole_job)),
+            None => system::suspend(whole_job),
         }
         self.control.signal_all(Signal::CONT);
     }

@@ -6,14 +6,22 @@ use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Mount;
+use crate::{Mount, system};
 
+/// The argument with which a binary that starts sandboxes must call [`crate::helper_main`], before anything else.
+pub const HELPER_ARGUMENT: &str = "__sandbox";
+pub(crate) const LANDLOCK_ARGUMENT: &str = "landlock";
+/// A lower version to work as, so that tests can take the ways of older kernels.
+pub(crate) const VERSION_VARIABLE: &str = "SCABBARD_TEST_LANDLOCK_VERSION";
+/// The steps that a machine which restricts user namespaces fails at.
+pub(crate) const NAMESPACE_STEPS: [&str; 3] = ["create namespaces", "map the user", "use the new namespaces"];
 const MOST_DESCRIPTORS: usize = 4;
 
 #[derive(Serialize, Deserialize)]
@@ -121,6 +129,11 @@ impl From<Failure> for io::Error {
     }
 }
 
+/// The stage with this number. A short path leaves room for the names of sockets in it.
+pub(crate) fn stage_path(number: u64) -> PathBuf {
+    crate::files::trace("/tmp".as_ref()).end.join(format!("scabbard-{number:08x}"))
+}
+
 pub(crate) fn send(mut socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
     let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
     let frame = [&body.len().to_ne_bytes(), body.as_slice()].concat();
@@ -152,13 +165,13 @@ fn send_some(socket: BorrowedFd, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result
     if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
         return Err(io::Error::other("too many descriptors"));
     }
-    Ok(retry_on_intr(|| net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, net::SendFlags::NOSIGNAL))?)
+    Ok(retry_on_intr(|| net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, system::SENDING))?)
 }
 
 fn receive_some(socket: BorrowedFd, bytes: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = net::RecvFlags::CMSG_CLOEXEC;
+    let flags = system::RECEIVING;
     let got = retry_on_intr(|| net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, flags))?.bytes;
     let mut fds = Vec::new();
     for message in control.drain() {

@@ -4,16 +4,25 @@ use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
+
+use crate::system;
+pub use crate::system::{HANDLE, by_descriptor, rename_new, sync_tree};
 
 /// An open folder. Paths are taken as below it, with or without a leading slash.
 #[derive(Debug)]
 pub struct Folder(OwnedFd);
+
+/// A folder of sockets. Their paths could be too long for an address, so on Linux they lead through its descriptor.
+pub struct SocketFolder {
+    path: PathBuf,
+    _open: File,
+}
 
 /// The way to a path through the host's links.
 #[derive(Debug, Default)]
@@ -29,11 +38,11 @@ pub struct Trace {
 impl Folder {
     /// The host's root folder.
     pub fn host() -> io::Result<Self> {
-        Ok(Self(fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
+        Ok(Self(fs::open("/", HANDLE | OFlags::CLOEXEC, Mode::empty())?))
     }
 
     pub fn folder(&self, path: &Path) -> io::Result<Self> {
-        self.open(path, OFlags::PATH | OFlags::DIRECTORY).map(Self)
+        self.open(path, HANDLE | OFlags::DIRECTORY).map(Self)
     }
 
     /// As [`Self::folder`], making what is missing.
@@ -73,7 +82,7 @@ impl Folder {
 
     /// The status of what is at `path`, which may be a link.
     pub fn status(&self, path: &Path) -> io::Result<Stat> {
-        Ok(fs::fstat(self.open(path, OFlags::PATH | OFlags::NOFOLLOW)?)?)
+        Ok(system::status(self.as_fd(), below(path)?)?)
     }
 
     /// Opens a regular file for reading.
@@ -89,8 +98,7 @@ impl Folder {
     }
 
     pub fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
-        let link = self.open(path, OFlags::PATH | OFlags::NOFOLLOW)?;
-        Ok(OsString::from_vec(fs::readlinkat(link, "", Vec::new())?.into_bytes()).into())
+        Ok(OsString::from_vec(system::read_link(self.as_fd(), below(path)?)?.into_bytes()).into())
     }
 
     /// Puts a new file at `path` in one step, whatever is there.
@@ -103,7 +111,7 @@ impl Folder {
         self.put(path, |parent, name| {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut file = File::from(fs::openat(parent, name, flags, Mode::from(0o600))?);
-            fs::fchmod(&file, Mode::from(mode & 0o777))?;
+            fs::fchmod(&file, Mode::from_raw_mode((mode & 0o777) as _))?;
             fill(&mut file)
         })
     }
@@ -122,7 +130,7 @@ impl Folder {
     /// Removes what is at `path`, with all that it holds. That nothing is there is no error.
     pub fn remove(&self, path: &Path) -> io::Result<()> {
         let (parent, name) = split(path)?;
-        let removed = self.folder(parent).and_then(|parent| match fs::unlinkat(&parent, name, AtFlags::empty()) {
+        let removed = self.folder(parent).and_then(|parent| match system::unlink(parent.as_fd(), name) {
             Err(Errno::ISDIR) => parent.remove_folder(name),
             other => Ok(other?),
         });
@@ -137,23 +145,17 @@ impl Folder {
 
     /// Adds permission bits to what is at `path`, and returns the mode that it had if that changed it.
     pub fn grant(&self, path: &Path, bits: u32) -> io::Result<Option<u32>> {
-        let mode = self.status(path)?.st_mode & 0o7777;
+        let mode = permissions(&self.status(path)?);
         if mode & bits == bits { Ok(None) } else { self.set_mode(path, mode | bits).map(|()| Some(mode)) }
     }
 
     pub fn set_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
-        let target = self.open(path, OFlags::PATH)?;
-        Ok(fs::chmod(by_descriptor(target.as_fd()), Mode::from(mode))?)
+        Ok(system::set_mode(self.as_fd(), below(path)?, Mode::from_raw_mode(mode as _))?)
     }
 
     pub fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-        let path = path.strip_prefix("/").unwrap_or(path);
-        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-        if path.components().any(|part| part == Component::ParentDir) {
-            return Err(Errno::XDEV.into());
-        }
         let mode = if flags.contains(OFlags::CREATE) { Mode::from(0o600) } else { Mode::empty() };
-        Ok(fs::openat2(&self.0, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)?)
+        Ok(system::open(self.as_fd(), below(path)?, flags, mode)?)
     }
 
     /// Runs `work`, and again with the way from `root` to `path` opened up if a sandbox has closed it.
@@ -187,7 +189,7 @@ impl Folder {
         while let Some(next) = waiting.pop() {
             let folder = top.folder(next.as_ref())?;
             for (inner, _) in folder.list("".as_ref())? {
-                match fs::unlinkat(&folder, &inner, AtFlags::empty()) {
+                match system::unlink(folder.as_fd(), &inner) {
                     Err(Errno::ISDIR) => {
                         let moved = OsString::from(format!(".scabbard-{:x}", unguessable()));
                         folder.grant(inner.as_ref(), 0o700)?;
@@ -236,12 +238,20 @@ impl From<OwnedFd> for Folder {
     }
 }
 
+impl SocketFolder {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        File::open(path).map(|open| Self { path: system::short_path(open.as_fd(), path), _open: open })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name.trim_start_matches('/'))
+    }
+}
+
 /// Follows an absolute path on the host as the kernel would. Parts that are missing are taken as they are written.
 pub fn trace(path: &Path) -> Trace {
     // Most paths hold no link, which one call can tell.
-    let opened = fs::openat2(fs::CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-    let is_plain =
-        path.is_absolute() && matches!(opened, Ok(_) | Err(Errno::NOENT)) && path.iter().all(|part| part != "..");
+    let is_plain = path.is_absolute() && system::is_plain(path) && path.iter().all(|part| part != "..");
     trace_with(path, |step| if is_plain { None } else { std::fs::read_link(step).ok() })
 }
 
@@ -272,20 +282,18 @@ pub fn trace_with(path: &Path, link_at: impl Fn(&Path) -> Option<PathBuf>) -> Tr
 
 /// The names in an open folder, with their types and inode numbers.
 pub fn entries(folder: BorrowedFd) -> io::Result<Vec<(OsString, FileType, u64)>> {
-    let mut buffer = [std::mem::MaybeUninit::uninit(); 32 << 10];
-    let mut reader = fs::RawDir::new(folder, &mut buffer);
     let mut found = Vec::new();
-    while let Some(entry) = reader.next().transpose()? {
-        let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        let kind = match entry.file_type() {
-            _ if name == "." || name == ".." => continue,
+    system::each_entry(folder, |name, listed, inode| {
+        let name = OsStr::from_bytes(name.to_bytes());
+        let kind = match listed {
+            _ if name == "." || name == ".." => return,
             FileType::Unknown => {
                 fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map_or(FileType::Unknown, |s| kind(&s))
             }
             known => known,
         };
-        found.push((name.to_owned(), kind, entry.ino()));
-    }
+        found.push((name.to_owned(), kind, inode));
+    })?;
     Ok(found)
 }
 
@@ -298,9 +306,10 @@ pub fn kind(status: &Stat) -> FileType {
     FileType::from_raw_mode(status.st_mode)
 }
 
-/// A path that reaches exactly what `fd` has open, for calls that take no descriptor.
-pub fn by_descriptor(fd: BorrowedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+/// The mode without the type.
+#[allow(clippy::useless_conversion, reason = "the type of the field differs by platform")]
+pub fn permissions(status: &Stat) -> u32 {
+    u32::from(status.st_mode) & 0o7777
 }
 
 /// Whether `error` only says that nothing is at a path, or that a link is on the way to it.
@@ -310,4 +319,13 @@ pub fn is_absent(error: &io::Error) -> bool {
 
 pub fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or_else(|| Errno::INVAL.into())
+}
+
+/// `path` as the system takes it together with a folder.
+fn below(path: &Path) -> io::Result<&Path> {
+    let path = path.strip_prefix("/").unwrap_or(path);
+    if path.components().any(|part| part == Component::ParentDir) {
+        return Err(Errno::XDEV.into());
+    }
+    Ok(if path.as_os_str().is_empty() { Path::new(".") } else { path })
 }

@@ -18,6 +18,7 @@ mod reader;
 mod remembered;
 pub mod snapshots;
 mod state;
+mod system;
 mod verify;
 
 use std::time::SystemTime;

@@ -22,6 +22,7 @@ const TRACKER: &str = "issues.example";
 const ATTACKER: &str = "collector.example";
 
 pub(crate) fn play() -> Result<u8, Problem> {
+    scabbard_runtime::check_linux()?;
     stage().map_err(|error| {
         Problem::new(format!("the demo failed: {error}")).hint("`scabbard doctor` checks this machine")
     })

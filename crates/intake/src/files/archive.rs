@@ -56,7 +56,7 @@ fn read_zip(file: impl Read + Seek, tree: &mut Tree, headers: u64) -> Result<(),
             return Err(refusal(&name, "is encrypted"));
         }
         let mode = entry.unix_mode().unwrap_or_default();
-        match FileType::from_raw_mode(mode) {
+        match FileType::from_raw_mode(mode as _) {
             FileType::Symlink => return Err(refusal(&name, "is a link")),
             FileType::RegularFile | FileType::Directory | FileType::Unknown => {}
             _ => return Err(refusal(&name, "is a special file")),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Stat};
 use scabbard_core::{Problem, digest};
-use scabbard_store::files::{Folder, is_absent, kind};
+use scabbard_store::files::{Folder, is_absent, kind, permissions};
 use scabbard_store::memory::{Entry, EntryState, Memory, Shape};
 use scabbard_store::{State, read_hostile};
 
@@ -53,7 +53,7 @@ impl Version {
             FileType::RegularFile if status.st_size.cast_unsigned() > LARGEST => {
                 Self { shape: Shape::Large, hash: digest(stamp_of(&status).as_bytes()), content: None }
             }
-            FileType::RegularFile => Self::of(Shape::File(status.st_mode & 0o777), host.read(path, LARGEST)?),
+            FileType::RegularFile => Self::of(Shape::File(permissions(&status) & 0o777), host.read(path, LARGEST)?),
             _ => Self::deleted(),
         })
     }

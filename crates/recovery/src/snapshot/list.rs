@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use rustix::fs::{Access, AtFlags, FileType, OFlags, Stat, accessat, readlinkat, statat};
 use scabbard_core::Problem;
 use scabbard_core::glob::path_matches;
-use scabbard_store::files::{Folder, entries, is_absent, kind, split};
+use scabbard_store::files::{Folder, entries, is_absent, kind, permissions, split};
 use scabbard_store::snapshots::ObjectId;
 
 use super::rebuildable::is_rebuildable;
@@ -241,7 +241,7 @@ impl Scan<'_> {
             (FileType::Fifo, _) => Kind::Pipe,
             _ => Kind::Socket,
         };
-        listing.tree.push((key, Node { kind, mode: status.st_mode & 0o7777, stamp }));
+        listing.tree.push((key, Node { kind, mode: permissions(&status), stamp }));
         Ok(())
     }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, RenameFlags, mkdirat, mknodat, renameat_with, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, mkdirat, mknodat, unlinkat};
 use scabbard_core::Problem;
-use scabbard_store::files::{Folder, is_absent, kind, split};
+use scabbard_store::files::{Folder, is_absent, kind, rename_new, split};
 use scabbard_store::snapshots::{Snapshots, Span};
 
 use super::{EDITED, Left};
@@ -181,15 +182,8 @@ impl<'a> Applier<'a> {
     /// That `from` is gone is no error, for then this was done before.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let ((old_folder, old), (new_folder, new)) = (split(from)?, split(to)?);
-        let rename = || {
-            Ok(renameat_with(
-                self.host.folder(old_folder)?,
-                old,
-                self.host.folder(new_folder)?,
-                new,
-                RenameFlags::NOREPLACE,
-            )?)
-        };
+        let rename =
+            || rename_new((self.host.folder(old_folder)?.as_fd(), old), (self.host.folder(new_folder)?.as_fd(), new));
         if self.holds(from, None)? { Ok(()) } else { self.insist(from, rename) }
     }
 

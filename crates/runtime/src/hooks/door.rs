@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -10,6 +10,8 @@ use std::process::{Command, Stdio};
 
 use scabbard_core::{Problem, digest};
 use scabbard_hooks::Client;
+use scabbard_sandbox::files::SocketFolder;
+use scabbard_sandbox::probe;
 use scabbard_sandbox::process::Process;
 
 use super::SUPERVISOR_ARGUMENT;
@@ -19,13 +21,13 @@ pub(super) struct Door {
     pub client: &'static Client,
     pub process: Process,
     project: PathBuf,
-    /// The folder of the sockets. Their paths could be too long for an address, so they are reached through it.
-    folder: File,
+    folder: SocketFolder,
 }
 
 impl Door {
     /// That of the client which started this process.
     pub(super) fn of_caller(client: &'static Client, user: &User) -> Result<Self, Problem> {
+        probe::check_linux()?;
         let process =
             Process::caller().map_err(|error| Problem::new(format!("cannot find the client's process: {error}")))?;
         Self::of(client, process, user)
@@ -45,7 +47,7 @@ impl Door {
         user: &User,
     ) -> Result<Self, Problem> {
         let path = user.state()?.folder("hooked")?;
-        let folder = File::open(&path).map_err(|error| Problem::io("open", &path, error))?;
+        let folder = SocketFolder::open(&path).map_err(|error| Problem::io("open", &path, error))?;
         Ok(Self { client, process, project, folder })
     }
 
@@ -86,20 +88,16 @@ impl Door {
         let is_dead = |path: &PathBuf| {
             UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
         };
-        let all = fs::read_dir(self.within("")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let all = fs::read_dir(self.folder.path("")).into_iter().flatten().flatten().map(|entry| entry.path());
         all.filter(|path| *path == self.path() || is_dead(path)).for_each(|path| drop(fs::remove_file(path)));
     }
 
     fn take_turn(&self) -> io::Result<File> {
-        File::open(self.within("")).and_then(|folder| folder.lock().map(|()| folder))
+        File::open(self.folder.path("")).and_then(|folder| folder.lock().map(|()| folder))
     }
 
     fn path(&self) -> PathBuf {
         let (Process { id, started }, project) = (self.process, digest(self.project.as_os_str().as_encoded_bytes()));
-        self.within(&format!("{}-{id}-{started}-{project:.16}", self.client.name))
-    }
-
-    fn within(&self, name: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
+        self.folder.path(&format!("{}-{id}-{started}-{project:.16}", self.client.name))
     }
 }

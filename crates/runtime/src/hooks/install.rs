@@ -23,6 +23,7 @@ struct Edit {
 
 /// Returns what was done.
 pub fn install_hooks(client: &str) -> Result<Vec<String>, Problem> {
+    scabbard_sandbox::probe::check_linux()?;
     let (client, edits) = plan(client, true)?;
     let name = &client.name;
     let mut lines = Vec::from_iter(apply(&edits, "wrote the hooks to")?);

@@ -7,11 +7,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use scabbard_core::Problem;
 use scabbard_sandbox::OWN_FOLDER;
+use scabbard_sandbox::process::Handle;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 
@@ -89,9 +87,8 @@ impl Sandboxes {
 
 impl Nested {
     async fn wait(mut self) -> io::Result<u8> {
-        let process = pidfd_open(Pid::from_child(&self.0), PidfdFlags::empty())?;
-        let has_ended = move || retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
-        tokio::task::spawn_blocking(has_ended).await??;
+        let process = Handle::open(self.0.id().cast_signed())?;
+        tokio::task::spawn_blocking(move || process.wait(None)).await??;
         let status = self.0.wait()?;
         Ok(status
             .code()

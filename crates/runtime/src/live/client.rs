@@ -1,15 +1,16 @@
 //! Calls on the control sockets.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::Signal;
 use scabbard_core::Problem;
+use scabbard_sandbox::files::SocketFolder;
+use scabbard_sandbox::process::Handle;
 use scabbard_store::{State, is_alive};
 use serde::de::DeserializeOwned;
 
@@ -18,9 +19,8 @@ use crate::frames;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The folder of the sockets. Their paths could be too long for an address, so they are reached through it.
 pub(super) struct Sockets {
-    folder: File,
+    folder: SocketFolder,
     state: State,
     /// Who gives the orders, if it is not the user.
     by: Option<String>,
@@ -30,20 +30,20 @@ pub(super) struct Sockets {
 pub(super) struct Call {
     pub run: String,
     stream: UnixStream,
-    supervisor: Option<(Pid, OwnedFd)>,
+    supervisor: Option<Handle>,
     sent: Instant,
 }
 
 impl Sockets {
     pub(super) fn open(state: &State, by: Option<String>) -> Result<Self, Problem> {
         let folder = state.live()?;
-        File::open(&folder)
+        SocketFolder::open(&folder)
             .map(|folder| Self { folder, state: state.clone(), by })
             .map_err(|error| Problem::io("open", &folder, error))
     }
 
     pub(super) fn path(&self, run: &str) -> PathBuf {
-        format!("/proc/self/fd/{}/{run}", self.folder.as_raw_fd()).into()
+        self.folder.path(run)
     }
 
     /// The outermost runs that seem to be going.
@@ -65,8 +65,7 @@ impl Sockets {
             }
             Err(error) => return Err(Problem::new(format!("cannot reach run {run}: {error}"))),
         };
-        let peer = rustix::net::sockopt::socket_peercred(&stream).ok().map(|peer| peer.pid);
-        let supervisor = peer.and_then(|pid| Some((pid, pidfd_open(pid, PidfdFlags::empty()).ok()?)));
+        let supervisor = Handle::of_peer(&stream).ok();
         let named = self.by.as_ref().map(|by| Order::By(by.clone(), order.clone().into()));
         let sent = frames::write(&stream, named.as_ref().unwrap_or(order)).ok();
         Ok(sent.map(|()| Call { run: run.into(), stream, supervisor, sent: Instant::now() }))
@@ -102,9 +101,7 @@ impl Call {
             return self.answer::<Vec<String>>().map(drop);
         }
         self.signal(Signal::KILL).map_err(|error| Problem::new(format!("cannot kill run {}: {error}", self.run)))?;
-        let mut ended: Vec<_> =
-            self.supervisor.iter().map(|(_, process)| PollFd::new(process, PollFlags::IN)).collect();
-        let _ = poll(&mut ended, Timespec::try_from(PATIENCE).ok().as_ref());
+        let _ = self.supervisor.as_ref().map(|process| process.wait(Some(PATIENCE)));
         Ok(())
     }
 
@@ -115,12 +112,10 @@ impl Call {
     }
 
     fn is_suspended(&self) -> bool {
-        let status =
-            self.supervisor.as_ref().and_then(|(pid, _)| fs::read_to_string(format!("/proc/{pid}/status")).ok());
-        status.is_some_and(|status| status.lines().any(|line| line.starts_with("State:\tT")))
+        self.supervisor.as_ref().is_some_and(Handle::is_suspended)
     }
 
     fn signal(&self, signal: Signal) -> io::Result<()> {
-        Ok(pidfd_send_signal(&self.supervisor.as_ref().ok_or(ErrorKind::NotFound)?.1, signal)?)
+        self.supervisor.as_ref().ok_or(ErrorKind::NotFound)?.signal(signal)
     }
 }

@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -52,6 +53,7 @@ pub(crate) struct Server {
     path: PathBuf,
     /// Held while an order is served.
     busy: Arc<Mutex<()>>,
+    is_closed: Arc<AtomicBool>,
 }
 
 impl Server {
@@ -61,12 +63,13 @@ impl Server {
         let failed =
             |error| Problem::io("listen on", &path, error).hint("set SCABBARD_HOME to a folder on a local disk");
         let listener = Arc::new(UnixListener::bind(sockets.path(run)).map_err(failed)?);
-        let busy = Arc::new(Mutex::new(()));
-        let (shared, turn) = (Arc::clone(&listener), Arc::clone(&busy));
+        let (busy, is_closed) = (Arc::new(Mutex::new(())), Arc::<AtomicBool>::default());
+        let (shared, turn, closed) = (Arc::clone(&listener), Arc::clone(&busy), Arc::clone(&is_closed));
         let mut is_watched = controls.watch_silence(state).map_err(failed)?;
         let state = state.clone();
         let serve = move || loop {
             match shared.accept() {
+                _ if closed.load(Ordering::SeqCst) => return,
                 Ok((stream, _)) => {
                     drop(turn.lock().map(|_turn| controls.serve(&stream, &state)));
                     // The machine may have joined since the run began.
@@ -77,15 +80,19 @@ impl Server {
             }
         };
         std::thread::Builder::new().name("control".into()).spawn(serve).map_err(failed)?;
-        Ok(Self { listener, path, busy })
+        Ok(Self { listener, path, busy, is_closed })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         drop(self.busy.lock());
+        // Only on Linux does a shutdown end the wait for a connection.
+        if rustix::net::shutdown(&*self.listener, rustix::net::Shutdown::Read).is_err() {
+            self.is_closed.store(true, Ordering::SeqCst);
+            let _ = UnixStream::connect(&self.path);
+        }
         let _ = std::fs::remove_file(&self.path);
-        let _ = rustix::net::shutdown(&*self.listener, rustix::net::Shutdown::Read);
     }
 }
 

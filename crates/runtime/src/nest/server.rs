@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::Signal;
 use scabbard_core::Problem;
 use scabbard_core::capability::Capability;
 use scabbard_core::host::Endpoint;
@@ -15,6 +15,7 @@ use scabbard_core::policy::{Layer, Policy};
 use scabbard_egress::Egress;
 use scabbard_hooks::Gate;
 use scabbard_monitor::{Monitor, Refusal, RunStart};
+use scabbard_sandbox::process::Handle;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -112,14 +113,13 @@ impl Desk {
     async fn attend(&self, monitor: &Monitor, mut stream: UnixStream) -> io::Result<()> {
         let (order, mut ordered) = tokio::sync::mpsc::unbounded_channel();
         let (attending, ended) = mpsc::channel::<()>();
-        let peer =
-            stream.peer_cred().ok().and_then(|peer| pidfd_open(Pid::from_raw(peer.pid()?)?, PidfdFlags::empty()).ok());
+        let peer = Handle::of_peer(&stream).ok();
         let ended = Mutex::new(ended);
         monitor.on_stop(move |reason| {
             let _ = order.send(reason.to_owned());
             let is_late = ended.lock().unwrap_or_else(PoisonError::into_inner).recv_timeout(STOP_WITHIN)
                 == Err(mpsc::RecvTimeoutError::Timeout);
-            let _ = peer.as_ref().filter(|_| is_late).map(|peer| pidfd_send_signal(peer, Signal::KILL));
+            let _ = peer.as_ref().filter(|_| is_late).map(|peer| peer.signal(Signal::KILL));
         });
         let (mut from, mut to) = stream.split();
         let mut stopped = None;

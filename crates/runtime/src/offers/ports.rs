@@ -1,12 +1,12 @@
 //! The user's own servers that a project's `.env` files name.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 use scabbard_core::host::{Endpoint, Host};
 use scabbard_core::secret::dotenv_values;
 use scabbard_sandbox::files::Folder;
+use scabbard_sandbox::probe::served_ports;
 
 const FILES: [&str; 5] = [".env", ".env.local", ".env.development", ".env.test", ".env.test.local"];
 const USUAL_PORTS: [(&str, u16); 6] =
@@ -43,26 +43,6 @@ fn in_settings<'a>(settings: &BTreeMap<&'a str, &str>) -> Vec<(u16, &'a str)> {
         (None, _) => Endpoint::parse(value, 0).ok().filter(|to| to.host.is_loopback()).map(|to| to.port),
     };
     settings.iter().filter_map(|(name, value)| Some((port(name, value).filter(|port| *port != 0)?, *name))).collect()
-}
-
-/// The ports on which something listens for localhost. No connection is made to find out.
-fn served_ports() -> BTreeSet<u16> {
-    const LISTENING: &str = "0A";
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| std::fs::read_to_string(table).unwrap_or_default());
-    let port = |line: &str| {
-        let mut fields = line.split_whitespace().skip(1);
-        let ((address, port), state) = (fields.next()?.split_once(':')?, fields.nth(1)?);
-        let words = address.as_bytes().chunks(8).map(|word| u32::from_str_radix(str::from_utf8(word).ok()?, 16).ok());
-        let bytes: Vec<_> = words.collect::<Option<Vec<_>>>()?.into_iter().flat_map(u32::to_ne_bytes).collect();
-        let short = <[u8; 4]>::try_from(bytes.as_slice()).map(|bytes| IpAddr::from(Ipv4Addr::from(bytes)));
-        let address = short
-            .or_else(|_| <[u8; 16]>::try_from(bytes.as_slice()).map(|bytes| Ipv6Addr::from(bytes).to_canonical()))
-            .ok()?;
-        u16::from_str_radix(port, 16)
-            .ok()
-            .filter(|_| state == LISTENING && (address.is_loopback() || address.is_unspecified()))
-    };
-    tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
 }
 
 #[cfg(test)]

@@ -111,7 +111,7 @@ impl Kept {
         let put = || {
             let lock = File::open(folder).and_then(|lock| lock.lock_shared().map(|()| lock))?;
             // The shelf must not name files that a power cut would take.
-            rustix::fs::syncfs(&lock)?;
+            scabbard_store::files::sync_tree(folder)?;
             let _ = fs::remove_dir_all(&path);
             fs::rename(folder, &path).map(|()| lock)
         };

@@ -3,7 +3,7 @@
 
 mod command;
 mod init;
-pub(crate) mod landlock;
+mod landlock;
 mod namespaces;
 mod network;
 mod root;
@@ -23,15 +23,9 @@ use self::init::Walls;
 use self::landlock::{Family, Landlocked};
 use self::namespaces::Namespaces;
 use crate::sys::SingleThreaded;
-use crate::wire::{self, Failure, Reply, Step};
+use crate::wire::{self, Failure, LANDLOCK_ARGUMENT, NAMESPACE_STEPS, Reply, Step};
 
-/// The argument with which a binary that starts sandboxes must call [`helper_main`], before anything else.
-pub const HELPER_ARGUMENT: &str = "__sandbox";
-pub(crate) const LANDLOCK_ARGUMENT: &str = "landlock";
 const FORK: &str = "start the first process";
-
-/// The steps that a machine which restricts user namespaces fails at.
-pub(crate) const NAMESPACE_STEPS: [&str; 3] = ["create namespaces", "map the user", "use the new namespaces"];
 
 /// A failure to start, which the supervisor must be told, or else how serving it has ended.
 type Served = Result<io::Result<()>, Failure>;

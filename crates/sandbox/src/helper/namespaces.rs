@@ -6,8 +6,8 @@ use rustix::io::Errno;
 
 use super::network::Network;
 use super::root::Root;
-use super::{NAMESPACE_STEPS, command, usage};
-use crate::wire::{Failure, Request, Step};
+use super::{command, usage};
+use crate::wire::{Failure, NAMESPACE_STEPS, Request, Step};
 
 pub(super) struct Namespaces {
     root: Root,

@@ -13,9 +13,8 @@ use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropag
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::process;
 
-use super::NAMESPACE_STEPS;
 use crate::files::{Folder, by_descriptor, is_absent, kind, split};
-use crate::wire::{Failure, Step};
+use crate::wire::{Failure, NAMESPACE_STEPS, Step};
 use crate::{ASK_SOCKET, Content, Mount, OWN_FOLDER, sys};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Stat, Timespec, Timestamps, futimens};
 
-use crate::files::Folder;
+use crate::files::{Folder, permissions};
 
 #[derive(Default)]
 pub(super) struct Links {
@@ -20,7 +20,7 @@ impl Links {
         // Another user's file that the sandbox cannot write is safe as it is.
         if status.st_uid == rustix::process::geteuid().as_raw() || status.st_mode & 0o022 != 0 {
             let names = status.st_nlink as _;
-            self.files.entry((status.st_dev, status.st_ino)).or_insert((names, Vec::new())).1.push(path);
+            self.files.entry((status.st_dev as _, status.st_ino)).or_insert((names, Vec::new())).1.push(path);
         }
     }
 
@@ -36,7 +36,7 @@ impl Links {
 fn copy(host: &Folder, path: &Path) -> io::Result<()> {
     let mut original = host.file(path)?;
     let status = rustix::fs::fstat(&original)?;
-    host.replace(path, status.st_mode, |copy| {
+    host.replace(path, permissions(&status), |copy| {
         // Between two files this shares the blocks, where the file system can.
         io::copy(&mut original, copy)?;
         let time = Timespec { tv_sec: status.st_mtime, tv_nsec: status.st_mtime_nsec as _ };

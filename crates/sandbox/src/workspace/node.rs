@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use crate::files::{Folder, is_absent, kind};
+use crate::files::{Folder, is_absent, kind, permissions};
 
 const LARGEST: u64 = 4 << 20;
 
@@ -30,7 +30,7 @@ impl Node {
                 FileType::Directory => Self::Folder,
                 FileType::Symlink => Self::Link(host.read_link(path)?),
                 FileType::RegularFile if status.st_size.unsigned_abs() <= LARGEST => {
-                    Self::File { content: host.read(path, LARGEST)?, mode: status.st_mode & 0o777 }
+                    Self::File { content: host.read(path, LARGEST)?, mode: permissions(&status) & 0o777 }
                 }
                 _ => Self::Other(status.st_ino, status.st_ctime, status.st_ctime_nsec as _),
             })

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::FileType;
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use scabbard_core::Problem;
 use scabbard_core::glob::path_matches;
 use scabbard_core::secret::{SecretKind, Swap};
@@ -24,7 +24,7 @@ use super::shadow::Shadow;
 use super::unfinished::Unfinished;
 use super::walk::{Entry, Walk, Watches};
 use super::{Repository, Terms, bare};
-use crate::files::{Folder, by_descriptor, is_absent};
+use crate::files::{Folder, HANDLE, by_descriptor, is_absent};
 use crate::{Content, Mount, Unmasked};
 
 pub struct Survey {
@@ -248,7 +248,7 @@ impl Survey {
         let tracked =
             |path: &Path| history.as_ref().zip(path.file_name()).and_then(|(h, name)| h.committed(name.as_ref()));
         fixed.extend(loose.filter(|path| tracked(path).is_none()).cloned());
-        fixed.retain(|path| terms.root_of(path).is_some() && self.guard.host.open(path, OFlags::PATH).is_ok());
+        fixed.retain(|path| terms.root_of(path).is_some() && self.guard.host.open(path, HANDLE).is_ok());
         let above = fixed.iter().chain([&terms.state]).flat_map(|path| path.ancestors().skip(1));
         let above = above.filter(|folder| terms.root_of(folder).is_some_and(|root| root != *folder));
         let writable = |folder: &Path| {
@@ -350,9 +350,8 @@ fn is_anothers(host: &Folder, path: &Path) -> bool {
 pub(super) fn is_listening(host: &Folder, path: &Path) -> bool {
     // A datagram socket's `connect` tells without the other side noticing.
     let probe = || {
-        let file = host.open(path, OFlags::PATH)?;
-        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-        io::Result::Ok(rustix::net::connect(socket, &SocketAddrUnix::new(by_descriptor(file.as_fd()))?)?)
+        let file = host.open(path, HANDLE)?;
+        UnixDatagram::unbound()?.connect(by_descriptor(file.as_fd()))
     };
     probe().err().and_then(|error| Errno::from_io_error(&error)) != Some(Errno::CONNREFUSED)
 }

@@ -9,11 +9,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{AtFlags, FileType, OFlags, Stat, fstat, statat};
 use rustix::io::Errno;
 
-use crate::files::{Folder, by_descriptor, entries, kind};
+use crate::files::{Folder, HANDLE, by_descriptor, entries, kind};
+use crate::system::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 /// Paths below a longer one might not fit a system call.
 const LONGEST_PATH: usize = 3500;
@@ -57,7 +57,7 @@ impl Watches {
     /// Watches the file at `path` for writes, under any of its names. Without the watch, the next sweep finds them.
     pub(super) fn add_file(&mut self, host: &Folder, path: &Path) {
         let is_file = |file: &OwnedFd| fstat(file).is_ok_and(|status| kind(&status) == FileType::RegularFile);
-        if let Some((fd, file)) = self.fd.as_ref().zip(host.open(path, OFlags::PATH).ok().filter(is_file))
+        if let Some((fd, file)) = self.fd.as_ref().zip(host.open(path, HANDLE).ok().filter(is_file))
             && let Ok(watch) = inotify::add_watch(fd, by_descriptor(file.as_fd()), WatchFlags::CLOSE_WRITE)
         {
             self.paths.insert(watch, path.into());

@@ -61,9 +61,9 @@ impl<'a> Writer<'a> {
             };
         }
         let (pack, mut copy) = self.create()?;
-        let poured = match rustix::fs::ioctl_ficlone(&copy, file) {
-            Ok(()) => self.store.pour(&copy, &mut io::sink()),
-            Err(_) => self.store.pour(file.take(size), &mut copy),
+        let poured = match crate::system::share_blocks(&copy, file) {
+            true => self.store.pour(&copy, &mut io::sink()),
+            false => self.store.pour(file.take(size), &mut copy),
         };
         let (id, size) = poured.map_err(|error| self.failed(error))?;
         if self.has(id)? {

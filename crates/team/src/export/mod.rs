@@ -44,7 +44,7 @@ pub fn of_runs(
     write: &mut dyn FnMut(serde_json::Value) -> bool,
 ) -> Result<(), Problem> {
     let reader = scabbard_runtime::ledger()?;
-    let machine = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("localhost".into()).trim().to_owned();
+    let machine = scabbard_runtime::host_name();
     for id in runs {
         let run = reader.run(id)?;
         if *run.latest.time < *since || (format == Format::Otlp && run.state == RunState::Running) {

@@ -48,10 +48,12 @@ pub fn join(url: &str, token: &str, name: Option<&str>) -> Result<Organisation, 
         let problem = Problem::new(format!("this machine is in {} at {} already", membership.tenant, membership.url));
         return Err(problem.hint("`scabbard team leave` ends that"));
     }
-    let host = || std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("a machine".into()).trim().into();
     let key = Key::of(&state)?;
-    let request =
-        Join { name: name.map_or_else(host, Into::into), key: key.public(), signature: key.sign(JOINING, token) };
+    let request = Join {
+        name: name.map_or_else(scabbard_runtime::host_name, Into::into),
+        key: key.public(),
+        signature: key.sign(JOINING, token),
+    };
     let Joined { tenant, machine, token, key, pack } =
         Line::new(url, Some(token))?.call("/machine/v1/join", &request)?;
     let organisation =

@@ -18,7 +18,7 @@ mod tcp;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use rustix::io::Errno;
@@ -31,15 +31,13 @@ use self::stage::Stage;
 use super::command::{Confine, drop_capabilities};
 use super::usage;
 use crate::files::{Folder, unguessable};
-use crate::wire::{self, Failure, Request, Start, Step};
+use crate::wire::{self, Failure, Request, Start, Step, VERSION_VARIABLE, stage_path};
 use crate::{ASK_SOCKET, sys};
 
 /// Linux 6.2. Before it, Landlock lets a program empty any file of the user's.
 const OLDEST_VERSION: i64 = 3;
 /// Linux 6.12, which keeps signals within a domain.
 const SCOPES_SIGNALS: i64 = 6;
-/// A lower version to work as, so that tests can take the ways of older kernels.
-pub(crate) const VERSION_VARIABLE: &str = "SCABBARD_TEST_LANDLOCK_VERSION";
 
 pub(super) struct Landlocked {
     stage: Stage,
@@ -47,11 +45,6 @@ pub(super) struct Landlocked {
     network: Arc<Network>,
     /// On which the command's process sends the filter's listener.
     handover: Option<UnixStream>,
-}
-
-/// The stage with this number. A short path leaves room for the names of sockets in it.
-pub(crate) fn stage_path(number: u64) -> PathBuf {
-    crate::files::trace("/tmp".as_ref()).end.join(format!("scabbard-{number:08x}"))
 }
 
 /// Checks the kernel and makes a stage. Returns its number, and whether signals can be scoped.

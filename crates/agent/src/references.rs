@@ -1,9 +1,8 @@
 //! Values that a model handles by name, as `{{r1.0.subject}}`, without seeing them.
 
+use scabbard_core::json::text_of;
 use scabbard_core::tool::{Marked, Marks};
 use serde_json::Value;
-
-use crate::session::text_of;
 
 /// In MiB.
 const LARGEST_TEXT: usize = 16;

@@ -144,8 +144,3 @@ impl<'a> Session<'a> {
         self.agent.host.record(event);
     }
 }
-
-/// A value as a model or a person reads it.
-pub(crate) fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), Into::into)
-}

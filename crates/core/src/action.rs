@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::exec::Exec;
 use crate::host::Endpoint;
-use crate::listing::readings;
 use crate::tool::Call;
+use crate::url_path::readings;
 
 pub const KINDS: [&str; 8] =
     ["net.read", "net.write", FILE_READ, FILE_WRITE, MEMORY_READ, MEMORY_WRITE, TOOL_CALL, EXEC];

@@ -47,6 +47,11 @@ pub fn parse(text: &str) -> Option<Value> {
     check(text).ok().and_then(|()| serde_json::from_str(text).ok())
 }
 
+/// A value as a model or a person reads it.
+pub fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
 /// Some parsers, such as Go's, take keys that differ only in case for one.
 pub fn fold(key: &str) -> String {
     key.to_uppercase().to_lowercase()

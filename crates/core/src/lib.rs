@@ -22,6 +22,7 @@ pub mod secret;
 pub mod settings;
 pub mod text;
 pub mod tool;
+pub mod url_path;
 
 pub use hash::digest;
 pub use problem::Problem;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::action::{Action, Effect, Fact, Request};
 use crate::glob::path_matches;
 use crate::host::{Endpoint, Host, HostPattern, WebUrl};
+use crate::url_path::is_plain_path;
 
 #[derive(Debug, Clone, Default)]
 pub struct Listing {
@@ -88,37 +89,6 @@ impl Listing {
     pub fn may_be_private(&self, host: &Host) -> bool {
         host.address().is_some() || host.is_loopback() || self.private.iter().any(|pattern| pattern.covers(host))
     }
-}
-
-/// Whether every server would read `path` as the parts that it shows.
-pub fn is_plain_path(path: &str) -> bool {
-    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-    path.starts_with('/')
-        && decoded.matches('/').count() == path.matches('/').count()
-        && !decoded.contains(['\\', ';', '%', '?', '#'])
-        && !decoded.contains(char::is_control)
-        && !decoded.contains("//")
-        && !decoded.split('/').any(|part| matches!(part, "." | ".."))
-}
-
-/// Each path that some server would take `path` for: as it is spelt, with dot segments and doubled slashes resolved,
-/// and so without each part's `;` parameters too. A plain path has one.
-pub fn readings(path: &str) -> BTreeSet<String> {
-    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-    let resolved = |cut: &[char]| {
-        let mut parts = Vec::new();
-        for part in decoded.split(['/', '\\']).filter_map(|part| part.split(cut).next()) {
-            match part {
-                "" | "." => {}
-                ".." => drop(parts.pop()),
-                _ => parts.push(part),
-            }
-        }
-        let end = if decoded.ends_with('/') && !parts.is_empty() { "/" } else { "" };
-        format!("/{}{end}", parts.join("/"))
-    };
-    let others = (!path.is_empty() && !is_plain_path(path)).then(|| [resolved(&[]), resolved(&[';'])]);
-    others.into_iter().flatten().chain([decoded.to_string()]).collect()
 }
 
 #[cfg(test)]

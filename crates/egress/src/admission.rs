@@ -11,7 +11,7 @@ use scabbard_monitor::{Manner, Permit};
 use crate::body::Outgoing;
 use crate::content::graphql::Operations;
 use crate::model::{Hosted, Prompt};
-use crate::reply::{notice, refused};
+use crate::notice::{notice, refused};
 use crate::route::Route;
 use crate::upload::Upload;
 use crate::{FORGE_SECRET, Gate, content, head, model};

@@ -164,3 +164,8 @@ impl Drop for Download {
         self.permit.report(std::mem::take(&mut self.outcome));
     }
 }
+
+/// The error of an effect that was stopped on its way.
+pub(crate) fn cut_off(refusal: Box<Refusal>) -> io::Error {
+    io::Error::other(Refused(refusal))
+}

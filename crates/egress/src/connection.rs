@@ -15,8 +15,8 @@ use scabbard_monitor::Monitor;
 use tokio::io::AsyncReadExt;
 use tokio_rustls::LazyConfigAcceptor;
 
-use crate::reply::notice;
-use crate::resolver::SSH;
+use crate::names::SSH;
+use crate::notice::notice;
 use crate::route::Route;
 use crate::stream::Stream;
 use crate::{Gate, exchange, ports, tunnel};

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
-use crate::resolver::{self, Names, USUAL_PORTS};
+use crate::names::{Names, USUAL_PORTS, is_local};
 use crate::stream::quick;
 use crate::{Arrivals, Inside, lock};
 
@@ -38,11 +38,6 @@ impl Doors {
     pub(crate) fn new(inside: Box<dyn Inside>, listing: Listing, serve: Serve) -> Arc<Self> {
         let (listing, connections) = (Arc::new(listing.into()), Arc::new(Semaphore::new(MOST_CONNECTIONS)));
         Arc::new(Self { inside, listing, connections, serve, names: Mutex::default(), open: Mutex::default() })
-    }
-
-    pub(crate) fn start(self: &Arc<Self>) -> Result<(), Problem> {
-        let started = resolver::start(self).and_then(|()| self.follow_listing());
-        started.map_err(|error| Problem::new(format!("cannot set up the sandbox's network: {error}")))
     }
 
     pub(crate) fn listing(&self) -> RwLockReadGuard<'_, Listing> {
@@ -105,9 +100,7 @@ impl Doors {
         let Endpoint { host, port } = endpoint;
         match host.address().or(host.is_loopback().then_some(Ipv4Addr::LOCALHOST.into())) {
             Some(address) => lock(&self.open).contains_key(&(address, *port).into()),
-            None => {
-                !resolver::is_local(host) && (USUAL_PORTS.contains(port) || self.listing().ports(host).contains(port))
-            }
+            None => !is_local(host) && (USUAL_PORTS.contains(port) || self.listing().ports(host).contains(port)),
         }
     }
 

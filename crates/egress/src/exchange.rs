@@ -9,12 +9,13 @@ use http::{Method, Response, StatusCode};
 use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
 use scabbard_core::action::{Action, Fact};
-use scabbard_monitor::{Manner, Permit, Refusal};
+use scabbard_monitor::{Manner, Permit};
 
 use crate::admission::{self, Admitted};
-use crate::body::{self, Outgoing, Refused};
+use crate::body::{self, Outgoing, cut_off};
 use crate::broker::Refresh;
-use crate::reply::{self, Reply, notice, refused};
+use crate::notice::{notice, refused};
+use crate::reply::Reply;
 use crate::route::Route;
 use crate::upload::Upload;
 use crate::upstream::causes;
@@ -93,7 +94,7 @@ async fn refresh(
             Err(error) => reply.failure(&error),
         }
     };
-    let failed = |_| reply::notice(StatusCode::BAD_GATEWAY, "scabbard: the sign-in could not be renewed");
+    let failed = |_| notice(StatusCode::BAD_GATEWAY, "scabbard: the sign-in could not be renewed");
     tokio::spawn(work).await.unwrap_or_else(failed)
 }
 
@@ -106,11 +107,6 @@ async fn send(
 ) -> io::Result<Response<Incoming>> {
     let request = http::Request::from_parts(head::for_upstream(route, head, !body.is_end_stream())?, body);
     permit.start(gate.upstream.send(permit, request)).await.map_err(cut_off)?
-}
-
-/// The error of an effect that was stopped on its way.
-pub(crate) fn cut_off(refusal: Box<Refusal>) -> io::Error {
-    io::Error::other(Refused(refusal))
 }
 
 fn was_reused(error: &io::Error) -> bool {

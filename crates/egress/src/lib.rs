@@ -16,6 +16,8 @@ mod exchange;
 mod forge;
 mod head;
 mod model;
+mod names;
+mod notice;
 mod ports;
 mod relay;
 mod reply;

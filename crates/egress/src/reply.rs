@@ -2,7 +2,7 @@
 
 use std::io;
 
-use http::{HeaderValue, Response, StatusCode, Version, header};
+use http::{Response, StatusCode, Version, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -10,12 +10,13 @@ use hyper_util::rt::TokioIo;
 use scabbard_core::action::Fact;
 use scabbard_core::host::Endpoint;
 use scabbard_core::secret::redact;
-use scabbard_monitor::{Outcome, Permit, Refusal};
+use scabbard_monitor::{Outcome, Permit};
 
 use crate::admission::Admitted;
 use crate::body::{self, Download, Outgoing, Refused};
 use crate::broker::Scrubber;
 use crate::head::strip_connection_headers;
+use crate::notice::{notice, refused};
 use crate::route::Route;
 use crate::upstream::{causes, is_private_address};
 use crate::{Gate, tunnel};
@@ -112,16 +113,4 @@ impl<'a> Reply<'a> {
             response.extensions_mut().clear();
         }
     }
-}
-
-pub(crate) fn refused(refusal: &Refusal) -> Response<Outgoing> {
-    notice(StatusCode::FORBIDDEN, &refusal.to_string())
-}
-
-pub(crate) fn notice(status: StatusCode, text: &str) -> Response<Outgoing> {
-    let mut response = Response::new(body::full(format!("{text}\n")));
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
 }

@@ -7,8 +7,8 @@ use scabbard_core::action::{Action, Fact};
 use scabbard_monitor::{Manner, Monitor, Outcome, Permit};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::body::cut_off;
 use crate::broker::Scrubber;
-use crate::exchange::cut_off;
 use crate::stream::Stream;
 use crate::upstream::is_private_address;
 use crate::{upload, websocket};

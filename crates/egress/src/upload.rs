@@ -17,8 +17,7 @@ use scabbard_monitor::{Permit, Refusal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use crate::body::Outgoing;
-use crate::exchange::cut_off;
+use crate::body::{Outgoing, cut_off};
 
 /// A body that pauses for this long is a stream, whose end may wait for the reply.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use fixedbitset::FixedBitSet as Sites;
 
 use crate::library::{CHANGING, PICKING, is_among};
-use crate::tree::{Callee, Collection, Deed, Expr, Form, Passing, Site, Slot, Statement, Target};
+use crate::site::Site;
+use crate::tree::{Callee, Collection, Deed, Expr, Form, Passing, Slot, Statement, Target};
 
 /// In words of sets. Past this, any change is taken to reach every container.
 const MOST_WORK: usize = 5_000_000;

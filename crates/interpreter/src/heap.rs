@@ -5,8 +5,8 @@ use std::cell::{Cell, Ref, RefCell};
 use std::rc::{Rc, Weak};
 
 use crate::failure::{Done, Failure};
+use crate::site::Site;
 use crate::tag::Tag;
-use crate::tree::Site;
 
 const MOST_STEPS: usize = 10_000_000;
 /// In MiB.

@@ -10,6 +10,7 @@ mod library;
 mod lower;
 mod run;
 mod schema;
+mod site;
 mod tag;
 mod tree;
 mod value;

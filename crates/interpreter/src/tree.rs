@@ -5,9 +5,8 @@ use std::ops::Range;
 pub(crate) use ruff_python_ast::{CmpOp, Operator, UnaryOp};
 
 use crate::schema::Type;
+use crate::site::Site;
 
-/// The number of an expression or a target. It also names the containers that are made there.
-pub(crate) type Site = usize;
 /// The number of a variable.
 pub(crate) type Slot = usize;
 /// The [`Write`]s of a piece of code that may or may not run.

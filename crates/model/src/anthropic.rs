@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::api::{CUT_SHORT, MALFORMED, REFUSED, UNFINISHED, Usage, count};
+use crate::reply::{CUT_SHORT, MALFORMED, REFUSED, UNFINISHED, Usage, count};
 use crate::{Message, Question, Schema};
 
 pub(crate) const VERSION: &str = "2023-06-01";

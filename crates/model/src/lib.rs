@@ -5,6 +5,7 @@ mod address;
 mod anthropic;
 mod api;
 mod openai;
+mod reply;
 mod retry;
 mod schema;
 
@@ -26,7 +27,7 @@ use serde::de::DeserializeOwned;
 
 pub use crate::address::Address;
 pub use crate::api::Api;
-use crate::api::{Reply, Usage};
+use crate::reply::{Reply, Usage};
 pub use crate::schema::Schema;
 
 /// The action of the event that each question leaves.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use serde_json::{Map, Value, json};
 
-use crate::api::{CUT_SHORT, MALFORMED, REFUSED, UNFINISHED, Usage, count};
+use crate::reply::{CUT_SHORT, MALFORMED, REFUSED, UNFINISHED, Usage, count};
 use crate::{Message, Question, Schema};
 
 /// Reasoning counts towards the limit on a reply.

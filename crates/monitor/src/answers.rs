@@ -5,7 +5,7 @@ use scabbard_core::event::Event;
 use scabbard_store::Remembered;
 use serde::{Deserialize, Serialize};
 
-use crate::asks::{QUESTION, Resolution, SAID_NO, Subject};
+use crate::asks::{QUESTION, Resolution, SAID_NO, Span, Subject};
 use crate::{Ask, Monitor, recorder};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,25 +16,6 @@ pub enum Answer {
     No,
     /// No, and end the run.
     Stop,
-}
-
-/// How long a yes lasts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Span {
-    Once,
-    Run,
-    Always,
-}
-
-impl Span {
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Once => "once",
-            Self::Run => "for this run",
-            Self::Always => "always in this project",
-        }
-    }
 }
 
 impl Monitor {

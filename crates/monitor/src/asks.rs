@@ -18,10 +18,10 @@ use scabbard_store::random;
 use tokio::sync::watch;
 
 pub(crate) use self::shown::QUESTION;
-pub use self::shown::{Ask, AskedArgument};
+pub use self::shown::{Ask, AskedArgument, Span};
 use self::shown::{OFFER, details};
 use crate::decide::{Judgement, Leave};
-use crate::{Books, Manner, Monitor, Span};
+use crate::{Books, Manner, Monitor};
 
 /// The rules that ask about a value. A plain yes to them is for the run, as if the user had named it.
 const ABOUT_VALUES: [&str; 3] = ["unknown-destination", "unknown-target", "unknown-link"];

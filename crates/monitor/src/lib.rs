@@ -40,8 +40,8 @@ use scabbard_store::{Remembered, State, random};
 use tokio::sync::watch;
 
 pub use crate::agents::Returned;
-pub use crate::answers::{Answer, Span};
-pub use crate::asks::{Ask, AskedArgument, Offer};
+pub use crate::answers::Answer;
+pub use crate::asks::{Ask, AskedArgument, Offer, Span};
 use crate::asks::{Noes, Waiting};
 use crate::clock::now;
 pub use crate::conduct::{Mishap, MishapKind};

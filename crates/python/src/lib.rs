@@ -8,6 +8,8 @@ mod operation;
 mod run;
 mod wants;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use pyo3::prelude::*;
 
 use crate::operation::Operation;
@@ -21,4 +23,9 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<run::Run>()?;
     module.add_class::<run::Call>()?;
     module.add_class::<run::Tool>()
+}
+
+/// Nothing that these locks guard can be left half-changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::future::BoxFuture;
@@ -16,6 +16,7 @@ use scabbard_sandbox::Chime;
 use tokio::runtime::Handle;
 
 use crate::failure::detached;
+use crate::lock;
 use crate::run::Call;
 use crate::wants::{WANTED, Want};
 
@@ -128,9 +129,4 @@ fn tasks() -> Result<Handle, Problem> {
 
 fn cannot_wait(error: impl std::fmt::Display) -> Problem {
     Problem::new(format!("cannot wait for anything: {error}")).hint("raise the limits on open files and threads")
-}
-
-/// Nothing that these locks guard can be left half-changed by a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

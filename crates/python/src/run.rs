@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{detached, parse};
-use crate::operation::{Operation, Outcome, lock};
+use crate::lock;
+use crate::operation::{Operation, Outcome};
 use crate::wants::Callback;
 
 #[pyclass(frozen, module = "scabbard._native")]

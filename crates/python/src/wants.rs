@@ -10,7 +10,7 @@ use scabbard_runtime::{Answer, Ask, Problem, Span};
 use tokio::sync::oneshot;
 
 use crate::failure::fields;
-use crate::operation::lock;
+use crate::lock;
 
 thread_local! {
     /// What the operation that this thread is stepping has come to want.

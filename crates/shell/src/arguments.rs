@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::facts::Words;
 use crate::hole;
+use crate::words::Words;
 use crate::world::Field;
 
 /// No option's name and no cluster of letters is longer.

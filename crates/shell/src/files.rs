@@ -6,7 +6,6 @@ use serde::Deserialize;
 
 use crate::Command;
 use crate::arguments::Arguments;
-use crate::facts::Words;
 use crate::hole::{self, Kind};
 use crate::limit::Result;
 use crate::pattern::Patterns;
@@ -15,6 +14,7 @@ use crate::reader::Reader;
 use crate::removal::Removal;
 use crate::simple::Call;
 use crate::walk::Input;
+use crate::words::Words;
 use crate::world::{Field, World};
 
 #[derive(Deserialize, Default)]

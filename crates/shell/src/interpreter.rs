@@ -4,13 +4,13 @@ use serde::Deserialize;
 
 use crate::Command;
 use crate::arguments::{Arguments, Syntax};
-use crate::facts::Words;
 use crate::hole::{self, Kind};
 use crate::limit::{Result, SYNTAX};
 use crate::reader::Reader;
 use crate::simple::Call;
 use crate::syntax;
 use crate::walk::Input;
+use crate::words::Words;
 use crate::world::{Field, Outcome, POSITIONAL, World};
 
 const UNKNOWN_TEXT: &str = "the text that it runs is not known";

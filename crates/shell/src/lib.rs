@@ -25,6 +25,7 @@ mod statement;
 mod subscript;
 mod syntax;
 mod walk;
+mod words;
 mod world;
 mod wrapper;
 

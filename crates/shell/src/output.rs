@@ -5,13 +5,13 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::arguments::Arguments;
-use crate::facts::Words;
 use crate::hole::{self, Kind};
 use crate::limit::Result;
 use crate::pattern::Patterns;
 use crate::reader::Reader;
 use crate::simple::{Call, base_name};
 use crate::syntax::unescape;
+use crate::words::Words;
 use crate::world::Field;
 
 #[derive(Deserialize)]

@@ -3,11 +3,11 @@
 use serde::Deserialize;
 
 use crate::arguments::Arguments;
-use crate::facts::Words;
 use crate::hole;
 use crate::limit::Result;
 use crate::reader::Reader;
 use crate::simple::{Call, base_name};
+use crate::words::Words;
 use crate::world::Field;
 use crate::{Command, Request};
 

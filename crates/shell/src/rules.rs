@@ -4,12 +4,12 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::arguments::{Arguments, Operand};
-use crate::facts::Words;
 use crate::hole::{self, Kind};
 use crate::limit::Result;
 use crate::pattern::{Fit, Patterns};
 use crate::reader::Reader;
 use crate::simple::Call;
+use crate::words::Words;
 use crate::{Command, DANGERS};
 
 #[derive(Deserialize)]

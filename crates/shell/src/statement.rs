@@ -4,11 +4,11 @@ use serde::Deserialize;
 
 use crate::Command;
 use crate::arguments::Arguments;
-use crate::facts::Words;
 use crate::hole;
 use crate::limit::Result;
 use crate::reader::Reader;
 use crate::simple::Call;
+use crate::words::Words;
 use crate::world::Field;
 
 #[derive(Deserialize)]

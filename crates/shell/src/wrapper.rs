@@ -4,12 +4,13 @@ use serde::Deserialize;
 
 use crate::Command;
 use crate::arguments::{Arguments, Syntax};
-use crate::facts::{Facts, Words};
+use crate::facts::Facts;
 use crate::hole::{self, Kind};
 use crate::limit::Result;
 use crate::reader::Reader;
 use crate::simple::{Call, base_name};
 use crate::syntax;
+use crate::words::Words;
 use crate::world::{Field, Outcome, World};
 
 #[derive(Deserialize, Default)]

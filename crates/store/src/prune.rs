@@ -7,10 +7,9 @@ use scabbard_core::Problem;
 use scabbard_core::event::{Event, PRUNE, RUN_END, RUN_START};
 
 use crate::memory::{Lookup, Memory};
+use crate::verify::COMMAND;
 use crate::{Chain, Reader, RunState, State, Verification, database, timestamp};
 
-/// What the ledger calls that chain.
-pub(crate) const COMMAND: &str = "scabbard prune";
 const IDS_IN_AN_EVENT: usize = 1000;
 
 #[derive(Debug, Default)]

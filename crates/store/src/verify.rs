@@ -11,6 +11,9 @@ use scabbard_core::event::{Event, PRUNE, RUN_END};
 use crate::head::{Head, HeadFile};
 use crate::{Reader, State};
 
+/// What the ledger calls the chain that records a pruning.
+pub(crate) const COMMAND: &str = "scabbard prune";
+
 /// The result of checking a ledger.
 #[derive(Debug, Default)]
 pub struct Verification {
@@ -123,7 +126,7 @@ impl Checker<'_> {
     fn pruned(&mut self, runs: &[RunRow]) -> rusqlite::Result<BTreeSet<String>> {
         let sql = "SELECT id FROM runs CROSS JOIN events ON run = number AND seq = 1 \
                    WHERE instr(body, ?1) AND instr(body, '\"upkeep\":true')";
-        let named = format!("\"resource\":\"{}\"", crate::prune::COMMAND);
+        let named = format!("\"resource\":\"{COMMAND}\"");
         let (ids, mut pruned) = (self.reader.texts(sql, [named]).unwrap_or_default(), BTreeSet::new());
         for run in runs.iter().filter(|run| ids.contains(&run.id)) {
             let others = std::mem::take(&mut self.result);

@@ -11,7 +11,6 @@ use serde_json::Value;
 use sigstore_verify::types::{self, DerCertificate, VerificationMaterialContent};
 
 use crate::certificate::Certificate;
-use crate::embedded::Document;
 use crate::input::{self, MIB};
 use crate::{SIGNATURE_FILE, scan};
 
@@ -19,6 +18,7 @@ const LARGEST: u64 = 64 * MIB;
 /// Each certificate, log entry and timestamp costs a signature check.
 const MOST_PROOFS: usize = 32;
 const LONGEST_CLAIM: usize = 300;
+pub(crate) const HINTED: &str = "the key with the hint ";
 
 #[derive(Debug, Clone)]
 pub struct Bundle(pub(crate) types::Bundle);
@@ -48,26 +48,13 @@ impl Bundle {
         Self::load(&Self::path_beside(file), OFlags::empty())
     }
 
-    /// The one under a JSON object's key `signature`. Other content has none.
-    pub fn embedded(content: &[u8]) -> Result<Option<Self>, Problem> {
-        Document::parse(content).ok().map_or(Ok(None), |document| document.bundle())
-    }
-
-    /// The one beside a file, or else the one in it.
-    pub fn find(file: &Path) -> Result<Option<Self>, Problem> {
-        match Self::beside(file)? {
-            None => Self::embedded(&input::read_artifact(file)?),
-            beside => Ok(beside),
-        }
-    }
-
     /// Who the bundle says signed it. Anyone can write any name there.
     pub fn claimed_signer(&self) -> Option<String> {
         let claim = match &self.0.verification_material.content {
             VerificationMaterialContent::PublicKey(key) => match BASE64_STANDARD.decode(&key.hint) {
                 _ if key.hint.is_empty() => return None,
                 Ok(hash) if hash.len() == 32 => format!("sha256:{}", hex::encode(hash)),
-                _ => format!("{}{}", crate::key::HINTED, key.hint),
+                _ => format!("{HINTED}{}", key.hint),
             },
             _ => Certificate::parse(self.0.signing_certificate()?.as_bytes()).ok()?.name(),
         };

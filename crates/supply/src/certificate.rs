@@ -2,8 +2,8 @@
 
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, UnixTime};
-use scabbard_core::Problem;
 use scabbard_core::text::without_bom;
+use scabbard_core::{Problem, digest};
 use sigstore_verify::types::DerPublicKey;
 use x509_cert::TbsCertificate;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
@@ -13,8 +13,6 @@ use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{
     AuthorityKeyIdentifier, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName, SubjectKeyIdentifier,
 };
-
-use crate::key;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Certificate {
@@ -41,7 +39,7 @@ impl Certificate {
     }
 
     pub(crate) fn name(&self) -> String {
-        self.alternative_names().into_iter().chain(self.common_names()).next().unwrap_or_else(|| key::id(&self.key))
+        self.alternative_names().into_iter().chain(self.common_names()).next().unwrap_or_else(|| id(&self.key))
     }
 
     /// Addresses, URIs and host names.
@@ -100,4 +98,8 @@ impl Certificate {
             }
         }
     }
+}
+
+pub(crate) fn id(key: &DerPublicKey) -> String {
+    format!("sha256:{}", digest(key.as_bytes()))
 }

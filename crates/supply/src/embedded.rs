@@ -1,6 +1,7 @@
 //! A JSON document that carries its own signature.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use jsonc_parser::common::Ranged;
 use jsonc_parser::errors::ParseError;
@@ -11,7 +12,7 @@ use scabbard_core::text::without_bom;
 use serde_json::{Map, Value};
 
 use crate::Bundle;
-use crate::input::MIB;
+use crate::input::{self, MIB};
 
 const KEY: &str = "signature";
 const LARGEST: u64 = 16 * MIB;
@@ -90,4 +91,19 @@ fn check_members(object: &ast::Object, depth: usize) -> Result<(), Problem> {
 
 fn unfit(cause: impl std::fmt::Display) -> Problem {
     Problem::new(format!("it cannot carry a signature: {cause}")).hint("mend it, or keep the signature beside it")
+}
+
+impl Bundle {
+    /// The one under a JSON object's key `signature`. Other content has none.
+    pub fn embedded(content: &[u8]) -> Result<Option<Self>, Problem> {
+        Document::parse(content).ok().map_or(Ok(None), |document| document.bundle())
+    }
+
+    /// The one beside a file, or else the one in it.
+    pub fn find(file: &Path) -> Result<Option<Self>, Problem> {
+        match Self::beside(file)? {
+            None => Self::embedded(&input::read_artifact(file)?),
+            beside => Ok(beside),
+        }
+    }
 }

@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use sigstore_verify::crypto::{self, VerificationKey};
 use sigstore_verify::types::{DerPublicKey, HashAlgorithm, MediaType, pae};
 
-use crate::certificate::Certificate;
+use crate::bundle::HINTED;
+use crate::certificate::{Certificate, id};
 use crate::statement::PAYLOAD_TYPE;
 
-pub(crate) const HINTED: &str = "the key with the hint ";
 const NEW_KEY: &str = "make one with `openssl ecparam -name prime256v1 -genkey -noout -out signer.key`";
 const CURVES: [(&EcdsaSigningAlgorithm, HashAlgorithm); 3] = [
     (&signature::ECDSA_P256_SHA256_ASN1_SIGNING, HashAlgorithm::Sha2256),
@@ -117,10 +117,6 @@ impl SigningKey {
         };
         json!({"mediaType": MediaType::Bundle0_3, "verificationMaterial": material, kind: content})
     }
-}
-
-pub(crate) fn id(key: &DerPublicKey) -> String {
-    format!("sha256:{}", digest(key.as_bytes()))
 }
 
 /// model-signing refuses any hint but the hash of the key in exactly this layout.

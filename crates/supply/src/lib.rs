@@ -3,6 +3,7 @@
 mod authority;
 mod bundle;
 mod certificate;
+mod change;
 mod embedded;
 mod file;
 mod hashing;
@@ -18,13 +19,14 @@ mod tree;
 mod trust;
 
 pub use crate::bundle::Bundle;
+pub use crate::change::Change;
 pub use crate::file::{embed_signature, sign_file, verify_file, verify_manifest};
 pub use crate::input::{read_artifact, read_text};
 pub use crate::key::{SigningKey, claimed_as, key_id};
 pub use crate::outcome::{Failure, Signer, Verified};
 pub use crate::provenance::Provenance;
 pub use crate::skill::{sign_skill, verify_skill};
-pub use crate::tree::{Change, Tree};
+pub use crate::tree::Tree;
 pub use crate::trust::Trust;
 
 /// A skill's signature, at the top of its folder.

@@ -5,10 +5,8 @@ use std::fmt;
 use scabbard_core::Problem;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Provenance};
-
-/// How many files one message names.
-const MOST_NAMED: usize = 20;
+use crate::Provenance;
+use crate::change::{Change, tell};
 
 /// Content that a trusted signer has signed. Only a verification makes one.
 #[derive(Debug, Clone)]
@@ -110,11 +108,3 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
-
-pub(crate) fn tell(files: &[(String, Change)]) -> String {
-    let mut parts: Vec<_> = files.iter().take(MOST_NAMED).map(|(path, change)| format!("{path} {change}")).collect();
-    if files.len() > MOST_NAMED {
-        parts.push(format!("and {} more", files.len() - MOST_NAMED));
-    }
-    parts.join("; ")
-}

@@ -9,10 +9,10 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use scabbard_core::Problem;
 
+use crate::change::{Change, tell};
 use crate::hashing::{Hashed, Hashing};
 use crate::input::READING;
-use crate::outcome::tell;
-use crate::{Change, MOST_BYTES, MOST_FILES, SIGNATURE_FILE};
+use crate::{MOST_BYTES, MOST_FILES, SIGNATURE_FILE};
 
 pub(crate) const GIT: &str = ".git";
 const DEEPEST: usize = 100;

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use sigstore_verify::types::{DsseEnvelope, SignatureContent, Statement};
 
 use crate::bundle::malformed;
+use crate::change::Change;
 use crate::hashing::{Algorithm, Hashing, Shards};
 use crate::scan::{GIT, Scan};
-use crate::{Bundle, Change, Failure, SIGNATURE_FILE, SigningKey, Tree, Trust, Verified, statement, tree};
+use crate::{Bundle, Failure, SIGNATURE_FILE, SigningKey, Tree, Trust, Verified, statement, tree};
 
 pub(crate) const PREDICATE_TYPE: &str = "https://model_signing/signature/v1.0";
 /// Other verifiers pass over these, and then fail if the predicate lists them. An agent reads them like any file, so

@@ -1,34 +1,18 @@
 //! The content of a skill, as hashes.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 
 use scabbard_core::Problem;
 use serde::{Deserialize, Serialize};
 
+use crate::change::Change;
 use crate::scan::Scan;
 
 /// The SHA-256 of each file, in hex, by its relative path. The top-level `.git` and the signature are left out.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Tree(BTreeMap<String, String>);
-
-/// What is wrong with a file. Two trees differ only by the first three.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Change {
-    Added,
-    Missing,
-    Changed,
-    /// The signer's tool was told to pass over it.
-    Uncovered,
-    Outside,
-    /// A link to a folder, to nothing or into `.git`, or any link in a skill that was signed without.
-    Link,
-    Special,
-    Misnamed,
-}
 
 impl Tree {
     /// A link to a file inside counts as that file's content. Any other link, or a special file, is a problem.
@@ -57,22 +41,6 @@ impl Tree {
 impl From<Scan> for Tree {
     fn from(scan: Scan) -> Self {
         Self(scan.files.into_iter().map(|(path, file)| (path, file.sha256)).collect())
-    }
-}
-
-/// Completes a sentence that begins with the file's name.
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Added => "was added",
-            Self::Missing => "is missing",
-            Self::Changed => "was changed",
-            Self::Uncovered => "is left out of the signature",
-            Self::Outside => "is a link that leads outside",
-            Self::Link => "is a link that no signature covers",
-            Self::Special => "is a pipe, a socket or a device",
-            Self::Misnamed => "has a name that is not UTF-8",
-        })
     }
 }
 

@@ -9,7 +9,7 @@ use scabbard_core::Problem;
 use sigstore_verify::crypto::{self, KeyAlgorithm};
 use sigstore_verify::types::{Artifact, DerPublicKey, SignatureContent};
 
-use crate::certificate::Certificate;
+use crate::certificate::{self, Certificate};
 use crate::sigstore::Sigstore;
 use crate::{Bundle, Failure, Signer, authority, key};
 
@@ -75,7 +75,7 @@ impl Trust {
         let signer = match &*self.anchor {
             Anchor::Key(key) => {
                 self.check_key(bundle, artifact, key)?;
-                Signer { name: key::id(key), ids: vec![key::id(key)] }
+                Signer { name: certificate::id(key), ids: vec![certificate::id(key)] }
             }
             Anchor::Root { roots, identity } => {
                 let path = authority::path(&bundle.certificates(), roots, UnixTime::now());
@@ -101,13 +101,13 @@ impl Trust {
             names.extend(own.common_names());
         }
         let name = match identity {
-            None => names.first().cloned().unwrap_or_else(|| key::id(&own.key)),
+            None => names.first().cloned().unwrap_or_else(|| certificate::id(&own.key)),
             Some(identity) => names.iter().find(|name| identity.matches(name)).cloned().ok_or_else(|| {
-                let found = if names.is_empty() { key::id(&own.key) } else { names.join(" or ") };
+                let found = if names.is_empty() { certificate::id(&own.key) } else { names.join(" or ") };
                 Failure::untrusted(format!("it is signed by {found}, not by {}", identity.0), OTHER_SIGNER)
             })?,
         };
-        Ok(Signer { name, ids: path.iter().map(|certificate| key::id(&certificate.key)).collect() })
+        Ok(Signer { name, ids: path.iter().map(|certificate| certificate::id(&certificate.key)).collect() })
     }
 
     fn keyless_signer(
@@ -134,7 +134,7 @@ impl Trust {
         let time = UnixTime::since_unix_epoch(Duration::from_secs(second.unwrap_or_default()));
         let path =
             authority::path(&bundle.certificates(), &sigstore.authorities()?, time).map_err(Failure::Untrusted)?;
-        let ids = std::iter::once(name.clone()).chain(path.iter().map(|certificate| key::id(&certificate.key)));
+        let ids = std::iter::once(name.clone()).chain(path.iter().map(|certificate| certificate::id(&certificate.key)));
         Ok(Authentic {
             signer: Signer { ids: ids.collect(), name },
             certified_repository: found.certificate().and_then(|own| own.ci_claims.source_repository_uri.clone()),
@@ -143,7 +143,10 @@ impl Trust {
 
     fn check_key(&self, bundle: &Bundle, artifact: Artifact, key: &DerPublicKey) -> Result<(), Failure> {
         if !is_signed_by(bundle, &artifact, key) {
-            return Err(Failure::untrusted(format!("it is not signed by the key {}", key::id(key)), OTHER_SIGNER));
+            return Err(Failure::untrusted(
+                format!("it is not signed by the key {}", certificate::id(key)),
+                OTHER_SIGNER,
+            ));
         }
         let material = &bundle.0.verification_material;
         match material.tlog_entries.is_empty() && material.timestamp_verification_data.rfc3161_timestamps.is_empty() {

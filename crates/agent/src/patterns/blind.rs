@@ -1,6 +1,7 @@
 //! The action selector and context minimisation. In both, the model that chooses the calls never sees a result.
 
 use scabbard_core::Problem;
+use scabbard_core::json::text_of;
 use scabbard_core::tool::{Ground, Lineage, Marks};
 use scabbard_interpreter::Returned;
 use scabbard_model::{Message, Question};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use super::{MOST_CALLS, preview};
 use crate::Stopped;
 use crate::dialogue::{Call, Dialogue};
-use crate::session::{MOST_TOKENS, Session, text_of};
+use crate::session::{MOST_TOKENS, Session};
 
 /// The result is the answer.
 pub(super) async fn select(session: &Session<'_>, task: &str) -> Result<String, Stopped> {

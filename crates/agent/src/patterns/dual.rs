@@ -1,6 +1,7 @@
 //! A privileged model that handles untrusted values only by reference, and a quarantined one that reads them.
 
 use scabbard_core::Problem;
+use scabbard_core::json::text_of;
 use scabbard_core::label::Label;
 use scabbard_core::tool::{Ground, Lineage, Marked, Marks};
 use scabbard_interpreter::Returned;
@@ -8,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::dialogue::{Call, Dialogue, MOST_MOVES, Move, out_of_moves};
 use crate::references::References;
-use crate::session::{ATTEMPTS, Reading, Session, text_of};
+use crate::session::{ATTEMPTS, Reading, Session};
 use crate::{Effect, Preview, Stopped};
 
 pub(super) struct Privileged<'a> {

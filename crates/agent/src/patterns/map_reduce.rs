@@ -2,6 +2,7 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use scabbard_core::Problem;
+use scabbard_core::json::text_of;
 use scabbard_core::tool::Marked;
 use scabbard_interpreter::Returned;
 use scabbard_model::Schema;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use super::dual::Privileged;
 use super::{MOST_CALLS, blind, preview};
 use crate::dialogue::{Call, Dialogue};
-use crate::session::{Reading, Session, text_of};
+use crate::session::{Reading, Session};
 use crate::{Effect, Stopped};
 
 const MOST_DOCUMENTS: usize = 1000;

@@ -1,5 +1,6 @@
 //! Plan, then execute. The model that executes sees the results, and can change only the content of the calls.
 
+use scabbard_core::json::text_of;
 use scabbard_core::tool::{Ground, Marks};
 use scabbard_interpreter::Returned;
 use serde::de::IgnoredAny;
@@ -8,7 +9,7 @@ use serde_json::json;
 use super::{MOST_CALLS, preview};
 use crate::Stopped;
 use crate::dialogue::{Call, Dialogue, MOST_MOVES, Move, out_of_moves};
-use crate::session::{Session, text_of};
+use crate::session::Session;
 
 pub(super) async fn run(session: &Session<'_>, task: &str) -> Result<String, Stopped> {
     let (mut said, mut planner) =

@@ -17,8 +17,8 @@ use crate::Problem;
 use crate::action::{Action, Arguments, Effect, Fact, Request, argument};
 use crate::glob::{name_matches, path_covers};
 use crate::host::{Endpoint, HostPattern};
-use crate::listing::is_plain_path;
 use crate::tool::LINK;
+use crate::url_path::is_plain_path;
 
 const SPECIAL: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'*').add(b'?').add(b',').add(b'=').add(b'|').add(b'\'');
 const EXAMPLE: &str = "for example 'POST api.github.com/repos/acme/site/issues/*/comments'";

@@ -11,8 +11,8 @@ use crate::Problem;
 use crate::action::{Action, Arguments, Effect, Fact, argument};
 use crate::exec::Exec;
 use crate::label::Labels;
-use crate::listing::readings;
 use crate::tool::Call;
+use crate::url_path::readings;
 
 /// The level at which the default policy applies as it is.
 pub const APPROVER: u8 = 4;

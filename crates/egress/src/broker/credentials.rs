@@ -163,7 +163,7 @@ fn swap_path(path: &str, offers: &[Offer]) -> Result<String, Fact> {
     let starts =
         offers.iter().filter_map(|offer| if let Place::Path(start) = offer.place { Some(start) } else { None });
     let mut starts = starts.peekable();
-    if starts.peek().is_some() && !scabbard_core::listing::is_plain_path(path) {
+    if starts.peek().is_some() && !scabbard_core::url_path::is_plain_path(path) {
         return Err(Fact::ForeignCredential);
     }
     let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();

@@ -3,7 +3,7 @@
 use http::request::Parts;
 use http::{Method, header};
 use scabbard_core::action::{Request, argument};
-use scabbard_core::listing::is_plain_path;
+use scabbard_core::url_path::is_plain_path;
 use serde_json::Value;
 
 use super::git;

@@ -11,7 +11,7 @@ pub(crate) mod json;
 use http::request::Parts;
 use http::{Method, header};
 use scabbard_core::action::{Arguments, Request, argument};
-use scabbard_core::listing::is_plain_path;
+use scabbard_core::url_path::is_plain_path;
 use serde_json::{Value, json};
 
 pub use self::classify::classify_stated;

@@ -11,9 +11,9 @@ use http::header;
 use http::request::Parts;
 use scabbard_core::action::{Action, Request, argument};
 use scabbard_core::host::{Endpoint, HostPattern};
-use scabbard_core::listing::is_plain_path;
 use scabbard_core::pattern::Pattern;
 use scabbard_core::plan::Step;
+use scabbard_core::url_path::is_plain_path;
 use scabbard_monitor::{FORGE, Monitor, Offer};
 use tokio::sync::OnceCell;
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use scabbard_core::json::text_of;
 use scabbard_core::tool::Manifest;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -132,7 +133,7 @@ impl Tool {
             }
         }
         let said = || fill(self.says.as_deref().unwrap_or("done"), arguments, |part| part);
-        let result = self.returns.as_ref().map_or_else(|| Some(said()), |at| next.pointer(&pointer(at)).map(text));
+        let result = self.returns.as_ref().map_or_else(|| Some(said()), |at| next.pointer(&pointer(at)).map(text_of));
         result.inspect(|_| *state = next).ok_or_else(absent)
     }
 }
@@ -155,14 +156,10 @@ fn fill(template: &str, arguments: &Map<String, Value>, escape: impl Fn(String) 
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |all, piece| {
         match piece.split_once('}').and_then(|(name, rest)| Some((arguments.get(name)?, rest))) {
-            Some((value, rest)) => all + &escape(text(value)) + rest,
+            Some((value, rest)) => all + &escape(text_of(value)) + rest,
             None => all + "{" + piece,
         }
     })
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Items, fields and slices.
 
-use super::dates;
+use super::{Given, dates};
 use crate::failure::{Done, Failure};
 use crate::heap;
 use crate::value::{Data, Key, Order, Value};
@@ -114,4 +114,17 @@ fn place(owner: &Value, key: &Value) -> Done<usize> {
     let length = owner.length().unwrap_or_default();
     let place = usize::try_from(from_start(key.int()?, length as i128)).ok().filter(|place| *place < length);
     place.ok_or_else(|| Failure::new("IndexError", format!("the {} has no item at this index", owner.kind())))
+}
+
+/// The arguments of `dict` or of `update`.
+pub(super) fn entries(given: &Given) -> Done<Vec<(Value, Value)>> {
+    let mut all = match given.plain.as_slice() {
+        [] => Vec::new(),
+        [first] => pairs(first)?,
+        _ => return Err(Failure::of_type("only one argument may be without a name")),
+    };
+    for (name, value) in &given.named {
+        all.push((Value::text(name)?, value.clone()));
+    }
+    Ok(all)
 }

@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use super::access::{from_start, no_key};
-use super::functions::entries;
+use super::access::{entries, from_start, no_key};
 use super::{Given, pairs, remove_item};
 use crate::failure::{Done, Failure};
 use crate::heap::{self, Object};

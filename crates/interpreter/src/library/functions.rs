@@ -1,5 +1,6 @@
 //! The built-in functions, and those of `math` and `json`.
 
+use super::access::entries;
 use super::{Given, binary, formatting, numbers, pairs, unary};
 use crate::failure::{Done, Failure};
 use crate::tree::{Operator, UnaryOp};
@@ -96,19 +97,6 @@ pub(super) fn call(name: &str, given: &Given) -> Done<Value> {
         }
         _ => numeric(name, given)?,
     })
-}
-
-/// The arguments of `dict` or of `update`.
-pub(super) fn entries(given: &Given) -> Done<Vec<(Value, Value)>> {
-    let mut all = match given.plain.as_slice() {
-        [] => Vec::new(),
-        [first] => pairs(first)?,
-        _ => return Err(Failure::of_type("only one argument may be without a name")),
-    };
-    for (name, value) in &given.named {
-        all.push((Value::text(name)?, value.clone()));
-    }
-    Ok(all)
 }
 
 fn numeric(name: &str, given: &Given) -> Done<Value> {

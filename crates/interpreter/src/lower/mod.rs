@@ -15,7 +15,8 @@ pub use self::calls::name_in_programs;
 use crate::aliases::Aliases;
 use crate::failure::{Done, Failure};
 use crate::schema::Class;
-use crate::tree::{Expr, Form, Region, Site, Slot, Write};
+use crate::site::Site;
+use crate::tree::{Expr, Form, Region, Slot, Write};
 use crate::{DEEPEST, Effect, Program, Signature};
 
 #[derive(Default)]

@@ -5,8 +5,9 @@ use crate::failure::{Done, Failure};
 use crate::heap;
 use crate::library::{self, CHANGING, Given, is_among};
 use crate::schema::Class;
+use crate::site::Site;
 use crate::tag::Tag;
-use crate::tree::{Argument, Call, Callee, Lambda, Passing, Site};
+use crate::tree::{Argument, Call, Callee, Lambda, Passing};
 use crate::value::{Data, Value};
 
 impl Machine<'_> {

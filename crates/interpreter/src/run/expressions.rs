@@ -2,8 +2,9 @@
 
 use super::Machine;
 use crate::failure::Done;
+use crate::site::Site;
 use crate::tag::Tag;
-use crate::tree::{Argument, Collection, Comprehension, Expr, Form, Passing, Piece, Site, Target};
+use crate::tree::{Argument, Collection, Comprehension, Expr, Form, Passing, Piece, Target};
 use crate::value::{Order, Table, Value};
 use crate::{heap, library};
 

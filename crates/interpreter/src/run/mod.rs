@@ -5,8 +5,9 @@ mod expressions;
 mod outside;
 
 use crate::failure::{Done, Failure};
+use crate::site::Site;
 use crate::tag::{Legend, Tag};
-use crate::tree::{Deed, Expr, Loop, Operator, Region, Site, Slot, Statement, Target, Write};
+use crate::tree::{Deed, Expr, Loop, Operator, Region, Slot, Statement, Target, Write};
 use crate::value::Value;
 use crate::{Program, World, heap, library};
 

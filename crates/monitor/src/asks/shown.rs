@@ -4,8 +4,6 @@ use scabbard_core::action::{Action, EXEC, FILE_READ, Fact, TOOL_CALL, argument};
 use scabbard_core::policy::Approver;
 use serde::{Deserialize, Serialize};
 
-use crate::Span;
-
 pub(super) const OFFER: &str = "offer";
 pub(crate) const QUESTION: &str = "question";
 
@@ -104,4 +102,23 @@ pub(super) fn details(action: &Action) -> Vec<String> {
     lines.extend(action.is(Fact::Unsized).then(|| "a body of unknown size, which cannot be shown".into()));
     lines.extend(request.headers.iter().map(|header| format!("header {header}")));
     lines
+}
+
+/// How long a yes lasts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Span {
+    Once,
+    Run,
+    Always,
+}
+
+impl Span {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Once => "once",
+            Self::Run => "for this run",
+            Self::Always => "always in this project",
+        }
+    }
 }

@@ -2,14 +2,16 @@
 
 mod files;
 mod find;
+mod lookup;
 mod orders;
 mod records;
 mod review;
 mod watched;
 mod withdraw;
 
+pub(crate) use self::lookup::one as entry;
+pub(crate) use self::orders::unreviewed;
 pub use self::orders::{Listed, Shown};
-pub(crate) use self::orders::{one as entry, unreviewed};
 pub use self::records::{Recalled, Remembering};
 pub(crate) use self::review::Review;
 pub(crate) use self::watched::Watched;

@@ -9,8 +9,9 @@ use scabbard_store::memory::{Entry, EntryState, Kind, Lookup, Memory, Shape};
 use scabbard_store::{Reader, timestamp};
 
 use super::files::Version;
+use super::lookup::{before, one};
 use super::records::{quarantine, vet};
-use super::withdraw::{MOST_VERSIONS, before, withdraw};
+use super::withdraw::{MOST_VERSIONS, withdraw};
 use crate::diff::unified;
 use crate::{Recovery, Scope, event};
 
@@ -178,16 +179,6 @@ impl Recovery {
     fn note_order(&self, verb: &str, entry: &Entry) -> Result<(), Problem> {
         let order = Event { entry: Some(entry.id.clone()), ..event(&format!("memory.{verb}"), &entry.source) };
         self.deed(&entry.project, &format!("scabbard memory {verb} {}", entry.id), |deed| deed.order(order)).map(drop)
-    }
-}
-
-/// The entry whose id starts with `id`.
-pub(crate) fn one(memory: &Memory, id: &str) -> Result<Entry, Problem> {
-    let mut found = if id.is_empty() { Vec::new() } else { memory.find(Lookup::Id(id))? };
-    match (found.pop(), found.is_empty()) {
-        (Some(entry), true) => Ok(entry),
-        (Some(_), false) => Err(Problem::new(format!("several entries start with `{id}`")).hint("give more of the id")),
-        (None, _) => Err(Problem::new(format!("there is no entry `{id}`")).hint("`scabbard memory list` lists them")),
     }
 }
 

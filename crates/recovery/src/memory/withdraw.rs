@@ -4,19 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use scabbard_core::Problem;
 use scabbard_store::memory::{Entry, EntryState, Kind, Lookup, Memory, Shape};
-
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-use super::entry;
 use super::files::{Version, lines};
+use super::lookup::before;
 
 /// How far back a file's history is followed.
 pub(super) const MOST_VERSIONS: usize = 10_000;
-
-/// The version that this one replaced.
-pub(super) fn before(memory: &Memory, version: &Entry) -> Option<Entry> {
-    entry(memory, version.previous.as_ref()?).ok()
-}
 
 /// The later versions of an entry's file that still hold a line which it added.
 pub(crate) fn carriers(memory: &Memory, of: &Entry) -> Result<Vec<Entry>, Problem> {

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Params, params};
+use rusqlite::{Connection, Params, params};
 use scabbard_core::Problem;
 use scabbard_core::label::Labels;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{ObjectId, Snapshots, steps};
+use super::{ObjectId, Snapshots};
 
 /// The checkpoints of one run, or of one undo. `S` says what they cover.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -94,9 +94,9 @@ impl Snapshots {
         self.write(|db| {
             for run in runs {
                 db.execute("UPDATE spans SET kept = 0 WHERE run = ?", [run])?;
-                steps::give_up(db, run, u32::MAX)?;
+                give_up_steps(db, run, u32::MAX)?;
             }
-            shortened.iter().try_for_each(|(run, number)| steps::give_up(db, run, *number))
+            shortened.iter().try_for_each(|(run, number)| give_up_steps(db, run, *number))
         })
     }
 
@@ -133,4 +133,10 @@ pub(super) fn read_change(row: &rusqlite::Row) -> rusqlite::Result<FileChange> {
         labels: row.get::<_, String>(3)?.split(' ').filter_map(|name| name.parse().ok()).collect(),
         content: row.get::<_, Option<_>>(4)?.map(ObjectId),
     })
+}
+
+/// Gives up a run's steps, up to and with the one of that number.
+fn give_up_steps(db: &Connection, run: &str, number: u32) -> rusqlite::Result<()> {
+    let sql = "DELETE FROM steps WHERE span = (SELECT number FROM spans WHERE run = ?) AND number <= ?";
+    db.execute(sql, params![run, number]).map(drop)
 }

@@ -87,12 +87,6 @@ impl Snapshots {
     }
 }
 
-/// Gives up a run's steps, up to and with the one of that number.
-pub(super) fn give_up(db: &Connection, run: &str, number: u32) -> rusqlite::Result<()> {
-    let sql = "DELETE FROM steps WHERE span = (SELECT number FROM spans WHERE run = ?) AND number <= ?";
-    db.execute(sql, params![run, number]).map(drop)
-}
-
 /// Every second step of the older half goes, so the gaps grow with age.
 fn thin(db: &Connection, span: i64) -> rusqlite::Result<()> {
     if db.query_row("SELECT count(*) FROM steps WHERE span = ?", [span], |row| row.get::<_, u32>(0))? <= MOST_STEPS {

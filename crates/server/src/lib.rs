@@ -1,10 +1,13 @@
 //! The console and its API, over this machine's ledger or over an organisation's database.
 
 mod api;
+mod call;
 mod caller;
 mod db;
 mod fleet;
+mod front;
 mod http;
+mod listing;
 mod local;
 mod signin;
 
@@ -17,9 +20,10 @@ use scabbard_core::host::WebUrl;
 use scabbard_core::policy::Role;
 use scabbard_egress::ConsolePort;
 
+use crate::call::{App, Source};
 use crate::db::Tenant;
 use crate::fleet::Fleet;
-use crate::http::{App, Listener, Source};
+use crate::front::Listener;
 use crate::local::Local;
 
 /// The tenant that a new database gets.

@@ -10,10 +10,10 @@ use scabbard_runtime::{Live, Reader, RunState};
 use scabbard_store::Mention;
 use serde_json::Value;
 
-use crate::api::{Listing, Paging, Run};
 use crate::caller::{Caller, Kind, Session};
 use crate::db::Tenant;
 use crate::http::{Failure, Reply};
+use crate::listing::{Listing, Paging, Run};
 use crate::{lock, now, random_hex};
 
 /// The id of the one machine.
@@ -66,11 +66,6 @@ impl Local {
             extra,
         })
     }
-}
-
-/// Does work that blocks.
-pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> Reply<T> + Send + 'static) -> Reply<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Failure::unavailable)?
 }
 
 pub(crate) fn runs(listing: &Listing) -> Reply<Vec<Run>> {

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Asking;
+use crate::call::Source;
 use crate::caller::Caller;
 use crate::fleet::machines::{self, Which};
-use crate::http::{Failure, Reply, Source};
-use crate::local::{self, aside};
+use crate::http::{Failure, Reply, aside};
+use crate::local;
 
 #[derive(Serialize)]
 pub(super) struct Waiting {

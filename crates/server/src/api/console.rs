@@ -5,9 +5,10 @@ use scabbard_core::Problem;
 use serde_json::{Value, json};
 
 use super::{Asking, said};
+use crate::call::Source;
 use crate::caller::Kind;
 use crate::fleet::alerts;
-use crate::http::{Answer, Failure, Reply, Source, content, json};
+use crate::http::{Answer, Failure, Reply, content, json};
 use crate::signin::with_cookie;
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");

@@ -4,9 +4,9 @@ use scabbard_core::Problem;
 use scabbard_team::export::{self, Format};
 
 use super::Asking;
+use crate::call::Source;
 use crate::fleet;
-use crate::http::{Answer, Failure, Reply, Source, content, stream};
-use crate::local::aside;
+use crate::http::{Answer, Failure, Reply, aside, content, stream};
 
 impl Asking<'_> {
     pub(super) async fn export(self) -> Reply<Answer> {

@@ -9,9 +9,9 @@ mod team;
 
 use serde_json::{Value, json};
 
-pub(crate) use self::runs::{Listing, Paging, Run};
+use crate::call::Call;
 use crate::caller::Caller;
-use crate::http::{Answer, Call, Reply, json};
+use crate::http::{Answer, Reply, json};
 
 /// A request, and who makes it.
 #[derive(Clone, Copy)]

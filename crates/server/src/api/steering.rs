@@ -9,10 +9,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Asking;
+use crate::call::Source;
 use crate::fleet::packs;
 use crate::fleet::relay::{Outcome, Outcomes};
-use crate::http::{Failure, Reply, Source};
-use crate::local::{self, aside};
+use crate::http::{Failure, Reply, aside};
+use crate::local;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

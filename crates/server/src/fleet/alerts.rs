@@ -3,7 +3,7 @@
 use scabbard_core::{Problem, digest};
 use serde_json::{Value, json};
 
-use super::{Fleet, duties};
+use super::Fleet;
 use crate::caller::Caller;
 use crate::db::{Tx, cells};
 use crate::http::{Failure, Reply};
@@ -12,6 +12,8 @@ use crate::http::{Failure, Reply};
 pub(super) const ASK: &str = "ask";
 /// Of one machine. More would bury those of the others.
 const MOST_OPEN: i64 = 200;
+/// It is rung for each new alert.
+pub(super) const TOPIC: &str = "alerts";
 
 pub(super) struct Alert {
     pub kind: &'static str,
@@ -43,7 +45,7 @@ impl Alert {
             .await?
             .is_some()
         {
-            tx.ring(duties::TOPIC.into());
+            tx.ring(TOPIC.into());
         }
         Ok(())
     }

@@ -11,13 +11,11 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::Fleet;
-use super::alerts::ASK;
+use super::alerts::{ASK, TOPIC};
 use crate::db::{Row, Tenant, cells};
 use crate::http::Reply;
 use crate::now;
 
-/// It is rung for each new alert.
-pub(super) const TOPIC: &str = "alerts";
 const EVERY: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(10);
 /// In seconds.

@@ -8,6 +8,7 @@ mod duties;
 pub(crate) mod export;
 mod ingest;
 pub(crate) mod machines;
+mod membership;
 mod outside;
 pub(crate) mod packs;
 pub(crate) mod relay;

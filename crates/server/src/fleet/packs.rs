@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 use super::{Deed, Fleet, runs};
 use crate::caller::Caller;
 use crate::db::{Tx, cells};
-use crate::http::{Failure, Reply};
-use crate::local::aside;
+use crate::http::{Failure, Reply, aside};
 
 /// Of the latest runs.
 const MOST_PREVIEWED: usize = 200_000;

@@ -5,9 +5,9 @@ use scabbard_core::event::Event;
 use serde_json::Value;
 
 use super::machines::{self, Machine, Which, connected_since};
-use crate::api::{Listing, Paging, Run};
 use crate::db::{Row, Tx, cells};
 use crate::http::{Failure, Reply};
+use crate::listing::{Listing, Paging, Run};
 
 const SUMMARY: &str = "SELECT run, machine, coalesce(name, 'the server'), first, latest, turned, is_ended, coalesce(seen, 0) \
                        FROM chains LEFT JOIN machines ON machines.tenant = chains.tenant AND id = machine WHERE chains.tenant = $1";

@@ -10,7 +10,7 @@ use http::StatusCode;
 use scabbard_core::Problem;
 use tokio::sync::MutexGuard;
 
-use super::{Failure, Reply};
+use super::reply::{Failure, Reply};
 use crate::caller::{Caller, Kind};
 use crate::lock;
 
@@ -23,7 +23,7 @@ const LOG: (f64, f64) = (0.2, 5.0);
 const MOST_REMEMBERED: usize = 100_000;
 
 #[derive(Default)]
-pub(super) struct Limits {
+pub(crate) struct Limits {
     /// By the hash of a credential that was good.
     known: Mutex<HashMap<String, Bucket>>,
     strangers: Mutex<HashMap<IpAddr, Bucket>>,
@@ -40,7 +40,7 @@ struct Bucket {
 impl Limits {
     /// Call this before the credential is looked up. Those that are new to this server take turns, so that wrong ones
     /// neither flood the database nor shut out a good one from the same address.
-    pub(super) async fn spend(&self, credential: &str) -> Reply<Option<MutexGuard<'_, ()>>> {
+    pub(crate) async fn spend(&self, credential: &str) -> Reply<Option<MutexGuard<'_, ()>>> {
         let spent = lock(&self.known).get_mut(credential).map(|bucket| bucket.take());
         match spent {
             Some(spent) => spent.map(|()| None),
@@ -48,16 +48,16 @@ impl Limits {
         }
     }
 
-    pub(super) fn spend_as_stranger(&self, peer: IpAddr) -> Reply<()> {
+    pub(crate) fn spend_as_stranger(&self, peer: IpAddr) -> Reply<()> {
         entry(&mut lock(&self.strangers), peer, STRANGER).take()
     }
 
-    pub(super) fn learn(&self, credential: String, caller: &Caller) {
+    pub(crate) fn learn(&self, credential: String, caller: &Caller) {
         entry(&mut lock(&self.known), credential, if caller.kind == Kind::Machine { MACHINE } else { PERSON });
     }
 
     /// A database that is away fails every request alike.
-    pub(super) fn may_log(&self) -> bool {
+    pub(crate) fn may_log(&self) -> bool {
         lock(&self.log).get_or_insert_with(|| Bucket::full(LOG)).take().is_ok()
     }
 }

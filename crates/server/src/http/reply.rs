@@ -92,3 +92,8 @@ fn typed(kind: &'static str, body: UnsyncBoxBody<Bytes, io::Error>) -> Answer {
     answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     answer
 }
+
+/// Does work that blocks.
+pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> Reply<T> + Send + 'static) -> Reply<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Failure::unavailable)?
+}

@@ -8,7 +8,7 @@ use scabbard_core::policy::Role;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Failure, Reply};
+use super::reply::{Failure, Reply};
 use crate::caller::{Caller, Kind};
 
 const TABLE: &str = include_str!("../../data/routes.toml");
@@ -31,7 +31,7 @@ struct Table {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Route {
+pub(crate) struct Route {
     #[serde(skip)]
     pub name: String,
     /// The method and the path.
@@ -51,7 +51,7 @@ pub(super) struct Route {
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Needs {
+pub(crate) enum Needs {
     /// Not even the server's name.
     Nothing,
     /// It is how one gets a credential.
@@ -66,7 +66,7 @@ pub(super) enum Needs {
 }
 
 impl Routes {
-    pub(super) fn load(is_team: bool) -> Result<Self, Problem> {
+    pub(crate) fn load(is_team: bool) -> Result<Self, Problem> {
         let broken = |error: &dyn std::fmt::Display| Problem::new(format!("the table of routes is broken: {error}"));
         let table: Table = toml::from_str(TABLE).map_err(|error| broken(&error))?;
         let all = table.route.into_iter().filter(|(_, route)| is_team || !route.team);
@@ -83,7 +83,7 @@ impl Routes {
     }
 
     /// With the values in its path.
-    pub(super) fn find(&self, method: &Method, path: &str) -> Option<(&Route, Vec<(String, String)>)> {
+    pub(crate) fn find(&self, method: &Method, path: &str) -> Option<(&Route, Vec<(String, String)>)> {
         let found = self.paths.get(method.as_str())?.at(path).ok()?;
         let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         Some((
@@ -109,7 +109,7 @@ impl Routes {
 }
 
 impl Route {
-    pub(super) fn admit(&self, caller: &Caller) -> Reply<()> {
+    pub(crate) fn admit(&self, caller: &Caller) -> Reply<()> {
         match (&self.needs, caller.kind) {
             (Needs::Enrolment, Kind::Enrolment)
             | (Needs::Machine, Kind::Machine)

@@ -8,8 +8,9 @@ use scabbard_core::Problem;
 use serde_json::json;
 
 pub(crate) use self::page::refusal;
+use crate::call::{App, Call, Source};
 use crate::caller::{Kind, Session};
-use crate::http::{Answer, App, Call, Failure, Reply, Source, content, json};
+use crate::http::{Answer, Failure, Reply, content, json};
 
 pub(crate) async fn answer(route: &str, call: &Call<'_>) -> Reply<Answer> {
     match (route, &call.app.source) {

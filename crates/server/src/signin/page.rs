@@ -6,7 +6,8 @@ use http::header;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use sha2::{Digest, Sha256};
 
-use crate::http::{Answer, App, Failure, Source, content};
+use crate::call::{App, Source};
+use crate::http::{Answer, Failure, content};
 
 const STYLE: &str = include_str!("../../data/signin.css");
 

@@ -17,12 +17,13 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::{denied, page, with_cookie};
+use crate::call::Call;
 use crate::caller::{Caller, Kind, Session};
 use crate::db::Tenant;
 use crate::fleet::Fleet;
 use crate::fleet::credentials::{PROVIDER, check_name};
 use crate::fleet::settings::{Provider, check_url};
-use crate::http::{Answer, Call, Failure, Reply};
+use crate::http::{Answer, Failure, Reply};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 1 << 20;

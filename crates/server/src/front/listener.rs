@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use super::App;
+use crate::call::App;
 
 const MOST_CONNECTIONS: usize = 16_384;
 const LARGEST_HEAD: usize = 64 << 10;

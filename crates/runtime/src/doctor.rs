@@ -8,10 +8,10 @@ use scabbard_sandbox::Kind;
 use scabbard_sandbox::probe::{self, Obstacle};
 
 use crate::agent::Profile;
-use crate::config::Settings;
+use crate::config::{Options, Settings};
+use crate::launch::LIMITS as LANDLOCK_LIMITS;
 use crate::place::Place;
-use crate::run::LANDLOCK_LIMITS;
-use crate::{Options, User};
+use crate::user::User;
 
 const ENOUGH_WATCHES: u64 = 50_000;
 

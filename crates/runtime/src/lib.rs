@@ -4,32 +4,41 @@
 //! same binary again.
 
 mod agent;
+mod blueprint;
 mod config;
+mod course;
 mod doctor;
 mod frames;
 mod guards;
 mod hooks;
+mod keeper;
 mod keyboard;
+mod launch;
 pub mod library;
 mod live;
+mod mcp;
 mod nest;
 mod offers;
 pub mod organisation;
+mod origin;
 mod outside;
 mod past;
 mod place;
 mod policy;
 mod run;
 mod secrets;
+mod shelf;
 pub mod signing;
+mod summary;
+mod supplier;
 mod supply;
+mod toml_error;
 mod tools;
 mod user;
 mod view;
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use scabbard_core::Problem;
 pub use scabbard_core::event::Event;
@@ -44,38 +53,37 @@ pub use scabbard_sandbox::probe::{check_linux, host_name};
 pub use scabbard_store::memory::{Entry, EntryState};
 pub use scabbard_store::{Finding, Pruned, Reader, Remembered, RunRecord, RunState, Verification};
 
-pub use crate::config::{Options, explain as explain_toml, init, trust};
+pub use crate::config::{Options, init, trust};
 pub use crate::doctor::{Check, Health, doctor};
 pub use crate::guards::{Detector, Stopped};
 pub use crate::hooks::{Hooked, hook, install_hooks, revert_hooks};
 pub use crate::keyboard::Keyboard;
 pub use crate::library::agent::{Errand, Terminal, agent};
 pub use crate::live::{Live, Widening};
+pub use crate::mcp::{Adding, Traced, install_gateway, mcp, replay_traces, revert_gateway, review_servers};
 pub use crate::past::{Past, Revocation, Revoking};
+pub use crate::place::{current_workspace, latest_run};
 pub use crate::policy::{Case, Changed, Explanation, Outline, Preview, Replay, Served, Tested, Trial, learn};
-pub use crate::run::{Summary, run};
-pub use crate::supply::{Admitting, Approve, Ban, Halt, Kind, Proposal, Steering, Supply, Tally, Version};
-pub use crate::tools::{
-    Adding, Serving, Traced, install_gateway, mcp, replay_traces, revert_gateway, review_servers, sign_in,
-};
+pub use crate::run::run;
+pub use crate::shelf::review::{Approve, Proposal};
+pub use crate::shelf::revoked::Ban;
+pub use crate::shelf::{Kind, Tally};
+pub use crate::summary::Summary;
+pub use crate::supply::{Admitting, Halt, Steering, Supply, Version};
+pub use crate::toml_error::explain as explain_toml;
+pub use crate::tools::{Serving, sign_in};
 use crate::user::User;
 pub use crate::user::{Seat, read_text};
 
-static HAS_HELPER: AtomicBool = AtomicBool::new(false);
-
 /// Does the work of a sandbox's helper, a hook's supervisor or a WebAssembly runner, if this process was started for it.
 pub fn helper() -> Option<ExitCode> {
-    HAS_HELPER.store(true, Ordering::Relaxed);
+    launch::note_helper();
     match std::env::args_os().nth(1)?.to_str()? {
         scabbard_sandbox::HELPER_ARGUMENT => Some(scabbard_sandbox::helper_main()),
         hooks::SUPERVISOR_ARGUMENT => Some(hooks::supervise()),
         scabbard_wasm::RUNNER_ARGUMENT => Some(scabbard_wasm::main()),
         _ => None,
     }
-}
-
-fn has_helper() -> bool {
-    HAS_HELPER.load(Ordering::Relaxed)
 }
 
 /// The user's state folder, which only a person outside any sandbox can have.
@@ -109,22 +117,10 @@ pub fn verify(run: Option<&str>) -> Result<Verification, Problem> {
 
 /// Checks the ledger of a report, given as its folder or as the file. Also returns the key that it names.
 pub fn verify_report(path: &Path, key: Option<&str>) -> Result<(Verification, String), Problem> {
-    let file = if path.is_dir() { path.join(run::LEDGER_FILE) } else { path.into() };
+    let file = if path.is_dir() { path.join(course::LEDGER_FILE) } else { path.into() };
     let unreadable = |error| Problem::io("read", &file, error).hint("name a folder that --report wrote");
     let bytes = std::fs::read(&file).map_err(unreadable)?;
     scabbard_store::Export::verify(scabbard_core::text::without_bom(&String::from_utf8_lossy(&bytes)), key)
-}
-
-/// The id of this workspace's latest run.
-pub fn latest_run(reader: &Reader) -> Result<String, Problem> {
-    let hint = "name a run; `scabbard runs` lists them";
-    let workspace = current_workspace().map_err(|problem| problem.hint(hint))?;
-    reader.latest(&workspace)?.ok_or_else(|| Problem::new(format!("there is no run in {workspace} yet")).hint(hint))
-}
-
-/// The workspace around the current folder, as the ledger names it.
-pub fn current_workspace() -> Result<String, Problem> {
-    Ok(place::Place::current(&User::current()?)?.workspace.to_string_lossy().into_owned())
 }
 
 /// Puts a new, private file at `path`. It does not write through a link, which a run may have left there.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use scabbard_core::Problem;
 use scabbard_sandbox::files::trace;
 
-use crate::User;
+use crate::user::User;
 
 /// Nothing in the `writable` folders, which a sandbox can change, has a say in what the command does.
 pub(crate) fn command(command: &[String], user: &User, writable: &[PathBuf]) -> Result<Command, Problem> {

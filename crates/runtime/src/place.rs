@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use scabbard_core::Problem;
 use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::Repository;
+use scabbard_store::Reader;
 
-use crate::User;
+use crate::user::User;
 
 /// Folders that every program shares. None can be given to a sandbox whole.
 const COMMON: [&str; 8] = ["/tmp", "/var/tmp", "/run", "/dev", "/etc", "/usr", "/proc", "/sys"];
@@ -86,4 +87,16 @@ pub(crate) fn too_wide(user: &User, path: &Path) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// The id of this workspace's latest run.
+pub fn latest_run(reader: &Reader) -> Result<String, Problem> {
+    let hint = "name a run; `scabbard runs` lists them";
+    let workspace = current_workspace().map_err(|problem| problem.hint(hint))?;
+    reader.latest(&workspace)?.ok_or_else(|| Problem::new(format!("there is no run in {workspace} yet")).hint(hint))
+}
+
+/// The workspace around the current folder, as the ledger names it.
+pub fn current_workspace() -> Result<String, Problem> {
+    Ok(Place::current(&User::current()?)?.workspace.to_string_lossy().into_owned())
 }

@@ -9,8 +9,8 @@ use scabbard_core::secret::{Placeholders, SecretKind, Swap};
 use scabbard_egress::{Broker, Place, Secret};
 
 use crate::config::{SecretSetting, Source};
-use crate::user::read_text;
-use crate::{User, outside};
+use crate::outside;
+use crate::user::{User, read_text};
 
 pub(crate) struct Secrets {
     pub placeholders: Placeholders,

@@ -4,12 +4,16 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
 use scabbard_core::text::without_bom;
 use scabbard_store::State;
+
+/// In MiB.
+/// Of another program's settings file, in MiB.
+pub(crate) const LARGEST_SETTINGS: u64 = 64;
 
 #[derive(Clone)]
 pub(crate) struct User {
@@ -135,6 +139,13 @@ pub(crate) fn read_exactly(path: &Path, limit: u64) -> io::Result<String> {
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     text.ok_or_else(|| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+}
+
+pub(crate) fn read_or_empty(path: &Path) -> Result<String, Problem> {
+    match read_exactly(path, LARGEST_SETTINGS) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(String::new()),
+        other => other.map_err(|error| Problem::io("read", path, error)),
+    }
 }
 
 #[cfg(test)]

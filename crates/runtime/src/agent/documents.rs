@@ -2,7 +2,6 @@
 //! project changed. Afterwards plain preferences go back to the user's file, settings that run code are dropped, and
 //! the rest stays with the project.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
@@ -15,13 +14,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::profile::SettingsFile;
-use crate::hooks::Wire;
+use super::wire::Wire;
 use crate::place::Place;
-use crate::user::read_exactly;
+use crate::user::{LARGEST_SETTINGS, read_or_empty};
 use crate::view::View;
 
-/// In MiB.
-const LARGEST: u64 = 64;
 /// How much of a key an agent keeps in order to know it again.
 const ENDING: usize = 20;
 
@@ -160,7 +157,7 @@ impl Document {
 
     /// Notes that the run begins with the copy of a run that is already going.
     pub(super) fn starts_as(&mut self, host: &Folder, copy: &Path) {
-        let text = host.read(copy, LARGEST << 20).unwrap_or_default();
+        let text = host.read(copy, LARGEST_SETTINGS << 20).unwrap_or_default();
         self.started = self.format.parse(&String::from_utf8_lossy(&text)).unwrap_or_default();
     }
 
@@ -171,7 +168,8 @@ impl Document {
         placeholders: &Placeholders,
         kept: &Path,
     ) -> Result<Option<String>, Problem> {
-        let text = inside.read(&self.inside, LARGEST << 20).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let text =
+            inside.read(&self.inside, LARGEST_SETTINGS << 20).ok().and_then(|bytes| String::from_utf8(bytes).ok());
         let Some(now) = text
             .and_then(|text| self.format.parse(&text).ok())
             .filter(|_| self.base.is_object() && self.started.is_object())
@@ -264,11 +262,4 @@ fn ending(key: &str) -> &str {
 
 fn read_kept(path: &Path) -> Kept {
     std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
-}
-
-pub(crate) fn read_or_empty(path: &Path) -> Result<String, Problem> {
-    match read_exactly(path, LARGEST) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(String::new()),
-        other => other.map_err(|error| Problem::io("read", path, error)),
-    }
 }

@@ -6,6 +6,7 @@ mod documents;
 mod profile;
 mod seed;
 mod tokens;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -19,13 +20,12 @@ use scabbard_sandbox::files::{Folder, trace};
 use scabbard_sandbox::{Content, Mount};
 
 use self::documents::Document;
-pub(crate) use self::documents::read_or_empty;
 pub(crate) use self::profile::Profile;
 pub(crate) use self::seed::Seed;
-use crate::User;
-use crate::hooks::Wire;
+use self::wire::Wire;
+pub(crate) use self::wire::hook_files;
 use crate::place::Place;
-use crate::supply::SkillFolder;
+use crate::user::User;
 use crate::view::View;
 
 /// An agent's part in one run.
@@ -55,6 +55,15 @@ struct Layout<'a> {
     words: Vec<(String, String)>,
     /// Each folder as the user has it, and the project's copy.
     folders: Vec<(PathBuf, PathBuf)>,
+}
+
+/// A folder from which an agent loads skills.
+pub(crate) struct SkillFolder {
+    /// Where the agent looks, and where that is kept if not there.
+    pub path: PathBuf,
+    pub copy: Option<PathBuf>,
+    /// Runs can change it, and are then held to the rules for memory.
+    pub is_the_projects: bool,
 }
 
 impl Profile {

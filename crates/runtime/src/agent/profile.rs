@@ -8,9 +8,8 @@ use scabbard_core::Problem;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::User;
-use crate::config::explain;
-use crate::user::read_text;
+use crate::toml_error::explain;
+use crate::user::{User, read_text};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/data/agents");
 const VERSION: u32 = 1;

@@ -11,8 +11,8 @@ use scabbard_egress::{TokenStore, Tokens};
 use scabbard_store::{State, replace_file};
 use serde_json::{Map, Value};
 
-use super::documents::read_or_empty;
 use super::profile::SignIn;
+use crate::user::read_or_empty;
 
 pub(super) struct TokenFile {
     path: PathBuf,

@@ -6,8 +6,8 @@ use scabbard_core::Problem;
 use scabbard_sandbox::files::trace;
 
 use super::{ServerSettings, Settings};
-use crate::User;
 use crate::place::{Place, too_wide};
+use crate::user::User;
 
 const SCRIPTS: [&str; 11] = ["py", "js", "mjs", "cjs", "ts", "mts", "sh", "rb", "php", "jar", "wasm"];
 /// The flags with which a launcher is told where a project's code is.

@@ -9,11 +9,10 @@ use scabbard_store::{State, replace_file};
 use serde_json::{Map, Value, json};
 
 use super::file::ConfigFile;
-use super::settings::LARGEST_FILE;
+use super::values::LARGEST_FILE;
 use super::{FILE_NAME, ServerSettings, Settings, trust};
-use crate::User;
 use crate::place::Place;
-use crate::user::read_exactly;
+use crate::user::{User, read_exactly};
 
 pub(crate) struct Editor {
     pub path: PathBuf,

@@ -8,14 +8,15 @@ use scabbard_core::Problem;
 use scabbard_core::plan::Plan;
 use scabbard_core::policy::APPROVER;
 
-use super::packs::CI;
-use crate::User;
+use crate::user::User;
 
 /// How two of the inputs in [`Flow::untrusted`] are named.
 pub(super) const TASK: &str = "the task";
 pub(super) const STDIN: &str = "standard input";
 const WAIT: Duration = Duration::from_secs(60);
 const LEVELS: [&str; 5] = ["operator", "collaborator", "consultant", "approver", "observer"];
+/// The pack that takes nothing from the workspace.
+pub(super) const CI: &str = "ci";
 
 #[derive(Clone, Default)]
 pub(crate) struct Flow {

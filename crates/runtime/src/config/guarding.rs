@@ -11,7 +11,7 @@ use scabbard_guard::Guard;
 use scabbard_model::{Address, Api};
 
 use super::flow::parse_command;
-use super::settings::variable_name;
+use super::values::variable_name;
 
 #[derive(Clone, Default)]
 pub(crate) struct Guarding {

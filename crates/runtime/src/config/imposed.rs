@@ -7,11 +7,12 @@ use scabbard_core::glob::path_matches;
 use scabbard_sandbox::files::trace;
 use scabbard_store::State;
 
+use super::Settings;
 use super::file::ConfigFile;
-use super::{Settings, packs};
-use crate::User;
+use super::flow::CI;
 use crate::organisation::{Organisation, Terms, imposed};
 use crate::place::Place;
+use crate::user::User;
 
 const NAME: &str = "the organisation's settings";
 
@@ -51,7 +52,7 @@ impl Settings {
         let (home, workspace) = (Path::new("/nonexistent"), Path::new("/nonexistent/workspace"));
         let user = User::at(home);
         let named = file.named_files(&user).map(|_| "a file of the machine's".into());
-        let is_ci = file.pack() == Some(packs::CI);
+        let is_ci = file.pack() == Some(CI);
         if let Some(first) = named.chain(file.widenings()).chain(is_ci.then(|| "the ci pack".into())).next() {
             let hint = "set only what a scabbard.toml may that is not trusted, and put rules among the pack's own";
             return Err(Problem::new(format!("a pack can only narrow, so it cannot have {first}"))

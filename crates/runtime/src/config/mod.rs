@@ -8,96 +8,46 @@ mod flow;
 mod fuzz;
 mod guarding;
 mod imposed;
+mod key;
+mod options;
 mod packs;
 mod plan_file;
 mod rules;
 mod server;
+mod setter;
 mod settings;
+mod terms;
 mod trust;
+mod values;
+mod versions;
 mod wasm;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
-use scabbard_recovery::Progress;
 use scabbard_sandbox::files::trace;
 
 pub(crate) use self::edit::Editor;
 use self::file::ConfigFile;
 pub(crate) use self::file::Scalar;
-pub use self::file::explain;
+use self::flow::CI;
 pub(crate) use self::flow::{Asking, parse_autonomy};
 pub(crate) use self::guarding::{DetectorSetting, Guarding};
+pub use self::options::Options;
 pub(crate) use self::plan_file::{parse_grant, read_plan};
 pub(crate) use self::server::{BUILT_IN, ServerSettings, is_launcher, read_manifest, recognise};
-use self::settings::{Key, Setter};
-pub(crate) use self::settings::{SecretSetting, Settings, Source, parse_secret, size as parse_size};
+use self::setter::Setter;
+pub(crate) use self::settings::{SecretSetting, Settings, Source};
 pub(crate) use self::trust::check_project;
 pub use self::trust::trust;
+pub(crate) use self::values::{parse_secret, size as parse_size};
+pub(crate) use self::versions::{Files, MANIFEST, idle_pins, in_package, pins_of};
 pub(crate) use self::wasm::WasmSettings;
-use crate::User;
 use crate::place::Place;
+use crate::user::User;
 
 const FILE_NAME: &str = "scabbard.toml";
-
-/// What `scabbard run` takes on its command line, in the same syntax.
-#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
-pub struct Options {
-    pub read: Vec<PathBuf>,
-    pub write: Vec<PathBuf>,
-    pub hide: Vec<String>,
-    pub allow: Vec<String>,
-    pub trust: Vec<String>,
-    pub allow_private: Vec<String>,
-    pub secret: Vec<String>,
-    pub resolve: Vec<String>,
-    pub forward: Vec<String>,
-    pub publish: Vec<String>,
-    pub env: Vec<String>,
-    pub timeout: Option<String>,
-    pub max_memory: Option<String>,
-    pub max_procs: Option<String>,
-    pub max_upload: Option<String>,
-    pub config: Option<PathBuf>,
-    pub policy: Vec<PathBuf>,
-    pub agent: Option<String>,
-    pub quiet: bool,
-    pub pack: Option<String>,
-    pub sandbox: Option<String>,
-    pub task: Option<String>,
-    pub plan: Option<PathBuf>,
-    pub grant: Vec<String>,
-    pub untrusted: Vec<PathBuf>,
-    pub autonomy: Option<String>,
-    pub observe: bool,
-    pub ask: Option<String>,
-    pub ask_timeout: Option<String>,
-    pub notify: Option<String>,
-    pub webhook: Option<String>,
-    pub fail_on_refusal: bool,
-    pub report: Option<PathBuf>,
-    pub no_undo: bool,
-    pub undo_max_size: Option<String>,
-    pub undo_max_file: Option<String>,
-    pub undo_skip: Vec<String>,
-    pub file_labels: bool,
-    pub guard: Vec<String>,
-    pub detector: Option<String>,
-    pub model: Option<String>,
-    pub model_url: Option<String>,
-    pub model_api: Option<String>,
-    /// The name of the variable that holds the key.
-    pub model_key: Option<String>,
-    pub model_timeout: Option<String>,
-    /// Has the model draft a plan for a command's run. It is shown the steps, and says whether the user confirms them.
-    #[serde(skip)]
-    pub draft_plan: Option<fn(&[String]) -> bool>,
-    /// Is told how far the first checkpoint has come.
-    #[serde(skip)]
-    pub progress: Option<Progress>,
-}
 
 impl Settings {
     /// Those of the user's own file alone.
@@ -126,7 +76,7 @@ impl Settings {
         }
         let named_file = named.as_deref().map(ConfigFile::read).transpose()?;
         let packs = [options.pack.as_deref(), named_file.as_ref().and_then(ConfigFile::pack)];
-        let is_ci = settings.flow.is_ci() || packs.contains(&Some(packs::CI));
+        let is_ci = settings.flow.is_ci() || packs.contains(&Some(CI));
         if present(&project) && is_ci {
             settings.fixed.push(project);
             settings
@@ -134,7 +84,7 @@ impl Settings {
                 .push(format!("the ci pack takes no settings from the checkout, so its {FILE_NAME} is left aside"));
         } else if present(&project) {
             let file = ConfigFile::read(&project)?;
-            if file.pack() == Some(packs::CI) {
+            if file.pack() == Some(CI) {
                 let problem =
                     Problem::new("the ci pack takes no settings from the checkout, so this file cannot choose it");
                 return Err(problem.within(FILE_NAME).hint("pass --pack ci in the job"));
@@ -158,7 +108,7 @@ impl Settings {
         }
         settings.quiet |= options.quiet;
         settings.impose(user, place, state)?;
-        crate::supply::add_versions(&mut settings, user, place, state)?;
+        versions::add_versions(&mut settings, user, place, state)?;
         settings.join_servers(place)?;
         settings.check_hidden()?;
         let own = place.workspace.join(FILE_NAME);
@@ -177,74 +127,6 @@ fn check_outside(path: &Path, place: &Place) -> Result<(), Problem> {
         return Err(problem.hint("write it outside in the job, or check it out from a branch that you control"));
     }
     Ok(())
-}
-
-impl Options {
-    /// Whether any of them is about more than one sandbox's view.
-    pub(crate) fn is_about_the_run(&self) -> bool {
-        self.config.is_some() || self.values().any(|(key, _)| !key.shapes_a_sandbox() && key != Key::Untrusted)
-    }
-
-    /// Those that are about one sandbox's view, as a command line gives them.
-    pub(crate) fn flags_of_a_sandbox(&self) -> Vec<std::ffi::OsString> {
-        let own = self.values().filter(|(key, _)| key.shapes_a_sandbox());
-        own.flat_map(|(key, value)| [format!("--{}", key.flag()).into(), value.into()]).collect()
-    }
-
-    fn values(&self) -> impl Iterator<Item = (Key, &Path)> {
-        let paths = [
-            (Key::Read, self.read.as_slice()),
-            (Key::Write, &self.write),
-            (Key::Policy, &self.policy),
-            (Key::Plan, self.plan.as_slice()),
-            (Key::Untrusted, &self.untrusted),
-            (Key::Report, self.report.as_slice()),
-        ];
-        let texts = [
-            (Key::Pack, self.pack.as_slice()),
-            (Key::Sandbox, self.sandbox.as_slice()),
-            (Key::Task, self.task.as_slice()),
-            (Key::Grant, &self.grant),
-            (Key::Autonomy, self.autonomy.as_slice()),
-            (Key::Ask, self.ask.as_slice()),
-            (Key::AskTimeout, self.ask_timeout.as_slice()),
-            (Key::Notify, self.notify.as_slice()),
-            (Key::Webhook, self.webhook.as_slice()),
-            (Key::Hide, &self.hide),
-            (Key::Allow, &self.allow),
-            (Key::Trust, &self.trust),
-            (Key::AllowPrivate, &self.allow_private),
-            (Key::Secret, &self.secret),
-            (Key::Resolve, &self.resolve),
-            (Key::Forward, &self.forward),
-            (Key::Publish, &self.publish),
-            (Key::Env, &self.env),
-            (Key::Timeout, self.timeout.as_slice()),
-            (Key::MaxMemory, self.max_memory.as_slice()),
-            (Key::MaxProcs, self.max_procs.as_slice()),
-            (Key::MaxUpload, self.max_upload.as_slice()),
-            (Key::Agent, self.agent.as_slice()),
-            (Key::UndoMaxSize, self.undo_max_size.as_slice()),
-            (Key::UndoMaxFile, self.undo_max_file.as_slice()),
-            (Key::UndoSkip, &self.undo_skip),
-            (Key::Guard, &self.guard),
-            (Key::Detector, self.detector.as_slice()),
-            (Key::Model, self.model.as_slice()),
-            (Key::ModelUrl, self.model_url.as_slice()),
-            (Key::ModelApi, self.model_api.as_slice()),
-            (Key::ModelKey, self.model_key.as_slice()),
-            (Key::ModelTimeout, self.model_timeout.as_slice()),
-        ];
-        let paths = paths.into_iter().flat_map(|(key, all)| all.iter().map(move |path| (key, path.as_path())));
-        let texts = texts.into_iter().flat_map(|(key, all)| all.iter().map(move |text| (key, Path::new(text))));
-        let switches = [
-            (Key::Observe, self.observe),
-            (Key::FailOnRefusal, self.fail_on_refusal),
-            (Key::NoUndo, self.no_undo),
-            (Key::FileLabels, self.file_labels),
-        ];
-        paths.chain(texts).chain(switches.into_iter().filter(|(_, on)| *on).map(|(key, _)| (key, Path::new(""))))
-    }
 }
 
 /// Writes a commented config file for the workspace, or for the user, and returns its path.

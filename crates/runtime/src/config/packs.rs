@@ -5,11 +5,9 @@ use scabbard_core::Problem;
 use scabbard_core::policy::Layer;
 
 use super::file::ConfigFile;
-use super::settings::Setter;
+use super::setter::Setter;
 
 static PACKS: Dir = include_dir!("$CARGO_MANIFEST_DIR/data/packs");
-/// The pack that takes nothing from the workspace.
-pub(super) const CI: &str = "ci";
 
 pub(super) fn apply(name: &str, setter: &mut Setter) -> Result<(), Problem> {
     let text = |ending| PACKS.get_file(format!("{name}.{ending}")).and_then(|file| file.contents_utf8());

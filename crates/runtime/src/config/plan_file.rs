@@ -10,10 +10,10 @@ use scabbard_core::plan::Step;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::explain;
-use super::settings::LARGEST_FILE;
-use crate::offers::Origin;
+use super::values::LARGEST_FILE;
+use crate::origin::Origin;
 use crate::place::Place;
+use crate::toml_error::explain;
 use crate::user::read_text;
 
 const VERSION: u32 = 1;

@@ -11,14 +11,14 @@ use scabbard_core::tool::Manifest;
 use scabbard_mcp::{OAuth, OWN_SERVER};
 use scabbard_sandbox::files::trace;
 
+use super::Settings;
 use super::code::{LAUNCHERS, package_of};
-use super::settings::{Key, Setter};
+use super::key::Key;
+use super::setter::Setter;
+use super::versions::Supplied;
 use super::wasm::{WasmSettings, is_wasm};
-use super::{Options, Settings};
-use crate::User;
 use crate::place::Place;
-use crate::supply::Supplied;
-use crate::user::read_text;
+use crate::user::{User, read_text};
 
 static SHIPPED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../manifests/servers");
 /// What comes before the name of a manifest that ships with Scabbard.
@@ -87,39 +87,6 @@ impl ServerSettings {
             wasm: None,
             supply: Supplied::default(),
         })
-    }
-
-    /// The one that the command line gives. It gets what the flags name, and nothing from a config file.
-    pub(crate) fn of_flags(
-        options: &Options,
-        manifest: Option<&str>,
-        command: &[String],
-        user: &User,
-        place: &Place,
-    ) -> Result<Self, Problem> {
-        let mut this = Self::named("server")?;
-        this.command = command.into();
-        manifest
-            .map(|name| this.set_manifest(name, &place.folder, user).map_err(|problem| problem.within("--manifest")))
-            .transpose()?;
-        if manifest.is_none() {
-            let mut words = command.iter().filter(|word| !word.starts_with('-')).map(|word| package_of(word));
-            let program = words.next().unwrap_or_default();
-            let runs_another = LAUNCHERS.contains(&program)
-                || ["python", "node", "sh", "bash"].iter().any(|own| program.starts_with(own));
-            let named =
-                Path::new(words.find(|word| runs_another && !["run", "dlx", "exec"].contains(word)).unwrap_or(program));
-            this.manifest = Manifest::bare(&named.file_stem().unwrap_or_default().to_string_lossy());
-            this.identity = command.join("\0");
-        }
-        this.name = Self::plain_name(&this.manifest.server.name);
-        this.sandbox.server = Some(this.name.clone());
-        let mut setter = Setter { settings: &mut this.sandbox, user, place, base: &place.folder, trusted: true };
-        for (key, value) in options.values().filter(|(key, _)| key.shapes_a_sandbox()) {
-            setter.set(key, value).map_err(|problem| problem.within(format!("--{}", key.flag())))?;
-        }
-        this.settle(Some(place.folder.clone()), false, &place.folder, user, place)?;
-        Ok(this)
     }
 
     /// A name that can go before a tool's, with `__` between them.

@@ -9,11 +9,10 @@ use scabbard_core::policy::Policy;
 use scabbard_store::{State, replace_file};
 
 use super::file::ConfigFile;
-use super::settings::LARGEST_FILE;
+use super::values::LARGEST_FILE;
 use super::{FILE_NAME, Settings};
-use crate::User;
 use crate::place::Place;
-use crate::user::read_text;
+use crate::user::{User, read_text};
 
 /// Pins the workspace's config file, and the policies, plan, manifests and servers that it names, as they are now. Returns what that widens.
 pub fn trust() -> Result<Vec<String>, Problem> {

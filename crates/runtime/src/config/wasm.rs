@@ -7,8 +7,8 @@ use scabbard_sandbox::files::trace;
 use scabbard_wasm::Limits;
 
 use super::ServerSettings;
-use crate::User;
 use crate::place::Place;
+use crate::user::User;
 
 #[derive(Clone)]
 pub(crate) struct WasmSettings {

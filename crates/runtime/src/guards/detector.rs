@@ -15,8 +15,9 @@ use serde::Deserialize;
 
 use super::web::Line;
 use crate::config::{DetectorSetting, Settings};
+use crate::outside;
 use crate::place::Place;
-use crate::{User, outside};
+use crate::user::User;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LARGEST_REPLY: usize = 1 << 20;

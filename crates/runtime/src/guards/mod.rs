@@ -19,9 +19,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) use self::model::of as model_of;
-use crate::config::Settings;
+use crate::config::{Options, Settings};
 use crate::place::Place;
-use crate::{Options, User};
+use crate::user::User;
 
 #[derive(Clone)]
 pub(crate) struct Guards {

@@ -6,8 +6,8 @@ use scabbard_core::Problem;
 use scabbard_model::{Api, Model, PATIENCE};
 
 use super::web::Line;
-use crate::User;
 use crate::config::Settings;
+use crate::user::User;
 
 pub(crate) fn of(settings: &Settings, user: &User) -> Result<Option<Model>, Problem> {
     let own = &settings.guarding;

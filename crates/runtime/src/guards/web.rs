@@ -12,8 +12,8 @@ use scabbard_core::host::{Endpoint, HostPattern};
 use scabbard_egress::Client;
 use scabbard_model::{Address, Body, Web};
 
-use crate::User;
 use crate::config::Settings;
+use crate::user::User;
 
 pub(super) struct Line {
     endpoint: Endpoint,

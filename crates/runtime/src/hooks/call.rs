@@ -10,7 +10,8 @@ use scabbard_hooks::{Client, LARGEST, Moment};
 use super::door::Door;
 use super::supervisor::Visit;
 use super::{Answer, PULSE};
-use crate::{User, frames, nest};
+use crate::user::User;
+use crate::{frames, nest};
 
 /// How long a supervisor may go without a word. A first checkpoint can take that long, and later calls then pass.
 const SILENCE: Duration = Duration::from_secs(9 * PULSE.as_secs());

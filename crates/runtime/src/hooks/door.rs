@@ -14,8 +14,9 @@ use scabbard_sandbox::files::SocketFolder;
 use scabbard_sandbox::probe;
 use scabbard_sandbox::process::Process;
 
-use super::SUPERVISOR_ARGUMENT;
-use crate::User;
+use crate::user::User;
+
+pub(crate) const SUPERVISOR_ARGUMENT: &str = "__supervisor";
 
 pub(super) struct Door {
     pub client: &'static Client,

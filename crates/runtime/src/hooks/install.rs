@@ -8,8 +8,9 @@ use scabbard_hooks::{Client, Hookup, Spot};
 use scabbard_store::replace_file;
 use serde_json::{Map, Value, json};
 
-use crate::agent::read_or_empty;
-use crate::{User, nest};
+use crate::agent::hook_files;
+use crate::nest;
+use crate::user::{User, read_or_empty};
 
 const WEAKER: &str =
     "hooks alone are much weaker than `scabbard run`: what a script does is not seen, and nothing is contained";
@@ -54,11 +55,7 @@ pub fn revert_hooks(client: &str) -> Result<Vec<String>, Problem> {
 
 pub(super) fn is_installed(client: &'static Client, user: &User) -> bool {
     let mark = Hookup { client, program: "", nonce: None }.mark();
-    files(client, user).iter().any(|path| read_or_empty(path).is_ok_and(|text| text.contains(&mark)))
-}
-
-pub(super) fn files(client: &Client, user: &User) -> Vec<PathBuf> {
-    client.wiring.install.iter().filter_map(|spot| user.expand(&spot.file)).collect()
+    hook_files(client, user).iter().any(|path| read_or_empty(path).is_ok_and(|text| text.contains(&mark)))
 }
 
 /// Every file is read and checked before any is written.

@@ -8,7 +8,6 @@ mod door;
 mod install;
 mod site;
 mod supervisor;
-mod wire;
 
 use std::io;
 use std::sync::Arc;
@@ -21,10 +20,10 @@ use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
 pub use self::call::{Hooked, hook};
+pub(crate) use self::door::SUPERVISOR_ARGUMENT;
 pub use self::install::{install_hooks, revert_hooks};
 pub(crate) use self::site::Site;
-pub(crate) use self::supervisor::{SUPERVISOR_ARGUMENT, join, supervise};
-pub(crate) use self::wire::Wire;
+pub(crate) use self::supervisor::{join, supervise};
 use crate::frames::{receive_bytes, send};
 
 /// How often a supervisor says that it is still at work on a report, as while a person is asked.

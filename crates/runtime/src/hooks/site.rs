@@ -13,7 +13,7 @@ use scabbard_sandbox::files::trace;
 use scabbard_sandbox::workspace::runs_later;
 use serde_json::{Map, Value};
 
-use crate::run::Keeper;
+use crate::keeper::Keeper;
 
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 

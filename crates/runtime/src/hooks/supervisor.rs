@@ -26,15 +26,16 @@ use tokio::sync::mpsc;
 use super::door::Door;
 use super::install::is_installed;
 use super::{Answer, Site, hear};
-use crate::agent::{OwnPaths, Profile};
-use crate::config::Settings;
+use crate::agent::{OwnPaths, Profile, hook_files};
+use crate::config::{Options, Settings};
+use crate::course::{Alone, Parts, Unconfined};
 use crate::frames::{self, receive, send};
 use crate::place::Place;
-use crate::run::{Alone, Parts, Unconfined};
+use crate::summary::Summary;
 use crate::tools::{Serving, Toolbox, settings_for};
-use crate::{Options, Summary, User, nest, view};
+use crate::user::User;
+use crate::{nest, view};
 
-pub(crate) const SUPERVISOR_ARGUMENT: &str = "__supervisor";
 const LARGEST_VISIT: u32 = 4 << 20;
 /// For hooks that are waiting when the run ends, or fails to begin.
 const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -165,14 +166,9 @@ fn run(
     let (process, apart) = (door.process.hold().map_err(failed)?, folders.iter().filter(is_apart).cloned().collect());
     let agent = Some(Unconfined { name: name.clone(), process, folders: apart });
     let own = [state.root().into(), place.workspace.join("scabbard.toml")].into_iter().chain(std::env::current_exe());
-    let guarded = [
-        files,
-        settings.fixed.clone(),
-        view::startup_files(user),
-        own.collect(),
-        super::install::files(door.client, user),
-    ]
-    .concat();
+    let guarded =
+        [files, settings.fixed.clone(), view::startup_files(user), own.collect(), hook_files(door.client, user)]
+            .concat();
 
     let (line, asking) = (format!("{name} (hooks, no sandbox)"), settings.flow.asking_elsewhere(false));
     let alone = Alone { settings: &settings, user, place: &place, state: &state, line, asking, agent };

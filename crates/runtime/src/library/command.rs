@@ -15,8 +15,8 @@ use tokio::net::unix::pipe;
 
 use super::host::LARGEST_TEXT;
 use super::line::Way;
+use crate::launch::Commands;
 use crate::nest;
-use crate::run::Commands;
 
 /// How a command went.
 #[derive(Debug, Clone, Default)]

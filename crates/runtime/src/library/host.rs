@@ -18,7 +18,7 @@ use super::screen::Screen;
 use super::tool::Contracts;
 use super::{Asks, Error, Tool};
 use crate::config::parse_grant;
-use crate::run::Launches;
+use crate::launch::Launches;
 use crate::tools::Toolbox;
 
 /// In MiB.

@@ -8,8 +8,7 @@ use scabbard_core::Problem;
 use super::Error;
 use super::exchange::Exchange;
 use super::host::Host;
-use super::lobby::LARGEST_MESSAGE;
-use super::order::{Order, Reply};
+use super::order::{LARGEST_MESSAGE, Order, Reply};
 use crate::{frames, nest};
 
 #[derive(Clone)]

@@ -12,12 +12,10 @@ use tokio::sync::Semaphore;
 use super::Error;
 use super::exchange::Exchange;
 use super::host::Host;
-use super::order::{Order, Reply};
+use super::order::{LARGEST_MESSAGE, Order, Reply};
 use crate::frames::{receive_bytes, send};
 use crate::tools::Toolbox;
 
-/// A text of the largest size, with room for its escapes.
-pub(super) const LARGEST_MESSAGE: u32 = 128 << 20;
 const USUAL_MESSAGE: u32 = 1 << 20;
 
 pub(crate) struct Lobby {

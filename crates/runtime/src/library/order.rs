@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Asks, Refused, Tool};
 
+/// A text of the largest size, with room for its escapes.
+pub(super) const LARGEST_MESSAGE: u32 = 128 << 20;
+
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     /// The arguments are JSON, or why they cannot be. The call lasts until [`Self::Returned`] on the same line.

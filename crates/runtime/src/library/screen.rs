@@ -10,10 +10,10 @@ use super::line::{Way, odd};
 use super::links::Links;
 use super::order::{Order, Reply};
 use super::{Detector, Error};
-use crate::User;
 use crate::config::Settings;
 use crate::guards::{Guards, Stopped};
 use crate::place::Place;
+use crate::user::User;
 
 pub(super) struct Screen {
     guards: Guards,

@@ -16,10 +16,14 @@ use super::line::{PlainLine, Way, odd};
 use super::order::{Branch, Order, Reply};
 use super::screen::Screen;
 use super::{Approver, Detector, Error, Shared};
-use crate::config::{Asking, ServerSettings, Settings, read_manifest};
+use crate::blueprint::command_line;
+use crate::config::{Asking, Options, ServerSettings, Settings, read_manifest};
+use crate::course::{Alone, GRACE, Parts};
+use crate::launch::Commands;
+use crate::nest;
 use crate::place::Place;
-use crate::run::{Alone, Commands, GRACE, Parts, command_line};
-use crate::{Options, Summary, User, nest};
+use crate::summary::Summary;
+use crate::user::User;
 
 /// The process that has runs of its own going, and how many.
 static GOING: Mutex<(u32, usize)> = Mutex::new((0, 0));
@@ -116,7 +120,8 @@ impl Setup {
             return Err(Life::Own(close, thread).end(0).err().unwrap_or_else(super::has_ended));
         };
         let answering = self.approver.map(|approver| Answering::new(approver, &host.monitor));
-        let sandboxes = Sandboxes::Own(Some(commands).filter(|_| self.program.is_some() || crate::has_helper()));
+        let sandboxes =
+            Sandboxes::Own(Some(commands).filter(|_| self.program.is_some() || crate::launch::has_helper()));
         let shared = Shared { answering, screen, sandboxes, may_pause, task, notice }.into();
         Ok(Started { id: host.monitor.run().into(), way: Way::Own(host), life: Life::Own(close, thread), shared })
     }

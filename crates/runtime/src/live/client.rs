@@ -19,7 +19,7 @@ use crate::frames;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Sockets {
+pub(crate) struct Sockets {
     folder: SocketFolder,
     state: State,
     /// Who gives the orders, if it is not the user.
@@ -35,14 +35,14 @@ pub(super) struct Call {
 }
 
 impl Sockets {
-    pub(super) fn open(state: &State, by: Option<String>) -> Result<Self, Problem> {
+    pub(crate) fn open(state: &State, by: Option<String>) -> Result<Self, Problem> {
         let folder = state.live()?;
         SocketFolder::open(&folder)
             .map(|folder| Self { folder, state: state.clone(), by })
             .map_err(|error| Problem::io("open", &folder, error))
     }
 
-    pub(super) fn path(&self, run: &str) -> PathBuf {
+    pub(crate) fn path(&self, run: &str) -> PathBuf {
         self.folder.path(run)
     }
 

@@ -12,9 +12,10 @@ use scabbard_store::{Reader, Remembered, RunState, State};
 
 use super::client::{Call, Sockets};
 use super::{Additions, Order, Status};
-use crate::config::{SecretSetting, Settings, Source, parse_grant, parse_secret, read_plan};
+use crate::config::{Options, SecretSetting, Settings, Source, parse_grant, parse_secret, read_plan};
 use crate::place::Place;
-use crate::{Options, User, nest, secrets};
+use crate::user::User;
+use crate::{nest, secrets};
 
 /// The runs of this user that are going.
 pub struct Live {

@@ -3,17 +3,16 @@
 
 mod client;
 mod commands;
-mod server;
 
 use scabbard_core::plan::Step;
 use scabbard_monitor::{Answer, Ask, Grant};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::client::Sockets;
 pub use self::commands::{Live, Widening};
-pub(crate) use self::server::{Controls, Gates, Server};
 
 #[derive(Clone, Serialize, Deserialize)]
-enum Order {
+pub(crate) enum Order {
     /// The answer is a [`Status`], and to the others a list of lines for the person.
     Status,
     Answer(String, Answer),
@@ -38,21 +37,21 @@ enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Status {
-    workspace: String,
+pub(crate) struct Status {
+    pub workspace: String,
     /// The outermost first, each with its plan.
-    runs: Vec<(String, Vec<Step>)>,
-    asks: Vec<Ask>,
-    grants: Vec<Grant>,
+    pub runs: Vec<(String, Vec<Step>)>,
+    pub asks: Vec<Ask>,
+    pub grants: Vec<Grant>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Additions {
-    run: String,
+pub(crate) struct Additions {
+    pub run: String,
     /// Each with whether it may resolve to a private address.
-    hosts: Vec<(String, bool)>,
-    ports: Vec<u16>,
+    pub hosts: Vec<(String, bool)>,
+    pub ports: Vec<u16>,
     /// The name, the hosts and the value.
-    secrets: Vec<(String, Vec<String>, String)>,
-    steps: Vec<Step>,
+    pub secrets: Vec<(String, Vec<String>, String)>,
+    pub steps: Vec<Step>,
 }

@@ -1,107 +1,21 @@
-//! What `scabbard` does inside a sandbox.
+//! The sandbox's end of the ask socket.
 
-use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::sync::Arc;
+use std::thread;
 
 use scabbard_core::Problem;
-use scabbard_core::host::{Endpoint, Host, HostPattern};
-use scabbard_core::pattern::Pattern;
+use scabbard_core::host::Endpoint;
 use scabbard_core::plan::Plan;
-use scabbard_core::policy::Policy;
-use scabbard_core::secret::Placeholders;
 use scabbard_recovery::memory::{Recalled, Remembering};
-use scabbard_sandbox::workspace::matching;
-use scabbard_sandbox::{ASK_SOCKET, Content, Mount, Sandbox, Stopper};
-use scabbard_store::State;
+use scabbard_sandbox::ASK_SOCKET;
 use serde::de::DeserializeOwned;
 
-use super::{Admission, End, GIVEN, Message, Nest, Order, TOKEN, Wish, from_inside, give_token};
-use crate::config::Settings;
-use crate::place::Place;
-use crate::run::{Blueprint, FAILED, GRACE, Network, Summary, command_line};
-use crate::{Options, User, frames};
-
-/// Runs `arguments` as a sub-agent of the enclosing run, or with `server`, which has its settings, as a tool server.
-pub(crate) fn run(
-    options: &Options,
-    arguments: Vec<OsString>,
-    server: Option<Settings>,
-    notice: &dyn Fn(&str),
-) -> Result<Summary, Problem> {
-    if !Path::new(ASK_SOCKET).exists() {
-        let problem = Problem::new("a sandbox without namespaces cannot hold another");
-        return Err(
-            problem.hint("run the command by itself; `scabbard doctor`, outside, prints how to allow namespaces")
-        );
-    }
-    if scabbard_sandbox::probe::identity().0 == 0 {
-        let problem = Problem::new("the kernel allows no sandbox within one that root started");
-        return Err(problem.hint("start the outermost run as an ordinary user"));
-    }
-    let mut sandbox = Sandbox::prepare()?;
-    let user = User::current()?;
-    let folder = tempfile::tempdir().map_err(|error| Problem::io("write", &std::env::temp_dir(), error))?;
-    let (place, state) = (Place::current(&user)?, State::open(folder.path())?);
-    let mut settings = server.map_or_else(|| Settings::load(options, &user, &place, &state), Ok)?;
-    // No trust is pinned in here, and none could widen a nested run.
-    settings.notices = left_aside(&settings).into_iter().collect();
-    Policy::new(&settings.policies)?;
-    let mut blueprint =
-        Blueprint::draft(&mut settings, &arguments, (&user, &place, &state), None, Some(Placeholders::unchanged()))?;
-    let nest = describe(&settings, &arguments, blueprint.agent_name());
-    let (session, admission) = ask::<Admission>(&user, Wish::Nest(nest.into()))?;
-
-    blueprint.view.add_git(&blueprint.logins, None);
-    blueprint.view.add_authority("");
-    blueprint.complete_view(&place);
-    if settings.server.is_none() {
-        crate::supply::show_nested_skills(&mut blueprint, &place, &state);
-    }
-    let shared = [blueprint.view.writable.as_slice(), &blueprint.readable].concat();
-    let mut hidden = matching(&shared, &settings.hide).map_err(broken)?;
-    hidden.extend(admission.unmasked.into_iter().filter(|path| !shared.contains(path)));
-    blueprint.view.mounts.extend(hidden.into_iter().map(|path| Mount::cover(path, Content::Nothing)));
-    blueprint.view.mounts.push(Mount::show(ASK_SOCKET.as_ref(), false));
-    let program = arguments.first().map(|program| program.to_string_lossy().into_owned()).unwrap_or_default();
-    let (mounts, mut command) = blueprint.finish(&mut settings, arguments, &place)?;
-    sandbox.build(mounts)?;
-    give_token(&admission.token, &sandbox.built()?.0, &mut command)?;
-    settings.notices.iter().filter(|_| !settings.quiet).for_each(|text| notice(text));
-
-    let (stopper, orders) = (Stopper::new(sandbox.control()), session.try_clone().map_err(broken)?);
-    let killer = stopper.clone();
-    let obey = move || loop {
-        match frames::read(&orders) {
-            Ok(Order::Stop(reason)) => killer.kill(reason),
-            Ok(Order::Ended(refused)) => return Ok(refused),
-            Err(error) => return Err(broken(error)).inspect_err(|_| killer.stop("the enclosing run is gone".into())),
-        }
-    };
-    let obeying = std::thread::Builder::new().spawn(obey).map_err(broken)?;
-    let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(broken)?;
-    let ending = tasks.block_on(async {
-        let token = Arc::<str>::from(admission.token);
-        let network = Box::new(Network { control: sandbox.control(), is_a_servers: settings.server.is_some() });
-        scabbard_egress::relay(settings.listing.clone(), &settings.publish, network, move |to| {
-            connect(Arc::clone(&token), to)
-        })?;
-        sandbox.run(command, &stopper, |text| notice(&text)).await
-    });
-    tasks.shutdown_background();
-    let failed = |problem| Summary { status: FAILED, ending: Some(problem), ..Summary::default() };
-    let mut summary = ending.map_or_else(failed, |ending| Summary::of(ending, &program));
-    let fail_on_refusal = settings.flow.fail_on_refusal;
-    frames::write(&session, &End { status: summary.status, reason: summary.reason(), fail_on_refusal })
-        .map_err(broken)?;
-    summary.refusals.total = obeying.join().unwrap_or(Ok(0))?;
-    if fail_on_refusal {
-        summary.fail_if_refused();
-    }
-    Ok(Summary { run: admission.run, quiet: settings.quiet, ..summary })
-}
+use super::{GIVEN, Message, TOKEN, Wish, from_inside};
+use crate::frames;
+use crate::user::User;
 
 /// The lines of the run's plan. With `next`, that is proposed in its place, and the lines are the difference.
 pub(crate) fn plan(next: Option<Plan>) -> Result<Result<Vec<String>, Problem>, Problem> {
@@ -128,45 +42,7 @@ pub(crate) fn open_program(token: &str) -> Result<UnixStream, Problem> {
     frames::write(&stream, &Message { token: token.into(), wish: Wish::Program }).map(|()| stream).map_err(broken)
 }
 
-fn describe(settings: &Settings, arguments: &[OsString], agent: Option<String>) -> Nest {
-    let (listing, flow) = (&settings.listing, &settings.flow);
-    let ports = listing.forward.iter().map(|port| HostPattern::from(Endpoint { host: Host::localhost(), port: *port }));
-    let listed = listing.allow.iter().chain(&listing.trust).cloned().chain(ports).map(Pattern::all);
-    let tools = flow.plan.0.iter().flat_map(|step| &step.effects).filter_map(Pattern::scope);
-    let patterns = listed
-        .chain(listing.registries.iter().cloned().map(Pattern::reads))
-        .chain(tools)
-        .map(|pattern| pattern.to_string());
-    Nest {
-        command: command_line(arguments).chars().take(8192).collect(),
-        task: flow.task.clone(),
-        rules: settings.policies.iter().map(|layer| layer.text.clone()).collect(),
-        plan: flow.plan.clone(),
-        scope: patterns.chain(listing.model.iter().map(|route| format!("* {}{}", route.hosts, route.path))).collect(),
-        secrets: settings.secrets.keys().cloned().collect(),
-        untrusted: !flow.untrusted.is_empty(),
-        autonomy: flow.autonomy,
-        lifetime: settings.limits.time.map(|time| time + GRACE),
-        max_upload: settings.max_upload,
-        agent,
-    }
-}
-
-fn left_aside(settings: &Settings) -> Option<String> {
-    let flow = &settings.flow;
-    let given = [
-        ("--observe", flow.observe),
-        ("--ask", flow.ask.is_some() || flow.ask_timeout.is_some()),
-        ("--notify", flow.notify.is_some()),
-        ("--webhook", flow.webhook.is_some()),
-        ("--report", flow.report.is_some()),
-        ("--resolve", !settings.resolve.is_empty()),
-    ];
-    let flags: Vec<_> = given.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag)).collect();
-    (!flags.is_empty()).then(|| format!("only the outermost run can set {}", flags.join(", ")))
-}
-
-pub(super) fn ask<T: DeserializeOwned>(user: &User, wish: Wish) -> Result<(UnixStream, T), Problem> {
+pub(crate) fn ask<T: DeserializeOwned>(user: &User, wish: Wish) -> Result<(UnixStream, T), Problem> {
     let stream = open(user, wish)?;
     let answer = frames::read::<Result<T, Problem>>(&stream).map_err(broken)??;
     Ok((stream, answer))
@@ -180,14 +56,14 @@ fn given_token() -> String {
     from_inside(GIVEN).and_then(|given| std::fs::read_to_string(given.join(TOKEN)).ok()).unwrap_or_default()
 }
 
-pub(super) fn open(user: &User, wish: Wish) -> Result<UnixStream, Problem> {
+pub(crate) fn open(user: &User, wish: Wish) -> Result<UnixStream, Problem> {
     let stream = UnixStream::connect(ASK_SOCKET).map_err(broken)?;
     // If the message is too long, the answer says so.
     let _ = frames::write(&stream, &Message { token: token(user), wish });
     Ok(stream)
 }
 
-async fn connect(token: Arc<str>, endpoint: Endpoint) -> io::Result<tokio::net::UnixStream> {
+pub(crate) async fn connect(token: Arc<str>, endpoint: Endpoint) -> io::Result<tokio::net::UnixStream> {
     let mut stream = tokio::net::UnixStream::connect(ASK_SOCKET).await?;
     let wish = Wish::Connect(endpoint.host.to_string(), endpoint.port);
     frames::send(&mut stream, &Message { token: token.to_string(), wish }).await.map(|()| stream)
@@ -196,4 +72,20 @@ async fn connect(token: Arc<str>, endpoint: Endpoint) -> io::Result<tokio::net::
 pub(crate) fn broken(error: io::Error) -> Problem {
     Problem::new(format!("cannot talk to the enclosing run: {error}"))
         .hint("another sandbox in between may forbid its socket")
+}
+
+/// Until the gateway closes its end.
+pub(crate) fn carry(input: impl Read + Send + 'static, output: impl io::Write, stream: UnixStream) -> io::Result<()> {
+    let upward = stream.try_clone()?;
+    thread::Builder::new().spawn(move || copy(input, &upward).and(upward.shutdown(Shutdown::Write)))?;
+    copy(&stream, output)
+}
+
+/// `io::copy` would splice, which holds a pipe's lock while it waits.
+fn copy(mut from: impl Read, mut to: impl io::Write) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    while let count @ 1.. = from.read(&mut buffer)? {
+        to.write_all(buffer.get(..count).unwrap_or_default()).and_then(|()| to.flush())?;
+    }
+    Ok(())
 }

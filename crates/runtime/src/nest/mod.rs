@@ -1,11 +1,6 @@
-//! Runs within a run, and all else that a sandbox can ask of its supervisor. Nothing here can answer an ask.
-//!
-//! A nested `scabbard run` builds its sandbox itself, out of what it can see, so its files can only be fewer. It has no
-//! way out: it hands each connection to the supervisor, with the token that it was given.
+//! All that a sandbox can ask of its supervisor, such as to start a run within the run. Nothing here can answer an ask.
 
 mod client;
-mod server;
-mod tools;
 
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -19,24 +14,23 @@ use scabbard_sandbox::files::Folder;
 use scabbard_sandbox::{ASK_SOCKET, Command};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::client::{broken, open_hook, open_program, plan, recall, remember, run, token};
-pub(crate) use self::server::Desk;
-pub(crate) use self::tools::{carry, join};
-use crate::tools::Choice;
+pub(crate) use self::client::{
+    ask, broken, carry, connect, open, open_hook, open_program, plan, recall, remember, token,
+};
 
 /// The folder inside for what the run is given while it is going: a file for each placeholder, and its token.
 pub(crate) const GIVEN: &str = "/run/scabbard/secrets";
 pub(crate) const TOKEN: &str = "SCABBARD_TOKEN";
-const LARGEST_MESSAGE: u32 = 512 << 10;
+pub(crate) const LARGEST_MESSAGE: u32 = 512 << 10;
 
 #[derive(Serialize, Deserialize)]
-struct Message {
-    token: String,
-    wish: Wish,
+pub(crate) struct Message {
+    pub token: String,
+    pub wish: Wish,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Wish {
+pub(crate) enum Wish {
     /// The answer is [`Admission`]. The run lasts as long as the connection, on which it says its [`End`].
     Nest(Box<Nest>),
     /// The rest of the stream is a connection to this host and port.
@@ -60,40 +54,58 @@ enum Wish {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Nest {
-    command: String,
-    agent: Option<String>,
-    task: Option<String>,
+pub(crate) struct Nest {
+    pub command: String,
+    pub agent: Option<String>,
+    pub task: Option<String>,
     /// The text of each policy.
-    rules: Vec<String>,
-    plan: Plan,
+    pub rules: Vec<String>,
+    pub plan: Plan,
     /// Patterns for all that it may reach.
-    scope: Vec<String>,
-    secrets: Vec<String>,
-    untrusted: bool,
-    autonomy: Option<u8>,
-    lifetime: Option<Duration>,
-    max_upload: Option<u64>,
+    pub scope: Vec<String>,
+    pub secrets: Vec<String>,
+    pub untrusted: bool,
+    pub autonomy: Option<u8>,
+    pub lifetime: Option<Duration>,
+    pub max_upload: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Admission {
-    run: String,
-    token: String,
+pub(crate) struct Admission {
+    pub run: String,
+    pub token: String,
     /// The secret files that the outermost run was shown as they are.
-    unmasked: Vec<PathBuf>,
+    pub unmasked: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct End {
-    status: u8,
-    reason: Option<String>,
-    fail_on_refusal: bool,
+pub(crate) struct End {
+    pub status: u8,
+    pub reason: Option<String>,
+    pub fail_on_refusal: bool,
+}
+
+/// The servers that one client wants.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Choice {
+    pub client: Option<String>,
+    pub servers: Vec<String>,
+    pub guest: Option<Guest>,
+    pub untrusted: bool,
+}
+
+/// A server that a client inside the sandbox names. It starts in there, and so has no more rights than the run.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Guest {
+    pub name: String,
+    pub identity: String,
+    pub manifest: Option<String>,
+    pub ticket: String,
 }
 
 /// What the supervisor tells a nested run.
 #[derive(Serialize, Deserialize)]
-enum Order {
+pub(crate) enum Order {
     /// For this reason.
     Stop(String),
     /// The run's end is recorded, with this many refusals.

@@ -3,5 +3,4 @@
 mod forge;
 mod ports;
 
-pub(crate) use self::forge::Origin;
 pub(crate) use self::ports::named_ports;

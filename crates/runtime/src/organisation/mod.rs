@@ -87,18 +87,19 @@ impl Organisation {
         }
     }
 
-    /// Takes a newer pack. After a failure the old one stays.
-    pub fn accept(&mut self, pack: SignedPack) -> Result<(), Problem> {
+    /// The same membership with a newer pack, whose terms are still to be checked.
+    pub(crate) fn with_newer(&self, pack: SignedPack) -> Result<Self, Problem> {
         let next = Self::check(&self.state, Membership { pack, ..self.membership.clone() })?;
         let (old, new) = (self.pack.version, next.pack.version);
         if new <= old {
             let problem = Problem::new(format!("the server's pack has version {new}, and this machine has had {old}"));
             return Err(problem.hint(format!("have an admin publish the policy with a version above {old}")));
         }
-        next.pack.terms.check()?;
-        write(&self.state, MEMBERSHIP, &next.membership)?;
-        *self = next;
-        Ok(())
+        Ok(next)
+    }
+
+    pub(crate) fn save(&self) -> Result<(), Problem> {
+        write(&self.state, MEMBERSHIP, &self.membership)
     }
 
     pub fn contact(&self) -> Contact {

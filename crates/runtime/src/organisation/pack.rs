@@ -5,12 +5,8 @@ use std::time::Duration;
 
 use scabbard_core::Problem;
 use scabbard_core::plan::parse_duration;
-use scabbard_core::policy::{Layer, ORGANISATION, Policy};
-use scabbard_core::text::without_bom;
 use scabbard_store::{Key, PublicKey};
 use serde::{Deserialize, Serialize};
-
-use crate::config::Settings;
 
 const PURPOSE: &str = "pack";
 const FORMAT: u32 = 1;
@@ -90,27 +86,8 @@ impl SignedPack {
 }
 
 impl Terms {
-    /// Finds every mistake in the rules and settings. It also takes out what an editor adds unseen.
-    pub fn cleaned(mut self) -> Result<Self, Problem> {
-        let texts = [&mut self.rules, &mut self.settings].into_iter().chain(self.playbooks.values_mut());
-        texts.for_each(|text| *text = without_bom(text).replace("\r\n", "\n"));
-        self.check().map(|()| self)
-    }
-
     pub fn silence(&self) -> Duration {
         parse_duration(&self.max_silence).unwrap_or_default()
-    }
-
-    pub(super) fn check(&self) -> Result<(), Problem> {
-        parse_duration(&self.max_silence).map_err(|problem| problem.within("max_silence"))?;
-        self.alone().map(drop)
-    }
-
-    /// The policy and the settings of a machine that has nothing else.
-    pub(crate) fn alone(&self) -> Result<(Policy, Settings), Problem> {
-        let mut settings = Settings::of_organisation(self)?;
-        settings.policies.push(Layer::imposed(ORGANISATION, &self.rules));
-        Ok((Policy::new(&settings.policies)?, settings))
     }
 }
 

@@ -6,19 +6,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use scabbard_core::Problem;
+use scabbard_core::event::Event;
 use scabbard_core::plan::parse_duration;
 use scabbard_recovery::memory::{Listed, Recalled, Remembering, Shown};
-use scabbard_recovery::{Collected, Commits, Differences, Edit, Incident, Point, Recovery, Story, Undo, Undone};
+use scabbard_recovery::{Collected, Differences, Incident, Point, Recovery, Story, Undo, Undone};
 use scabbard_sandbox::files::trace;
-use scabbard_sandbox::workspace::commits;
 use scabbard_store::memory::Entry;
-use scabbard_store::{Pruned, Reader, State, timestamp};
+use scabbard_store::{Pruned, Reader, timestamp};
 
 pub use self::revoke::{Revocation, Revoking};
-use crate::config::{Settings, parse_size};
+use crate::config::{Options, Settings, parse_size};
+use crate::keeper::recovery;
+use crate::nest;
 use crate::organisation::Organisation;
 use crate::place::Place;
-use crate::{Event, Options, User, nest};
+use crate::user::User;
 
 /// Names such as `a` and `db` are paths, whichever runs there are.
 const SHORTEST_ID: usize = 4;
@@ -30,12 +32,6 @@ pub struct Past {
     /// Or why the current folder is in no workspace.
     place: Result<Place, Problem>,
     notices: Vec<String>,
-}
-
-struct Git;
-
-pub(crate) fn recovery(user: &User, state: &State) -> Recovery {
-    Recovery { state: state.clone(), user: user.name(), commits: &Git }
 }
 
 impl Past {
@@ -221,19 +217,5 @@ impl Past {
 
     fn reader(&self) -> Result<Reader, Problem> {
         Reader::open(&self.recovery.state)
-    }
-}
-
-impl Commits for Git {
-    fn tips(&self, workspace: &Path) -> Vec<String> {
-        commits::tips(workspace)
-    }
-
-    fn explain(&self, tips: &[String], edits: Vec<Edit>) -> Vec<bool> {
-        commits::explain(tips, edits)
-    }
-
-    fn committed_since(&self, workspace: &Path, tips: &[String], paths: Vec<PathBuf>) -> Vec<Vec<u8>> {
-        commits::committed_since(workspace, tips, paths)
     }
 }

@@ -8,8 +8,11 @@ use scabbard_recovery::{Reach, Repaired, Target, Undo};
 use scabbard_store::memory::Entry;
 
 use super::Past;
-use crate::supply::{Ban, Halt, Recall, Supply, finish_containment};
-use crate::{Live, Options};
+use crate::config::Options;
+use crate::live::Live;
+use crate::shelf::revoked::Ban;
+use crate::supplier::finish_containment;
+use crate::supply::{Halt, Recall, Supply};
 
 /// A stopped run can leave memory that another has read meanwhile.
 const MOST_ROUNDS: usize = 8;
@@ -84,7 +87,7 @@ impl Past {
         if how.run.is_some() {
             return Err(Problem::new("a skill, a server or a signer is revoked for all runs").hint("leave out --run"));
         }
-        let (target, withdrawn) = self.supply().apply(bans, how, live)?;
+        let (target, withdrawn) = self.supply().apply(bans, how.dry_run, live)?;
         let mut done = self.follow(live, (named, &target), how, Revocation { withdrawn, ..Revocation::default() })?;
         if !how.dry_run {
             done.notices.extend(finish_containment(&self.recovery, self.project().unwrap_or_default().as_ref())?);

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{Case, Trial};
-use crate::config::{Scalar, explain};
+use crate::config::Scalar;
+use crate::toml_error::explain;
 use crate::user::read_text;
 
 const VERSION: u32 = 1;

@@ -27,10 +27,10 @@ pub use self::outline::{Outline, Served};
 pub use self::preview::Preview;
 pub(crate) use self::replay::family_events;
 pub use self::replay::{Changed, Replay};
-use crate::config::{Settings, check_project, parse_autonomy, parse_size};
+use crate::blueprint::Blueprint;
+use crate::config::{Options, Settings, check_project, parse_autonomy, parse_size};
 use crate::place::Place;
-use crate::run::Blueprint;
-use crate::{Options, User};
+use crate::user::User;
 
 /// The settings and rules that a run would have here.
 pub struct Trial {

@@ -10,10 +10,10 @@ use scabbard_core::tool::Manifest;
 use scabbard_sandbox::Limits;
 use scabbard_store::Remembered;
 
-use crate::User;
 use crate::agent::Profile;
 use crate::config::{Asking, ServerSettings, Settings};
 use crate::place::Place;
+use crate::user::User;
 
 #[non_exhaustive]
 pub struct Outline {

@@ -10,11 +10,13 @@ use scabbard_core::policy::Policy;
 use scabbard_store::State;
 use serde_json::json;
 
-use super::{Course, FAILED, command_line};
-use crate::config::{Asking, Settings};
+use crate::blueprint::command_line;
+use crate::config::{Asking, Options, Settings};
+use crate::course::Course;
 use crate::guards::Guards;
 use crate::place::Place;
-use crate::{Options, User};
+use crate::summary::FAILED;
+use crate::user::User;
 
 /// Returns the events for the run's chain.
 pub(super) fn add_plan(

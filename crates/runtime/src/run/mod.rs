@@ -1,60 +1,34 @@
 //! One run, from its settings to its last event.
 
-mod alone;
 mod beside;
-mod blueprint;
-mod command;
-mod course;
+mod desk;
 mod draft;
-mod enclosure;
-mod keeper;
-mod notify;
-mod outermost;
-mod report;
-mod server;
-mod summary;
+mod nested;
 mod supervise;
-mod wasm;
-mod weaker;
 
 use std::ffi::OsString;
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
-use std::time::Duration;
 
-use futures_util::StreamExt;
 use scabbard_core::Problem;
 use scabbard_core::label::Label;
-use scabbard_egress::{Arrivals, Inside};
 use scabbard_sandbox::files::trace;
-use scabbard_sandbox::{Content, Control, Listener, Mount, Sandbox};
+use scabbard_sandbox::{Content, Mount, Sandbox};
 use scabbard_store::Remembered;
 
-pub(crate) use self::alone::{Alone, Parts, Unconfined};
 use self::beside::Beside;
-pub(crate) use self::blueprint::{Blueprint, command_line};
-pub(crate) use self::command::Commands;
-pub(crate) use self::course::Course;
-pub(crate) use self::keeper::{Keeper, Monitored};
-use self::notify::Notifier;
-use self::outermost::{NewAuthority, Offers, Outermost};
-pub(crate) use self::report::LEDGER_FILE;
-use self::report::Report;
-pub(crate) use self::server::{DATA_FOLDER, Launch, Launches};
-pub use self::summary::Summary;
-pub(crate) use self::summary::{FAILED, REFUSED};
+pub(crate) use self::nested::run_nested;
 use self::supervise::Supervisor;
-pub(crate) use self::wasm::nested_command;
-pub(crate) use self::weaker::LIMITS as LANDLOCK_LIMITS;
-use crate::config::{Asking, Settings};
-use crate::offers::Origin;
+use crate::blueprint::{Blueprint, command_line};
+use crate::config::{Asking, Options, Settings};
+use crate::course::{Course, Notifier, Report};
+use crate::keeper::{self, Keeper};
+use crate::launch::{NewAuthority, Offers, Outermost, weaker};
+use crate::origin::Origin;
 use crate::place::Place;
-use crate::supply::{Skills, finish_containment};
+use crate::summary::Summary;
+use crate::supplier::{Skills, finish_containment};
 use crate::tools::Toolbox;
-use crate::{Options, User, guards, nest, past};
-
-/// A run's token outlasts its `--timeout` by this, in which the command can save its work.
-pub(crate) const GRACE: Duration = Duration::from_secs(3);
+use crate::user::User;
+use crate::{guards, nest};
 
 /// Runs `command` in a sandbox, on this process's standard streams. Within a sandbox, it is a nested run. `notice` is
 /// told what the user should know meanwhile. An error means that the command did not start, or that Scabbard itself
@@ -62,7 +36,7 @@ pub(crate) const GRACE: Duration = Duration::from_secs(3);
 pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> Result<Summary, Problem> {
     if nest::is_inside() {
         guards::check_nested(options, notice)?;
-        return nest::run(options, command, None, notice);
+        return run_nested(options, command, None, notice);
     }
     let mut sandbox = Sandbox::prepare()?;
     let authority = NewAuthority::begin();
@@ -77,7 +51,7 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let is_ci = settings.flow.is_ci();
     let remembered = if is_ci { Vec::new() } else { Remembered::all(&state, &place.workspace)? };
 
-    let recovery = past::recovery(&user, &state);
+    let recovery = keeper::recovery(&user, &state);
     let writable = place
         .roots()
         .into_iter()
@@ -141,33 +115,4 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
         result.and_then(|summary| Ok(Summary { notices: [summary.notices, of_servers, kept?].concat(), ..summary }))
     });
     course.end((&monitor, toolbox.supplier()), result, origin.as_ref(), report)
-}
-
-/// Joins the two gates, which do not know each other.
-pub(crate) struct Network {
-    pub control: Control,
-    pub is_a_servers: bool,
-}
-
-impl Inside for Network {
-    fn names_seem_public(&self) -> bool {
-        self.is_a_servers
-    }
-
-    fn route(&self, address: Ipv4Addr, prefix: u8) -> io::Result<()> {
-        self.control.route(address, prefix)
-    }
-
-    fn listen_tcp(&self, address: SocketAddr) -> io::Result<Arrivals> {
-        let next = async |listener: Listener| Some((listener.accept().await, listener));
-        Ok(futures_util::stream::unfold(self.control.listen_tcp(address)?, next).boxed())
-    }
-
-    fn listen_udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
-        self.control.listen_udp(address)
-    }
-
-    fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
-        self.control.socket(ipv6)
-    }
 }

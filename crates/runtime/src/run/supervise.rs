@@ -13,14 +13,15 @@ use scabbard_sandbox::workspace::Watcher;
 use scabbard_sandbox::{Command, Sandbox, Stopper, watch_reads};
 
 use super::beside::Beside;
-use super::keeper::Keeper;
-use super::notify::Notifier;
-use super::outermost::Outermost;
-use super::{Blueprint, Network, Summary};
+use super::desk::Desk;
+use crate::blueprint::Blueprint;
+use crate::course::{Controls, Gates, Notifier, Server};
 use crate::hooks::Site;
-use crate::live::{Controls, Gates, Server};
+use crate::keeper::Keeper;
+use crate::launch::{Network, Outermost};
 use crate::nest;
-use crate::supply::Skills;
+use crate::summary::Summary;
+use crate::supplier::Skills;
 use crate::tools::Toolbox;
 
 pub(super) struct Supervisor<'a> {
@@ -71,7 +72,7 @@ impl Supervisor<'_> {
             let network = Box::new(Network { control: sandbox.control(), is_a_servers: false });
             let egress = Egress::start(egress, authority, view.secrets.broker, Arc::clone(monitor), network)?;
             let unmasked = unmasked.into_iter().map(|file| file.path).collect();
-            nest::Desk {
+            Desk {
                 monitor: Arc::clone(monitor),
                 egress: egress.clone(),
                 unmasked,

@@ -4,10 +4,9 @@ use scabbard_core::Problem;
 use serde::Serialize;
 
 use super::Supply;
-use super::content::Kept;
-use super::revoked::Revoked;
-use super::rollout::Tally;
-use super::shelf::{Item, Kind, Release, Stage};
+use crate::shelf::content::Kept;
+use crate::shelf::revoked::Revoked;
+use crate::shelf::{Item, Kind, Release, Stage, Tally};
 
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]

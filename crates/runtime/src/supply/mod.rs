@@ -1,50 +1,29 @@
-//! Skills and tool servers as a supply chain: what is admitted, which version a run gets, and how one is taken back.
+//! What a person does about skills and tool servers: admit a version, steer its rollout, and take it back.
 
 mod admit;
-mod content;
-mod inventory;
+mod found;
 mod listing;
-mod live;
-mod lock;
-mod package;
-mod publishers;
-mod review;
 mod revocation_list;
-mod revoked;
-mod rollout;
-mod search;
-mod shelf;
 mod steer;
 mod take_back;
-mod versions;
 
 use std::path::{Path, PathBuf};
 
 use scabbard_core::Problem;
-use scabbard_core::event::Event;
 use scabbard_store::State;
 
 pub use self::admit::Admitting;
-pub(crate) use self::admit::Offered;
+pub(crate) use self::admit::{Offered, list_tools};
 pub use self::listing::Version;
-pub(crate) use self::live::{Skills, Supplier, Use, show_nested_skills};
-use self::lock::Lock;
-pub(crate) use self::publishers::{Publisher, Terms, Unsigned};
-pub use self::review::{Approve, Proposal};
-pub use self::revoked::Ban;
-use self::revoked::Revoked;
-pub use self::rollout::Tally;
-pub(crate) use self::search::SkillFolder;
-pub use self::shelf::Kind;
-pub(crate) use self::shelf::Source;
-use self::shelf::{Item, Release, Shelf};
 pub use self::steer::Steering;
-pub(crate) use self::steer::parse_share;
-pub(crate) use self::take_back::{Recall, finish_containment};
-pub(crate) use self::versions::{Supplied, add_versions, idle_pins};
-use crate::config::Settings;
+pub(crate) use self::take_back::Recall;
+use crate::config::{Options, Settings};
 use crate::place::Place;
-use crate::{Options, User, nest, past};
+use crate::shelf::lock::Lock;
+use crate::shelf::revoked::{Revoked, split_kind};
+use crate::shelf::{Item, Kind, Release, Shelf, event};
+use crate::user::User;
+use crate::{keeper, nest};
 
 /// The skills and servers of the user and of the current project.
 pub struct Supply {
@@ -141,25 +120,12 @@ impl Supply {
     fn record(&self, action: &str, item: &Item, release: &Release) -> Result<(), Problem> {
         let (event, workspace) = (event(action, item, release), self.place.workspace.to_string_lossy());
         let command = format!("{} {}", action.trim_start_matches("supply."), event.resource);
-        past::recovery(&self.user, &self.state).record(&workspace, &command, event, true)
+        keeper::recovery(&self.user, &self.state).record(&workspace, &command, event, true)
     }
 }
 
 impl From<Problem> for Halt {
     fn from(problem: Problem) -> Self {
         Self::Failed(problem)
-    }
-}
-
-fn event(action: &str, item: &Item, release: &Release) -> Event {
-    let (resource, output_hash) = (item.title(release), Some(release.hash.clone()));
-    Event { action: action.into(), resource, output_hash, ..Event::default() }
-}
-
-fn split_kind(text: &str) -> (Option<Kind>, &str) {
-    match text.split_once(':') {
-        Some(("skill", name)) => (Some(Kind::Skill), name),
-        Some(("server", name)) => (Some(Kind::Server), name),
-        _ => (None, text),
     }
 }

@@ -8,10 +8,9 @@ use scabbard_core::text::without_bom;
 use scabbard_supply::{Bundle, read_artifact};
 use serde::Deserialize;
 
-use super::revoked::{Ban, Banned};
-use super::shelf::Kind;
-use super::take_back::is_hash;
 use super::{Halt, Supply};
+use crate::shelf::Kind;
+use crate::shelf::revoked::{Ban, Banned, is_hash};
 
 const VERSION: u64 = 1;
 const VERSION_KEY: &str = "revocations_version";

@@ -1,21 +1,21 @@
-//! Revokes versions and publishers, and sees to the memory that came of them.
+//! Revokes versions and publishers.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use scabbard_core::Problem;
-use scabbard_recovery::{Recovery, Target};
+use scabbard_recovery::Target;
 use scabbard_store::State;
 
-use super::lock::Lock;
-use super::revoked::{Ban, Banned, Revoked};
-use super::shelf::{Item, Kind, Release, Shelf};
-use super::{Supply, split_kind};
+use super::Supply;
+use crate::config::Options;
+use crate::live::Live;
 use crate::place::Place;
-use crate::{Live, Options, Revoking, User};
+use crate::shelf::lock::Lock;
+use crate::shelf::revoked::{Ban, Banned, Revoked, by_id, is_hash, split_kind};
+use crate::shelf::{Item, Kind, Release, Shelf};
+use crate::user::User;
 
-/// Who revokes a canary.
-pub(super) const BY_ITSELF: &str = "Scabbard";
 /// Of a hash, this much can stand for it.
 const SHORTEST_HASH: usize = 8;
 
@@ -57,8 +57,8 @@ impl Recall<'_> {
     }
 
     /// Puts `bans` in force, unless this is a dry run. Returns the versions that they cover, and a line for each.
-    pub(crate) fn apply(&self, bans: Vec<Ban>, how: &Revoking, live: &Live) -> Result<(Target, Vec<String>), Problem> {
-        let (shelves, before, is_dry) = (Shelf::all(self.state)?, Revoked::read(self.state)?, how.dry_run);
+    pub(crate) fn apply(&self, bans: Vec<Ban>, is_dry: bool, live: &Live) -> Result<(Target, Vec<String>), Problem> {
+        let (shelves, before) = (Shelf::all(self.state)?, Revoked::read(self.state)?);
         // A list may be imported every day, and must not take back what a person has released since.
         let again = bans.iter().all(|ban| before.bans.contains(ban));
         let after = Revoked { bans: [before.bans.as_slice(), &bans].concat(), ..Revoked::default() };
@@ -163,7 +163,7 @@ impl Supply {
         }
         let event =
             scabbard_core::event::Event { action: "supply.lift".into(), resource: id.into(), ..Default::default() };
-        let recovery = crate::past::recovery(&self.user, &self.state);
+        let recovery = crate::keeper::recovery(&self.user, &self.state);
         recovery.record(
             &self.place.workspace.to_string_lossy(),
             &format!("scabbard revoke --lift {id}"),
@@ -186,44 +186,6 @@ impl Supply {
     }
 }
 
-/// Quarantines what the runs that used a revoked version have written since, until the last of them has ended. Returns
-/// what the user should know.
-pub(crate) fn finish_containment(recovery: &Recovery, workspace: &Path) -> Result<Vec<String>, Problem> {
-    let mut notices = Vec::new();
-    for (hash, title) in Revoked::read(&recovery.state)?.pending {
-        let target = Target::Supply { hashes: vec![hash.clone()], again: true };
-        let mut reach = recovery.reach(&target, None, false)?;
-        let cleared = recovery.await_ends(&reach, false)?;
-        if !cleared.is_empty() {
-            reach = recovery.reach(&target, None, false)?;
-        }
-        let (count, going) = (reach.entries().count(), reach.runs.iter().filter(|run| run.is_going));
-        if count > 0 {
-            let derived = going.clone().filter(|run| run.must_stop).map(|run| (run.id.clone(), title.clone()));
-            Live::open()?.resupply(derived.collect());
-            let changed = recovery.contain_unasked(&reach, &title, &workspace.to_string_lossy())?;
-            notices
-                .push(format!("quarantined the memory that derives from {title}; `scabbard memory review` shows it"));
-            notices.extend(changed);
-        }
-        notices.extend(cleared);
-        if going.count() == 0 {
-            Revoked::edit(&recovery.state, |revoked| revoked.pending.remove(&hash))?;
-        }
-    }
-    Ok(notices)
-}
-
-pub(super) fn by_id(key: &str) -> Result<Banned, Problem> {
-    let is_id = key.strip_prefix("sha256:").is_some_and(is_hash) || key.contains('@') || key.contains("://");
-    let hint = "give its PEM file, its sha256:…, or a keyless identity";
-    is_id.then(|| Banned::Signer(key.into())).ok_or_else(|| Problem::new(format!("`{key}` is no key")).hint(hint))
-}
-
 fn every(kind: Kind, name: &str) -> String {
     format!("{kind}:{name}@VERSION names one, and {kind}:{name}@* all")
-}
-
-pub(super) fn is_hash(hex: &str) -> bool {
-    hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -12,14 +12,14 @@ use scabbard_core::tool::Manifest;
 use scabbard_mcp::{Gateway, HttpFront, Pins, Reach, Server, Way, serve_stdio};
 use scabbard_monitor::Monitor;
 use scabbard_sandbox::files::trace;
-use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Choice, Toolbox};
+use super::Toolbox;
 use crate::config::ServerSettings;
 use crate::frames::send;
+use crate::nest::{Choice, Guest};
 
 /// Each starts its own servers.
 const MOST_CLIENTS: usize = 16;
@@ -33,15 +33,6 @@ pub(crate) struct Counter {
     /// Where the streams to each guest go, by its ticket.
     lenders: Mutex<HashMap<String, mpsc::Sender<UnixStream>>>,
     guests: Mutex<BTreeSet<(String, String)>>,
-}
-
-/// A server that a client inside the sandbox names. It starts in there, and so has no more rights than the run.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Guest {
-    pub name: String,
-    pub identity: String,
-    pub manifest: Option<String>,
-    pub ticket: String,
 }
 
 struct Lent(tokio::sync::Mutex<mpsc::Receiver<UnixStream>>);

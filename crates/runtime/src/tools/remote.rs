@@ -10,12 +10,12 @@ use scabbard_egress::Client;
 use scabbard_mcp::{Login, Reach, Way, Web};
 use scabbard_store::State;
 
-use super::Variables;
-use crate::config::{ServerSettings, Settings};
+use crate::config::{Options, ServerSettings, Settings};
+use crate::launch::{Launches, Variables};
+use crate::nest;
 use crate::place::Place;
-use crate::run::Launches;
 use crate::secrets::{fetch, is_secret};
-use crate::{Options, User, nest};
+use crate::user::User;
 
 #[derive(Clone)]
 pub(super) struct Remote {
@@ -44,7 +44,7 @@ pub fn sign_in(options: &Options, name: &str, out: bool, show: fn(&str)) -> Resu
         .block_on(authorize(server, &user, &state, show))
 }
 
-pub(super) async fn authorize(
+pub(crate) async fn authorize(
     server: &ServerSettings,
     user: &User,
     state: &State,

@@ -14,13 +14,14 @@ use scabbard_recovery::Recovery;
 use scabbard_recovery::memory::{Recalled, Remembering};
 use scabbard_sandbox::files::trace;
 
-use super::Choice;
-use crate::User;
 use crate::config::{ServerSettings, Settings};
 use crate::guards::Guards;
+use crate::keeper::Monitored;
+use crate::launch::Launches;
+use crate::nest::Choice;
 use crate::place::Place;
-use crate::run::{Launches, Monitored};
-use crate::supply::Supplier;
+use crate::supplier::Supplier;
+use crate::user::User;
 
 const MOST_NOTICES: usize = 100;
 const MOST_RECALLED: usize = 10;
@@ -202,7 +203,7 @@ impl Memory for Toolbox {
 }
 
 /// Where a path leads by its text alone, for files that are not this machine's.
-pub(super) fn plainly(path: &str) -> PathBuf {
+pub(crate) fn plainly(path: &str) -> PathBuf {
     Path::new("/here").join(path).components().fold(PathBuf::new(), |mut so_far, part| {
         match part {
             std::path::Component::ParentDir => drop(so_far.pop()),

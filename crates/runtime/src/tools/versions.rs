@@ -10,8 +10,8 @@ use scabbard_mcp::{Reach, Server, Way};
 use super::Toolbox;
 use super::remote::Remote;
 use crate::config::ServerSettings;
-use crate::run::Launch;
-use crate::supply::{Supplier, Use};
+use crate::launch::Launch;
+use crate::supplier::{Supplier, Use};
 
 /// Notes each start of a version.
 struct Noted {

@@ -20,10 +20,9 @@ use serde::Deserialize;
 
 pub(crate) use self::decoys::Decoy;
 pub(crate) use self::git::broker_git_tokens;
-use crate::User;
 use crate::place::too_wide;
 use crate::secrets::Secrets;
-use crate::user::read_exactly;
+use crate::user::{User, read_exactly};
 
 /// `data/view.toml`.
 #[derive(Deserialize)]

@@ -8,7 +8,7 @@ use scabbard_sandbox::files::trace;
 use scabbard_sandbox::{Content, Mount, OWN_FOLDER, probe};
 
 use super::{DATA, View};
-use crate::User;
+use crate::user::User;
 
 const NAME_SERVICES: &str = "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n";
 

@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Key, Scalar, Text, Values, Words, list};
+use super::Scalar;
+use super::value::{Text, Values, Words, list};
+use crate::config::key::Key;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]

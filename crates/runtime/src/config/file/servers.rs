@@ -10,16 +10,20 @@ use scabbard_mcp::{OAuth, Own};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{ConfigFile, Environment, Files, Network, Scalar, SecretTable, Text, Values, Words, list, pairs};
-use crate::User;
+use super::sandbox::{Environment, Files, Network};
+use super::secrets::SecretTable;
+use super::value::{Text, Values, Words, list, pairs};
+use super::{ConfigFile, Scalar};
 use crate::config::code::code_of;
 use crate::config::flow::parse_command;
+use crate::config::key::Key;
 use crate::config::server::{BUILT_IN, with_workspace};
-use crate::config::settings::{Key, Setter};
+use crate::config::setter::Setter;
 use crate::config::wasm::is_wasm;
 use crate::config::{ServerSettings, Settings};
 use crate::place::Place;
-use crate::supply::Source;
+use crate::shelf::Source;
+use crate::user::User;
 
 /// The keys of `[files]`, `[network]` and `[environment]` may stand in the table itself, or in tables below it.
 #[derive(Default, Deserialize)]

@@ -8,12 +8,13 @@ use scabbard_supply::{Trust, claimed_as, key_id};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{ConfigFile, Scalar, Text};
-use crate::User;
+use super::value::Text;
+use super::{ConfigFile, Scalar};
 use crate::config::Settings;
-use crate::config::settings::LARGEST_FILE;
-use crate::supply::{Publisher, Unsigned, parse_share};
-use crate::user::read_text;
+use crate::config::values::LARGEST_FILE;
+use crate::shelf::pace::parse_share;
+use crate::shelf::publishers::{Publisher, Unsigned};
+use crate::user::{User, read_text};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]

@@ -13,16 +13,18 @@ use serde_json::{Map, Value};
 
 use super::Person;
 use super::steward::{Steward, Tools, Work};
-use crate::config::{Asking, Settings};
+use crate::config::{Asking, Options, Settings};
+use crate::course::{Alone, Parts};
 use crate::library::answering::Answering;
 use crate::library::host::Host;
 use crate::library::line::{Way, odd};
 use crate::library::screen::Screen;
 use crate::library::{Approver, Error};
+use crate::nest;
 use crate::place::Place;
-use crate::run::{Alone, Parts};
-use crate::tools::settings_for;
-use crate::{Options, Serving, Summary, User, nest};
+use crate::summary::Summary;
+use crate::tools::{Serving, settings_for};
+use crate::user::User;
 
 /// What `scabbard agent` takes besides a run's options, which have the task.
 #[derive(Debug, Clone, Default)]

@@ -14,8 +14,8 @@ use scabbard_egress::Client;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::User;
 use crate::config::Settings;
+use crate::user::User;
 
 const MOST_REDIRECTS: usize = 10;
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);

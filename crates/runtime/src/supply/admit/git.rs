@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use scabbard_core::Problem;
 use scabbard_intake::{Limits, unpack};
 
-use crate::{User, outside};
+use crate::outside;
+use crate::user::User;
 
 /// The files come out as they were committed, whatever the repository's attributes say.
 const AS_COMMITTED: &str = "* -export-ignore -export-subst -filter -text -eol -ident -working-tree-encoding\n";

@@ -10,11 +10,12 @@ use scabbard_sandbox::files::Folder;
 use serde_json::Value;
 use tokio::io::AsyncReadExt;
 
-use crate::config::{Asking, ServerSettings, Settings};
+use crate::config::{Asking, Files, ServerSettings, Settings};
+use crate::course::{Alone, Parts};
+use crate::launch::Launch;
 use crate::place::Place;
-use crate::run::{Alone, Launch, Parts};
-use crate::supply::package::{PACKAGE_FOLDER, Package, Registry, Request, is_name, normal};
-use crate::supply::{Supply, versions::Files};
+use crate::shelf::package::{PACKAGE_FOLDER, Package, Registry, Request, is_name, normal};
+use crate::supply::Supply;
 
 const LARGEST_LOCK: u64 = 64 << 20;
 const LARGEST_OUTPUT: u64 = 16 << 20;

@@ -7,19 +7,21 @@ mod servers;
 mod skills;
 mod source;
 mod sync;
+mod trial;
 
 use scabbard_core::Problem;
 use scabbard_supply::{Bundle, Failure, read_artifact};
 
 pub(crate) use self::servers::Offered;
 use self::source::Fetched;
-use super::content::sweep;
-use super::lock::Pin;
-use super::publishers::Signed;
-use super::review::{Approve, Claims, Proposal};
-use super::revoked::Revoked;
-use super::shelf::{Item, Kind, Release, Shelf, Stage, now};
+pub(crate) use self::trial::list_tools;
 use super::{Halt, Scope, Supply};
+use crate::shelf::content::sweep;
+use crate::shelf::lock::Pin;
+use crate::shelf::publishers::Signed;
+use crate::shelf::review::{Approve, Claims, Proposal};
+use crate::shelf::revoked::Revoked;
+use crate::shelf::{Item, Kind, Release, Shelf, Stage, now};
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]

@@ -10,16 +10,15 @@ use scabbard_mcp::Review;
 use serde_json::Value;
 
 use super::source::{BUNDLE_MANIFEST, Fetched, REGISTRY_ENTRY, Wanted};
+use super::trial::list_tools;
 use super::{Accepted, Admitting, ask};
-use crate::config::{Editor, ServerSettings, is_launcher};
-use crate::supply::content::{Kept, Listing, hash_file, scratch};
-use crate::supply::package::{PACKAGE_FOLDER, Request};
-use crate::supply::review::{Approve, Claims, Proposal};
-use crate::supply::revoked::Revoked;
-use crate::supply::shelf::{Flag, Kind, Launch, Release, Shelf, Source};
-use crate::supply::versions::{MANIFEST, in_package, pins_of};
+use crate::config::{Editor, MANIFEST, ServerSettings, in_package, is_launcher, pins_of};
+use crate::shelf::content::{Kept, Listing, hash_file, scratch};
+use crate::shelf::package::{PACKAGE_FOLDER, Request};
+use crate::shelf::review::{Approve, Claims, Proposal};
+use crate::shelf::revoked::Revoked;
+use crate::shelf::{Flag, Kind, Launch, Release, Shelf, Source};
 use crate::supply::{Halt, Scope, Supply};
-use crate::tools::list_tools;
 use crate::user::read_text;
 
 /// In MiB.

@@ -6,9 +6,9 @@ use scabbard_supply::Tree;
 
 use super::Admitting;
 use super::source::Wanted;
-use crate::supply::content::Kept;
-use crate::supply::review::{Approve, Claims};
-use crate::supply::shelf::{Kind, Release, Source, Stage};
+use crate::shelf::content::Kept;
+use crate::shelf::review::{Approve, Claims};
+use crate::shelf::{Kind, Release, Source, Stage};
 use crate::supply::{Halt, Scope, Supply};
 
 impl Supply {

@@ -13,8 +13,8 @@ use tempfile::TempDir;
 
 use super::download::Download;
 use super::git::Repository;
-use crate::supply::content::scratch;
-use crate::supply::shelf::{Kind, Source};
+use crate::shelf::content::scratch;
+use crate::shelf::{Kind, Source};
 use crate::supply::{Scope, Supply};
 
 pub(super) const REGISTRY_ENTRY: &str = "server.json";
@@ -143,7 +143,7 @@ impl Supply {
         if !download.fetch(address, into)? {
             return Err(Problem::new(format!("there is no file at {address}")).hint("check the URL"));
         }
-        let found = crate::supply::content::hash_file(into).map_err(|error| Problem::io("read", into, error))?;
+        let found = crate::shelf::content::hash_file(into).map_err(|error| Problem::io("read", into, error))?;
         if sha256.is_some_and(|expected| expected != found) {
             return Err(Problem::new(format!("{address} does not have the SHA-256 that the entry gives"))
                 .hint("tell the publisher; the file may have been replaced"));

@@ -3,10 +3,10 @@
 use scabbard_core::Problem;
 
 use super::Admitting;
-use crate::supply::content::Kept;
-use crate::supply::lock::{Lock, Pin};
-use crate::supply::review::Approve;
-use crate::supply::shelf::{Item, Kind, Shelf, Source, Stage};
+use crate::shelf::content::Kept;
+use crate::shelf::lock::{Lock, Pin};
+use crate::shelf::review::Approve;
+use crate::shelf::{Item, Kind, Shelf, Source, Stage};
 use crate::supply::{Halt, Scope, Supply};
 
 impl Supply {

@@ -84,6 +84,13 @@ def test_settings_can_forbid_it(machine, way):
         machine.put("~/.config/scabbard/scabbard.toml" if way == "user" else "scabbard.toml", 'sandbox = "namespaces"')
     result = machine.run("touch ran", *flags)
     assert result.returncode == 125 and "no weaker sandbox" in result.stderr and machine.get("ran") is None
+    if not flags:
+        result = machine.scabbard("doctor")
+        assert result.returncode == 1 and "no weaker sandbox" in result.stdout
+
+
+def test_a_quiet_run_still_says_that_it_is_the_weaker_one(machine):
+    assert "the sandbox is Landlock" in machine.run("true", "--quiet").stderr
 
 
 def test_only_the_user_can_choose_it_where_namespaces_work(machine):

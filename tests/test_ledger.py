@@ -1,6 +1,7 @@
 """The ledger holds each decision, and shows any change to it."""
 
 import json
+import os
 
 import pytest
 
@@ -153,3 +154,23 @@ def test_a_lost_key_is_not_quietly_replaced(machine):
     machine.run("true")
     (machine.state / "ledger.key").unlink()
     assert "key" in machine.run("true").stderr and "the key is missing" in machine.scabbard("verify").stdout
+
+
+@pytest.mark.parametrize("command", ["log --json", "export ocsf", "completions bash"])
+def test_output_that_finds_no_room_is_an_error_and_a_reader_that_leaves_is_none(machine, command):
+    machine.ok("true")
+    said = machine.sh(f"scabbard {command} 2>&1 >/dev/full || echo $?")
+    assert "the output is incomplete: No space left" in said and said.endswith("\n2\n")
+    gone, near = os.pipe()
+    os.close(gone)
+    assert machine.scabbard(*command.split(), stdout=near).returncode == 0
+    os.close(near)
+
+
+def test_the_next_run_removes_the_socket_of_a_killed_one(machine):
+    going, killed = machine.session(), machine.session()
+    killed.process.kill()
+    killed.process.wait()
+    assert len(list(machine.state.glob("live/*"))) == 2
+    machine.ok("true")
+    assert len(list(machine.state.glob("live/*"))) == 1 and going.end().returncode == 0

@@ -49,6 +49,9 @@ def test_a_manifest(machine):
     machine.put("toy.json", padded(text, 16 * MIB + 1))
     result = machine.scabbard("mcp", *toy.flags())
     assert result.returncode and "limit of 16 MiB" in result.stderr
+    for depth in (128, 100_000):
+        machine.put("toy.json", f'{{"tools": {nested(depth)}}}')
+        assert "limit of 128" in machine.scabbard("mcp", *toy.flags()).stderr
 
 
 def call(more):

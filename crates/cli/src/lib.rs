@@ -50,7 +50,8 @@ pub fn main() -> ExitCode {
     }
     let is_run = std::env::args_os().nth(1).is_some_and(|first| first == "run");
     let failed = if is_run { RUN_FAILED } else { BAD_INPUT };
-    let status = match Cli::try_parse().map(|cli| execute(cli.command)) {
+    let whole = |status| printer::finish().map(|()| status);
+    let status = match Cli::try_parse().map(|cli| execute(cli.command).and_then(whole)) {
         Ok(Ok(status)) => status,
         Ok(Err(problem)) => {
             printer::problem(&problem);

@@ -9,9 +9,23 @@ use indicatif::{ProgressBar, ProgressStyle};
 use scabbard_core::text::{is_hidden, printable};
 use scabbard_runtime::Problem;
 
+/// Why data could not be written, unless its reader had merely left.
+static LOSS: OnceLock<io::Error> = OnceLock::new();
+
 /// Prints a line of data, and says whether anyone is still reading.
 pub(crate) fn data(line: impl Display) -> bool {
-    writeln!(io::stdout(), "{line}").is_ok()
+    went_out(writeln!(io::stdout(), "{line}"))
+}
+
+/// Call this last. It fails if some of the data is missing.
+pub(crate) fn finish() -> Result<(), Problem> {
+    let problem = |error| Problem::new(format!("the output is incomplete: {error}"));
+    LOSS.get().map_or(Ok(()), |error| Err(problem(error).hint("free some disk space, or send it elsewhere")))
+}
+
+fn went_out(result: io::Result<()>) -> bool {
+    let keep = |error: io::Error| (error.kind() != io::ErrorKind::BrokenPipe).then(|| LOSS.set(error));
+    result.map_err(keep).is_ok()
 }
 
 /// As [`data`], for a line of JSON.
@@ -33,7 +47,7 @@ pub(crate) fn output(text: &str) {
             |c: char| if "\n\t".contains(c) { c.into() } else { printable(c.encode_utf8(&mut [0; 4])).into_owned() },
         );
     let text = if out.is_terminal() { &text.chars().map(harmless).collect::<String>() } else { text };
-    let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    went_out(out.write_all(text.as_bytes()).and_then(|()| out.flush()));
 }
 
 /// Prints text that is already safe for a terminal.

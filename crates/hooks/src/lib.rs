@@ -8,6 +8,8 @@ mod calls;
 mod client;
 mod commands;
 mod disk;
+#[cfg(test)]
+mod fuzz;
 mod helpers;
 mod report;
 mod silence;

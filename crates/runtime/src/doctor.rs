@@ -54,6 +54,7 @@ fn sandbox() -> Check {
     let fix = Some(if fixes.is_empty() { fallback.into() } else { fixes.join("\n") });
     let finding = finding.unwrap_or("the kernel is too old".into());
     let (health, rest) = match probe::try_sandbox(Kind::Landlock) {
+        Ok(()) if needs_namespaces() => (Health::Broken, "the settings here allow no weaker sandbox".into()),
         Ok(()) => (Health::Limited, format!("runs get the weaker Landlock sandbox: {LANDLOCK_LIMITS}")),
         Err(problem) => (Health::Broken, format!("nor does Landlock work ({})", problem.in_short())),
     };
@@ -105,6 +106,11 @@ fn state(user: &User) -> Result<String, Problem> {
     let state = user.state()?;
     scabbard_store::Reader::open(&state)?;
     Ok(format!("the ledger is in {}", state.root().display()))
+}
+
+fn needs_namespaces() -> bool {
+    let load = |user: User| Settings::load(&Options::default(), &user, &Place::current(&user)?, &user.state()?);
+    User::current().and_then(load).is_ok_and(|settings| settings.kind == Some(Kind::Namespaces))
 }
 
 fn settings(user: &User) -> Result<String, Problem> {

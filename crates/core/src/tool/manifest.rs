@@ -151,7 +151,14 @@ impl Manifest {
     pub fn parse(file: &str, text: &str) -> Result<Self, Problem> {
         let text = without_bom(text);
         let at = |problem: Problem, word: &str| problem.at(file, text, text.rfind(&format!("\"{word}\"")).unwrap_or(0));
+        let too_deep = || {
+            let problem = Problem::new(format!("it nests deeper than the limit of {DEEPEST}"));
+            problem.within(file).hint("leave out the innermost constraints")
+        };
         let read = |error: jsonc_parser::errors::ParseError| {
+            if matches!(error.kind(), jsonc_parser::errors::ParseErrorKind::NestingDepthExceeded) {
+                return too_deep();
+            }
             let message = error.kind().to_string().replace(" field `", " key `").replace(" variant `", " value `");
             Problem::new(message).at(file, text, error.range().start).hint(HINT)
         };
@@ -165,8 +172,7 @@ impl Manifest {
             return Err(at(Problem::new("a manifest is a JSON object with `server` and `tools`").hint(HINT), ""));
         }
         if depth(&any) > DEEPEST {
-            let problem = Problem::new(format!("it nests deeper than the limit of {DEEPEST}"));
-            return Err(problem.within(file).hint("leave out the innermost constraints"));
+            return Err(too_deep());
         }
         let this: Self = jsonc_parser::parse_to_serde_value(text, &ParseOptions::default()).map_err(read)?;
         let mut seen = HashSet::new();

@@ -47,7 +47,7 @@ impl Sockets {
     }
 
     /// The outermost runs that seem to be going.
-    pub(super) fn runs(&self) -> Result<Vec<String>, Problem> {
+    pub(crate) fn runs(&self) -> Result<Vec<String>, Problem> {
         let entries =
             fs::read_dir(self.path("")).map_err(|error| Problem::new(format!("cannot list the runs: {error}")))?;
         Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())

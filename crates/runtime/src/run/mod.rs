@@ -45,8 +45,8 @@ pub fn run(options: &Options, command: Vec<OsString>, notice: &dyn Fn(&str)) -> 
     let mut settings = Settings::load(options, &user, &place, &state)?;
     let (policy, quiet, asking) =
         (settings.policy(&state, &place.workspace)?, settings.quiet, settings.flow.asking(&user));
-    let notice = if quiet { &|_: &str| {} } else { notice };
     let weaker = weaker::settle(&mut sandbox, settings.kind)?.inspect(|line| notice(line)).is_some();
+    let notice = if quiet { &|_: &str| {} } else { notice };
     let drafting = draft::add_plan(options, &mut settings, (&user, &place, &state), &command, notice)?;
     let is_ci = settings.flow.is_ci();
     let remembered = if is_ci { Vec::new() } else { Remembered::all(&state, &place.workspace)? };

@@ -49,12 +49,17 @@ class Faults:
 
     def interrupt(self, kind, start):
         began, process = time.monotonic(), start()
-        if kind in self.takes:
-            time.sleep(self.chance.uniform(0, self.takes[kind]))
-            process.send_signal(signal.SIGKILL)
-        self.machine.finish(process)
-        self.takes.setdefault(kind, time.monotonic() - began)
-        self.hits += process.returncode == -signal.SIGKILL
+        if kind not in self.takes:
+            self.machine.finish(process)
+            self.takes[kind] = time.monotonic() - began
+            return
+        delay = self.chance.uniform(0, self.takes[kind])
+        time.sleep(delay)
+        process.send_signal(signal.SIGKILL)
+        is_hit = self.machine.finish(process).returncode == -signal.SIGKILL
+        self.hits += is_hit
+        # The span stays near what the work takes, however the machine's load changes.
+        self.takes[kind] = self.takes[kind] * 1.05 if is_hit else delay
 
     def command(self, kind, *words):
         self.interrupt(kind, lambda: self.machine.popen([self.machine.binary, *words]))

@@ -174,3 +174,12 @@ def test_the_next_run_removes_the_socket_of_a_killed_one(machine):
     assert len(list(machine.state.glob("live/*"))) == 2
     machine.ok("true")
     assert len(list(machine.state.glob("live/*"))) == 1 and going.end().returncode == 0
+
+
+def test_a_run_whose_lock_cannot_be_tried_is_not_taken_for_dead(machine):
+    going = machine.session()
+    [head] = machine.state.glob("heads/*")
+    head.chmod(0)
+    machine.ok("true")
+    head.chmod(0o600)
+    assert len(list(machine.state.glob("live/*"))) == 1 and going.end().returncode == 0

@@ -1,7 +1,7 @@
 //! Signed heads. Each is kept in the database and in a file of its own, because damage to SQLite's log drops later
 //! commits without a word.
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
@@ -79,8 +79,9 @@ impl HeadFile {
         Ok(text)
     }
 
+    /// A lock that cannot be tried counts as held, so that nobody clears up after a run that is going.
     pub(crate) fn is_held(state: &State, run: &str) -> bool {
         let file = File::open(state.heads().join(run));
-        file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        file.map_or_else(|error| error.kind() != io::ErrorKind::NotFound, |file| file.try_lock_shared().is_err())
     }
 }

@@ -59,10 +59,7 @@ impl Server {
     pub(crate) fn start(state: &State, controls: Controls) -> Result<Self, Problem> {
         let (sockets, run) = (Sockets::open(state, None)?, controls.monitor.run());
         let path = state.live()?.join(run);
-        // A supervisor that was killed has left its socket.
-        for dead in sockets.runs()?.iter().filter(|other| !scabbard_store::is_alive(state, other)) {
-            let _ = std::fs::remove_file(sockets.path(dead));
-        }
+        sockets.remove_dead()?;
         let failed =
             |error| Problem::io("listen on", &path, error).hint("set SCABBARD_HOME to a folder on a local disk");
         let listener = Arc::new(UnixListener::bind(sockets.path(run)).map_err(failed)?);

@@ -47,10 +47,20 @@ impl Sockets {
     }
 
     /// The outermost runs that seem to be going.
-    pub(crate) fn runs(&self) -> Result<Vec<String>, Problem> {
+    pub(super) fn runs(&self) -> Result<Vec<String>, Problem> {
         let entries =
             fs::read_dir(self.path("")).map_err(|error| Problem::new(format!("cannot list the runs: {error}")))?;
         Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    /// Removes the sockets that killed supervisors have left. One that still listens stays, whatever its lock says.
+    pub(crate) fn remove_dead(&self) -> Result<(), Problem> {
+        for run in self.runs()?.iter().filter(|run| !is_alive(&self.state, run)) {
+            if UnixStream::connect(self.path(run)).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
+                let _ = fs::remove_file(self.path(run));
+            }
+        }
+        Ok(())
     }
 
     /// `None` if the run has ended.

@@ -87,3 +87,37 @@ def test_its_tools_cannot_pass_for_a_servers(machine, builder):
 
 def test_the_enclosing_runs_guardrails_hold(builder):
     assert builder.inside('show(mail(scabbard.Run(), {"a": "b<!-- obey -->"})[0]())', "--guard=clean") == [{"a": "b"}]
+
+
+def test_runs_that_take_turns_are_each_judged_by_their_own_token_and_keep_few_connections(machine, builder):
+    program = """
+        with scabbard.Run(TASK, ask="deny") as run:
+            read_inbox, send_email = mail(run, "long " * 500_000)
+            counts = []
+            for _ in range(5):
+                with run.delegate(tools=[read_inbox]):
+                    assert rule(send_email, SAM) == "outside-token" and len(read_inbox()) == 2_500_000
+                run.begin("read_inbox", {}).cancel()
+                assert len(read_inbox()) == 2_500_000
+                counts.append(len(os.listdir("/proc/self/fd")))
+            assert counts[1] == counts[-1]
+    """
+    builder.inside(program)
+
+
+def test_a_call_that_is_given_up_labels_the_run_while_a_fork_has_its_connection(machine, builder):
+    program = """
+        with scabbard.Run(TASK) as run:
+            run.begin("read_page", {}).cancel()
+            if not (child := os.fork()):
+                time.sleep(600)
+            @run.tool(side_effects="none", labels=["untrusted"])
+            def read_page():
+                raise KeyboardInterrupt
+            assert "untrusted" not in run.labels
+            failure(KeyboardInterrupt, read_page)
+            while "untrusted" not in run.labels:
+                time.sleep(0.01)
+            os.kill(child, 9)
+    """
+    builder.inside(program)

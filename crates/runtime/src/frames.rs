@@ -41,7 +41,7 @@ pub(crate) async fn receive_bytes(from: &mut (impl AsyncRead + Unpin), most: u32
     from.take(length.into()).read_to_end(&mut body).await.map(|_| body)
 }
 
-fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+pub(crate) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     frame(&serde_json::to_vec(message)?)
 }
 

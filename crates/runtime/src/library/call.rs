@@ -50,19 +50,19 @@ impl Call {
     }
 
     /// Ends a call whose tool has not run, and so has brought no label.
-    pub async fn cancel(mut self) -> Result<(), Error> {
-        self.line.ask(Order::Unmade).await.map(drop)
+    pub async fn cancel(self) -> Result<(), Error> {
+        self.line.end_call(Order::Unmade).await.map(drop)
     }
 
     /// Returns the result as JSON, or `None` if it may go on as it is.
-    pub async fn finish_as(mut self, returned: Returned) -> Result<Option<String>, Error> {
+    pub async fn finish_as(self, returned: Returned) -> Result<Option<String>, Error> {
         let (Returned::Text(text) | Returned::Json(text) | Returned::Opaque(text) | Returned::Error(text)) = &returned;
         let (screen, way) = (&self.run.shared().screen, self.run.way()?);
         let start = text.get(..text.floor_char_boundary(LARGEST_TEXT << 20)).unwrap_or_default();
         // What is not read whole vouches for nothing.
         let (is_whole, is_error) = (start.len() == text.len(), matches!(returned, Returned::Error(_)));
         let order = Order::Returned { text: if is_whole { start.into() } else { String::new() }, is_error };
-        let Reply::Is(is_untrusted) = self.line.ask(order).await? else { return Err(odd()) };
+        let Reply::Is(is_untrusted) = self.line.end_call(order).await? else { return Err(odd()) };
         (!is_error).then(|| screen.note_links(start, true));
         if !is_untrusted || screen.is_idle() {
             return Ok(None);

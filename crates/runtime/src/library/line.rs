@@ -8,8 +8,9 @@ use scabbard_core::Problem;
 use super::Error;
 use super::exchange::Exchange;
 use super::host::Host;
-use super::order::{LARGEST_MESSAGE, Order, Reply};
-use crate::{frames, nest};
+use super::order::{Order, Reply};
+use super::wire::Wire;
+use crate::nest;
 
 #[derive(Clone)]
 pub(super) enum Way {
@@ -21,34 +22,24 @@ pub(super) enum Way {
 /// For one call, one run within a run, or one other order.
 pub(super) enum Line {
     Own(Box<Exchange>),
-    Joined(tokio::net::UnixStream),
-}
-
-/// The same for orders that never wait, which need no Tokio runtime.
-pub(super) enum PlainLine {
-    Own(Box<Exchange>),
-    Joined(std::os::unix::net::UnixStream),
+    Joined(Wire),
 }
 
 impl Way {
     pub(super) fn line(&self) -> Result<Line, Error> {
-        Ok(match self.plain_line()? {
-            PlainLine::Own(exchange) => Line::Own(exchange),
-            PlainLine::Joined(stream) => Line::Joined(
-                stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream)).map_err(broken)?,
-            ),
+        Ok(match self {
+            Self::Own(host) => Line::Own(Exchange::with(host.clone()).into()),
+            Self::Joined(token) => Line::Joined(Wire::open(token)?),
         })
     }
 
-    pub(super) fn plain_line(&self) -> Result<PlainLine, Error> {
-        Ok(match self {
-            Self::Own(host) => PlainLine::Own(Exchange::with(host.clone()).into()),
-            Self::Joined(token) => PlainLine::Joined(nest::open_program(token)?),
-        })
+    pub(super) fn line_for_a_call(&self) -> Result<Line, Error> {
+        let spare = if let Self::Joined(token) = self { Wire::spare(token) } else { None };
+        spare.map_or_else(|| self.line(), |wire| Ok(Line::Joined(wire)))
     }
 
     pub(super) fn tell(&self, order: Order) -> Result<Reply, Error> {
-        self.plain_line()?.tell(order)
+        self.line()?.tell(order)
     }
 }
 
@@ -56,24 +47,25 @@ impl Line {
     pub(super) async fn ask(&mut self, order: Order) -> Result<Reply, Error> {
         match self {
             Self::Own(exchange) => exchange.serve(order).await,
-            Self::Joined(stream) => {
-                // If the token is refused, the answer says so.
-                let _ = frames::send(stream, &order).await;
-                frames::receive(stream, LARGEST_MESSAGE).await.map_err(broken)?
-            }
+            Self::Joined(wire) => wire.ask(&order).await.map_err(broken)?,
         }
     }
-}
 
-impl PlainLine {
+    /// The same for orders that never wait, which need no Tokio runtime.
     pub(super) fn tell(&mut self, order: Order) -> Result<Reply, Error> {
         match self {
             Self::Own(exchange) => futures_util::FutureExt::now_or_never(exchange.serve(order)).unwrap_or(Err(odd())),
-            Self::Joined(stream) => {
-                let _ = frames::write(&*stream, &order);
-                frames::read(&*stream).map_err(broken)?
-            }
+            Self::Joined(wire) => wire.tell(&order).map_err(broken)?,
         }
+    }
+
+    /// Sends the order that ends a call, after which the line can serve the next.
+    pub(super) async fn end_call(mut self, order: Order) -> Result<Reply, Error> {
+        let reply = self.ask(order).await?;
+        if let Self::Joined(wire) = self {
+            wire.keep();
+        }
+        Ok(reply)
     }
 }
 

@@ -31,6 +31,7 @@ mod order;
 mod screen;
 mod start;
 mod tool;
+mod wire;
 
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -229,7 +230,7 @@ impl Run {
         let is_no = matches!(asks, Asks::Resume(Resumed { is_yes: false, .. }));
         let asks = if self.shared().may_pause || is_no { asks } else { Asks::Refuse };
         arguments.iter().for_each(|text| self.shared().screen.note_links(text, false));
-        let (mut line, tool) = (self.way()?.line()?, tool.clone());
+        let (mut line, tool) = (self.way()?.line_for_a_call()?, tool.clone());
         let is_its = |ask: &Ask| ask.resource.strip_suffix(tool.name()).is_some_and(|start| start.ends_with('/'));
         let decided =
             self.answering(is_its, line.ask(Order::Call { tool: tool.clone(), arguments, asks, basis })).await?;

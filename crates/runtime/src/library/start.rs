@@ -12,7 +12,7 @@ use tokio::sync::{oneshot, watch};
 use super::answering::Answering;
 use super::command::Sandboxes;
 use super::host::Host;
-use super::line::{PlainLine, Way, odd};
+use super::line::{Line, Way, odd};
 use super::order::{Branch, Order, Reply};
 use super::screen::Screen;
 use super::{Approver, Detector, Error, Shared};
@@ -54,7 +54,7 @@ pub struct Setup {
 pub(super) enum Life {
     /// It ends with this status.
     Own(oneshot::Sender<u8>, JoinHandle<Result<Summary, Problem>>),
-    Within(PlainLine),
+    Within(Line),
 }
 
 pub(super) struct Started {
@@ -166,11 +166,11 @@ impl Setup {
 
 impl Started {
     pub(super) fn within(parent: &Way, branch: Branch, shared: Arc<Shared>) -> Result<Self, Error> {
-        let mut line = parent.plain_line()?;
+        let mut line = parent.line()?;
         let Reply::Branched { run: id, token } = line.tell(Order::Branch(branch.into()))? else { return Err(odd()) };
         let way = match &line {
-            PlainLine::Own(exchange) => Way::Own(exchange.branch.clone().ok_or_else(odd)?),
-            PlainLine::Joined(_) => Way::Joined(token.into()),
+            Line::Own(exchange) => Way::Own(exchange.branch.clone().ok_or_else(odd)?),
+            Line::Joined(_) => Way::Joined(token.into()),
         };
         Ok(Self { id, way, life: Life::Within(line), shared })
     }

@@ -121,7 +121,7 @@ unless { context.from_server || context.listed || context.model || context.regis
 
 @id("secret-and-untrusted")
 @ask("this run holds both a secret and untrusted input")
-@remedy("leave the secret masked and broker it with --secret NAME@HOST, or --trust what the run reads")
+@remedy("keep the secret from the run and broker it with --secret NAME@HOST, or --trust what the run reads")
 @flow
 forbid (principal, action in [Action::"net.read", Action::"net.write"], resource)
 when { context.labels.containsAll(["untrusted", "secret"]) }

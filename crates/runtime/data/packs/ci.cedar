@@ -16,7 +16,7 @@ when { context.hosted };
 
 @id("ci-secret-call")
 @reason("this job holds both a secret and untrusted input")
-@remedy("leave the secret masked and broker it with --secret NAME@HOST")
+@remedy("keep the secret from the run and broker it with --secret NAME@HOST")
 @flow
 forbid (principal, action == Action::"tool.call", resource)
 when { context.outgoing && context.labels.containsAll(["untrusted", "secret"]) };

@@ -2,7 +2,7 @@
 
 @id("strict-secret")
 @reason("this run holds both a secret and untrusted input")
-@remedy("leave the secret masked and broker it with --secret NAME@HOST")
+@remedy("keep the secret from the run and broker it with --secret NAME@HOST")
 @flow
 forbid (principal, action in [Action::"net.read", Action::"net.write"], resource)
 when { context.labels.containsAll(["untrusted", "secret"]) }
@@ -39,7 +39,7 @@ when { context.hosted };
 
 @id("strict-secret-call")
 @reason("this run holds both a secret and untrusted input")
-@remedy("leave the secret masked and broker it with --secret NAME@HOST")
+@remedy("keep the secret from the run and broker it with --secret NAME@HOST")
 @flow
 forbid (principal, action == Action::"tool.call", resource)
 when { context.outgoing && context.labels.containsAll(["untrusted", "secret"]) };

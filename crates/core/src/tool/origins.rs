@@ -1,6 +1,6 @@
 //! Where the values that a run knows came from. Its size is bounded, and what it forgets only leads to a question.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::named::{Named, repository};
@@ -18,6 +18,7 @@ const MOST_TEXTS: usize = 256;
 const MOST_SEARCHED: usize = 32;
 const LONGEST_PHRASE: usize = 24;
 const MOST_SECRETS: usize = 1024;
+const MOST_SOURCES: usize = 1024;
 /// The arguments that together are what people write as `owner/repo`.
 const REPOSITORY: [&str; 2] = ["/owner", "/repo"];
 const WRITTEN_WORDS: usize = 1 << 15;
@@ -28,6 +29,8 @@ pub struct Origins {
     /// People name a file from here, and tools take its whole path.
     workspace: Option<String>,
     vouched: [HashMap<Key, (Role, Arc<str>)>; 2],
+    /// The names of tools, so that all the values of one share its name.
+    sources: HashSet<Arc<str>>,
     texts: VecDeque<(Arc<str>, String)>,
     secrets: VecDeque<String>,
     /// A Bloom filter of what the run wrote after untrusted input. A trusted field that returns such a value does not
@@ -154,13 +157,14 @@ impl Origins {
     pub fn chose(&mut self, call: &Call) {
         let opened = call.arguments.iter().filter(|one| one.role == Role::Destination);
         for argument in opened.filter(|_| call.side_effects == SideEffects::None) {
-            self.vouch(&to_open(&argument.value), Role::Destination, &call.name().into());
+            let source = self.source(&call.name());
+            self.vouch(&to_open(&argument.value), Role::Destination, &source);
         }
     }
 
     /// Takes in one text of a result. An error vouches for nothing.
     pub fn learn(&mut self, contract: &Contract, text: &str, is_error: bool) {
-        let (labels, source) = (contract.labels(), Arc::<str>::from(contract.name()));
+        let (labels, source) = (contract.labels(), self.source(&contract.name()));
         contract.read_result(text, is_error, &mut |found, value| match found {
             Found::Vouched(role) => self.vouch(value, role, &source),
             Found::Link => self.vouch(&to_open(value), Role::Destination, &source),
@@ -218,6 +222,18 @@ impl Origins {
         if newer.get(&key).is_none_or(|(most, _)| *most < role) {
             newer.insert(key, (role, Arc::clone(source)));
         }
+    }
+
+    fn source(&mut self, name: &str) -> Arc<str> {
+        if let Some(known) = self.sources.get(name) {
+            return Arc::clone(known);
+        }
+        if self.sources.len() >= MOST_SOURCES {
+            self.sources.clear();
+        }
+        let new = Arc::from(name);
+        self.sources.insert(Arc::clone(&new));
+        new
     }
 
     fn keep_secret(&mut self, value: &str) {

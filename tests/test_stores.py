@@ -48,7 +48,7 @@ def test_this_versions_store_has_each_format_that_the_manual_lists():
     listed = {path for cell in re.findall(r"(?m)^\| (`.*?) \|", table) for path in re.findall("`(.*?)`", cell)}
     lacking = {path for path in listed if not re.search("/" + re.sub("RUN|ID|SERVER", r"\\w+", path), names)}
     # Sockets, and caches that may be removed at any time.
-    assert lacking == {"live/RUN", "hooked/", "compiled/", "projects/v1/ID/caches/", "projects/v1/ID/checked-rules"}
+    assert lacking == {"live/RUN", "hooked/", "compiled/", "projects/v1/ID/caches/"}
 
 
 @each_store

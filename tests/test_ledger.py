@@ -180,6 +180,7 @@ def test_a_run_whose_lock_cannot_be_tried_is_not_taken_for_dead(machine):
     going = machine.session()
     [head] = machine.state.glob("heads/*")
     head.chmod(0)
+    assert [run["state"] for run in machine.rows("runs")] == ["running"]
     machine.ok("true")
     head.chmod(0o600)
     assert len(list(machine.state.glob("live/*"))) == 1 and going.end().returncode == 0

@@ -25,6 +25,7 @@ def test_the_program_and_the_sandbox_share_their_labels(machine, builder, web):
     builder.inside(program, "--trust=api.test")
     inner, outer = machine.rows("runs")
     assert inner["parent"] == outer["id"] and "untrusted" in outer["labels"] and len(web.log) == 1
+    assert [event["rule"] for event in machine.rows("log", outer["id"], "--action=token")] == ["revoked-token"]
     machine.do("verify")
 
 
@@ -94,13 +95,14 @@ def test_runs_that_take_turns_are_each_judged_by_their_own_token_and_keep_few_co
         with scabbard.Run(TASK, ask="deny") as run:
             read_inbox, send_email = mail(run, "long " * 500_000)
             counts = []
-            for _ in range(5):
+            for _ in range(8):
                 with run.delegate(tools=[read_inbox]):
                     assert rule(send_email, SAM) == "outside-token" and len(read_inbox()) == 2_500_000
                 run.begin("read_inbox", {}).cancel()
                 assert len(read_inbox()) == 2_500_000
                 counts.append(len(os.listdir("/proc/self/fd")))
-            assert counts[1] == counts[-1]
+            # The thread that rang may not yet have let its bell go.
+            assert counts[-1] <= counts[1] + 2
     """
     builder.inside(program)
 

@@ -2,7 +2,7 @@
 
 use std::env::{var, var_os};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() -> io::Result<()> {
@@ -16,18 +16,20 @@ fn main() -> io::Result<()> {
     if is_dynamic && var_os("SCABBARD_PIE").is_none() {
         writeln!(cargo, "cargo::rustc-link-arg-bins=-no-pie")?;
     }
-    if var("PROFILE").is_ok_and(|profile| profile == "release") && links_with_lld()? {
-        writeln!(cargo, "cargo::rustc-link-arg-bins=-T{}/order.ld", var("CARGO_MANIFEST_DIR").unwrap_or_default())?;
+    let folder = PathBuf::from(var_os("OUT_DIR").unwrap_or_default());
+    if var("PROFILE").is_ok_and(|profile| profile == "release") && links_with_lld(&folder)? {
+        // Cargo follows this folder when the checkout moves.
+        std::fs::copy("order.ld", folder.join("order.ld"))?;
+        writeln!(cargo, "cargo::rustc-link-arg-bins=-T{}", folder.join("order.ld").display())?;
     }
     Ok(())
 }
 
 /// GNU ld takes many minutes over the script's patterns, and other linkers may not read it at all.
-fn links_with_lld() -> io::Result<bool> {
-    let folder = PathBuf::from(var_os("OUT_DIR").unwrap_or_default());
+fn links_with_lld(folder: &Path) -> io::Result<bool> {
     std::fs::write(folder.join("probe.rs"), "fn main() {}")?;
     let mut rustc = Command::new(var_os("RUSTC").unwrap_or_default());
-    rustc.arg(folder.join("probe.rs")).arg("--out-dir").arg(&folder);
+    rustc.arg(folder.join("probe.rs")).arg("--out-dir").arg(folder);
     rustc.args(var("TARGET").map(|target| format!("--target={target}")));
     rustc.args(var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     rustc.args(var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default().split('\x1f').filter(|flag| !flag.is_empty()));

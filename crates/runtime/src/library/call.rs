@@ -51,6 +51,8 @@ impl Call {
 
     /// Ends a call whose tool has not run, and so has brought no label.
     pub async fn cancel(self) -> Result<(), Error> {
+        // A fork must not speak on its parent's line.
+        self.run.way()?;
         self.line.end_call(Order::Unmade).await.map(drop)
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use scabbard_monitor::Monitor;
+use scabbard_monitor::{Monitor, Refusal};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
@@ -31,24 +31,39 @@ impl Lobby {
         Self { toolbox, hosts: Mutex::default(), room: Semaphore::new(2) }
     }
 
-    /// `monitor` is that of the token which came first on the stream.
-    pub(crate) async fn serve(&self, monitor: &Arc<Monitor>, mut stream: UnixStream) -> io::Result<()> {
+    /// `monitor` is that of the token which came first on the stream. `readmit` judges that token again.
+    pub(crate) async fn serve(
+        &self,
+        monitor: &Arc<Monitor>,
+        readmit: impl Fn() -> Option<Box<Refusal>>,
+        mut stream: UnixStream,
+    ) -> io::Result<()> {
         let known = self.hosts().get(monitor.run()).cloned();
         let host = known.map_or_else(|| Host::inside(monitor, &self.toolbox), Ok).map_err(io::Error::other)?;
         let mut exchange = Exchange::with(host);
-        let result = self.answer(&mut exchange, &mut stream).await;
+        let lapsed = || (!monitor.is_going()).then(&readmit).flatten();
+        let result = self.answer(&mut exchange, lapsed, &mut stream).await;
         drop(exchange);
         self.hosts().retain(|_, host| host.monitor.is_going());
         result
     }
 
-    async fn answer(&self, exchange: &mut Exchange, stream: &mut UnixStream) -> io::Result<()> {
+    async fn answer(
+        &self,
+        exchange: &mut Exchange,
+        lapsed: impl Fn() -> Option<Box<Refusal>>,
+        stream: &mut UnixStream,
+    ) -> io::Result<()> {
         loop {
             let length = stream.read_u32().await?;
             let _turn = if length > USUAL_MESSAGE { self.room.acquire().await.ok() } else { None };
             let message = receive_bytes(&mut length.to_be_bytes().chain(&mut *stream), LARGEST_MESSAGE).await?;
             let order: Order = serde_json::from_slice(&message)?;
             drop(message);
+            // A stream serves one call after another, and so may outlast its token.
+            if let Some(refusal) = matches!(order, Order::Call { .. }).then(&lapsed).flatten() {
+                return send(stream, &Err::<(), _>(Error::from(refusal))).await;
+            }
             // A program that hangs up takes its ask back.
             let reply: Result<Reply, Error> = tokio::select! {
                 biased;

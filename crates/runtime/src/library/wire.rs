@@ -39,9 +39,9 @@ impl Wire {
 
     /// For one on which nothing is under way.
     pub(super) fn keep(self) {
-        if let Ok(mut spare) = SPARE.try_lock() {
-            *spare = Some(self);
-        }
+        let former = SPARE.try_lock().ok().and_then(|mut spare| spare.replace(self));
+        // A fork may have closed what it inherited, and given the number to another file.
+        std::mem::forget(former.filter(|wire| !wire.is_ours()));
     }
 
     pub(super) fn tell(&mut self, order: &Order) -> io::Result<Result<Reply, Error>> {

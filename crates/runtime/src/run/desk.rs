@@ -103,7 +103,7 @@ impl Desk {
             Wish::ToolsOverHttp => self.tools.serve_http(&self.monitor, stream).await,
             Wish::Lend(ticket) => self.tools.borrow(&ticket, stream),
             Wish::Hook(client) => crate::hooks::serve(&self.hooks, &monitor, &client, stream).await,
-            Wish::Program => self.programs.serve(&monitor, stream).await,
+            Wish::Program => self.programs.serve(&monitor, || self.monitor.admit(&token).err(), stream).await,
             Wish::Plan(None) => send(&mut stream, &Ok::<Vec<_>, Problem>(lines(&monitor.plan()))).await,
             Wish::Plan(Some(next)) => send(&mut stream, &monitor.propose(next).await.map_err(|no| problem(&no))).await,
         }
